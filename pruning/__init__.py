@@ -1,0 +1,1 @@
+"""Tensors and graphs: read, analyse, rank, shrink, repair, fine-tune, score, time, write."""

@@ -1,0 +1,1 @@
+"""Reading the data that people have into batches that a model accepts."""

@@ -1,0 +1,1 @@
+"""The exported graph: which units go together, and how to remove them."""

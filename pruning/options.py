@@ -1,0 +1,52 @@
+"""What a user may say about cutting and timing. Importing this does not import torch."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+class Options(BaseModel):
+    """Settings that refuse an unknown field and name the nearest known one."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                near = get_close_matches(str(name), cls.model_fields, n=1)
+                hint = f"Did you mean {near[0]!r}?" if near else f"The fields are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"There is no field {name!r}. {hint}")
+        return given
+
+
+class CutOptions(Options):
+    """What may be removed, and how units are ranked."""
+
+    sparsity: Literal["structured", "unstructured"] = "structured"
+    """Structured removes whole channels, heads and blocks. Unstructured zeroes single weights and is no faster."""
+    criterion: Literal["reconstruction", "l1", "l2", "fpgm"] | None = None
+    """How units are ranked. The default is reconstruction with data and l2 without."""
+    keep: list[str] = Field(default=[], max_length=1000)
+    """Layers whose outputs stay whole, as name patterns such as `layer1.*`."""
+    keep_operators: list[str] = Field(default=[], max_length=1000)
+    """Operators whose outputs stay whole, such as `linear`."""
+    max_ratio: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default={}, max_length=1000)
+    """The greatest share to remove from the layers that match each name pattern."""
+    alignment: int | None = Field(default=None, ge=1, le=1024)
+    """Widths are multiples of this. The default is found by timing for a speed-up goal."""
+    depth: bool = True
+    """Whether residual branches may be dropped whole."""
+    keep_code: bool = False
+    """Make only cuts that `prunery.apply_recipe` can apply without a change to the model's `forward`."""
+
+
+class LatencyOptions(Options):
+    """Where latency is measured."""
+
+    runtime: Literal["torch", "onnxruntime"] = "torch"
+    device: Literal["cpu", "cuda"] = "cpu"
+    batch: int = Field(default=1, ge=1, le=65536)
+    threads: int = Field(default=1, ge=1, le=1024)

@@ -1,0 +1,1 @@
+"""Goals, the search space, Optuna, the schedule of rungs and the choice of winner."""

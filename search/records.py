@@ -1,0 +1,254 @@
+"""What the steps of a job hand to each other and to users, all of it JSON. Importing this does not import torch."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Origin = Literal["uniform", "allocated", "optuna"]
+Interval = tuple[float, float]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Failure(Record):
+    code: str
+    detail: str
+    remedy: str
+
+
+class TensorSummary(Record):
+    name: str
+    dtype: str
+    shape: list[int | str]
+    """A dynamic size is text."""
+
+
+class GroupSummary(Record):
+    name: str
+    width: int
+    layers: list[str]
+    macs: int
+    """Of the layers whose size depends on this group."""
+    params: int
+    time_ms: float | None
+
+
+class BranchSummary(Record):
+    """A residual branch that can be dropped whole."""
+
+    name: str
+    layers: list[str]
+    groups: list[str]
+    """The groups that go with it."""
+    macs: int
+
+
+class LockSummary(Record):
+    layer: str
+    axis: str
+    """`inputs` or `outputs`."""
+    width: int
+    reason: str
+
+
+class LayerSummary(Record):
+    name: str
+    operator: str
+    width: int
+    macs: int
+    params: int
+    time_ms: float | None
+    groups: list[str]
+    """The groups that hold its outputs."""
+
+
+class ModelSummary(Record):
+    """Lists are in model order. MACs are per sample."""
+
+    inputs: list[TensorSummary]
+    outputs: list[TensorSummary]
+    macs: int
+    params: int
+    least_macs: int
+    """What is left when everything that can be cut is."""
+    least_params: int
+    groups: list[GroupSummary]
+    branches: list[BranchSummary]
+    locks: list[LockSummary]
+    layers: list[LayerSummary]
+    unknown_operators: list[str]
+    warnings: list[str]
+
+
+class Timing(Record):
+    """A candidate timed in alternation with the dense model."""
+
+    latency_ms: float
+    latency_interval: Interval
+    dense_latency_ms: float
+    speedup: float
+    speedup_interval: Interval
+    hardware: str
+
+
+class Figures(Record):
+    metric: float | None
+    """None when there was no data."""
+    metric_interval: Interval | None = None
+    macs: int
+    params: int
+    latency_ms: float
+    latency_interval: Interval | None = None
+
+
+class Preparation(Record):
+    """What is measured once per job."""
+
+    model: ModelSummary
+    task: str
+    metric_name: str
+    higher_is_better: bool
+    dense: Figures
+    """On the validation data."""
+    hardware: str
+    """What latency is measured on. Every timed step of the job must run on the same kind."""
+    samples: dict[str, int]
+    """Of `train`, `validation` and `test`."""
+    sensitivity: dict[str, float]
+    """Divergence from the dense model with half of one group removed, or one branch dropped."""
+    warnings: list[str]
+    seconds: float
+    space: dict[str, Any]
+    """The search's own tables. Not for users."""
+
+
+class Order(Record):
+    """One rung of one trial, to be run by any worker."""
+
+    index: int
+    """Its place among the job's runs, from 0."""
+    trial: int
+    rung: int
+    """0 is cut and repaired, 1 briefly fine-tuned, 2 a finalist."""
+    origin: Origin
+    widths: dict[str, int]
+    ratios: dict[str, float]
+    """The share removed from each group; 1 for a group inside a dropped branch."""
+    dropped: list[str]
+    timed: bool
+    """Whether it measures latency, and so must run on the preparation's hardware."""
+    previous: int | None = None
+    """The run whose files it carries on from."""
+    seconds: float | None = None
+    """How long fine-tuning may take."""
+    steps: int | None = None
+    notes: dict[str, Any] = {}
+    """The search's own bookkeeping. Not for users."""
+
+
+class CurvePoint(Record):
+    step: int
+    seconds: float
+    loss: float
+
+
+class Outcome(Record):
+    metric: float
+    drop: float
+    drop_bound: float
+    """The one-sided 95% upper confidence bound of the drop."""
+    divergence: float
+    macs: int
+    params: int
+    timing: Timing | None
+    """None on an untimed run: latency depends on the plan alone."""
+    curve: list[CurvePoint] = []
+    has_files: bool
+    seconds: float
+    lock_wait_seconds: float = 0
+
+
+class Run(Record):
+    order: Order
+    status: Status
+    outcome: Outcome | None = None
+    error: Failure | None = None
+
+
+class Wait(Record):
+    """Nothing to start until a run ends."""
+
+
+class Finish(Record):
+    winner: int | None
+    """The run to verify; None when no run succeeded."""
+
+
+class Trial(Record):
+    """A plan and its furthest result, on the validation data."""
+
+    number: int
+    status: Status
+    rung: int
+    origin: Origin
+    ratios: dict[str, float]
+    widths: dict[str, int]
+    dropped: list[str]
+    run: int | None = None
+    """The run that these figures, and any files, come from."""
+    metric: float | None = None
+    drop: float | None = None
+    divergence: float | None = None
+    macs: int | None = None
+    params: int | None = None
+    latency_ms: float | None = None
+    speedup: float | None = None
+    timing: Timing | None = None
+    goal_met: bool | None = None
+    curve: list[CurvePoint] = []
+    seconds: float = 0
+    error: Failure | None = None
+
+
+class Sparsity(Record):
+    zeros: int
+    zero_share: float
+    dense_compressed_bytes: int
+    compressed_bytes: int
+
+
+class OnnxCheck(Record):
+    written: bool
+    max_difference: float | None = None
+    reason: str | None = None
+
+
+class Report(Record):
+    """The content of report.json."""
+
+    format_version: int = FORMAT_VERSION
+    trial: int | None
+    goal_met: bool
+    verified: bool
+    """True when the figures come from the files, in a fresh process, on data that the search never saw."""
+    metric_name: str | None
+    dense: Figures
+    pruned: Figures
+    drop: float | None = None
+    drop_interval: Interval | None = None
+    speedup: float
+    speedup_interval: Interval
+    samples: int | None = None
+    uniform: dict[str, float] | None = None
+    """The uniform cut against the winner's plan, both repaired but not fine-tuned, on the validation data."""
+    sparsity: Sparsity | None = None
+    onnx: OnnxCheck | None = None
+    spec: dict[str, Any]
+    hardware: str
+    versions: dict[str, str]
+    warnings: list[str]

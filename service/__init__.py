@@ -1,0 +1,1 @@
+"""The REST API, the workers, the dashboard and the command line."""
