@@ -1,0 +1,192 @@
+"""The shapes of requests and responses."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import Field, StringConstraints, model_validator
+
+from pruning.options import Options
+from search.records import Failure, Figures, ModelSummary, Record, Report, Status, Trial
+from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
+
+Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-z]{1,32}$")]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+DeviceKind = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[ -~]*$")]
+UploadStatus = Literal["analysing", "ready", "failed"]
+Stage = Literal["waiting", "preparing", "searching", "verifying", "done"]
+Item = TypeVar("Item")
+
+
+class HubModelRequest(Options):
+    name: Annotated[str, StringConstraints(max_length=200, pattern=r"^(timm|hf|torchvision):")]
+    """`timm:NAME`, `hf:NAME` or `torchvision:NAME`."""
+
+
+class JobRequest(JobSpec):
+    """Only `model` and `dataset` are required."""
+
+    model: Id
+    dataset: Id
+    validation: Id | None = None
+    test: Id | None = None
+    name: Name | None = None
+    """The default is the model's name."""
+    device: DeviceKind | None = None
+    """The workers that may prepare and fine-tune: `cpu`, `cuda`, or part of their hardware's name, such as `H100`."""
+
+    def spec(self) -> JobSpec:
+        return JobSpec(**{name: getattr(self, name) for name in JobSpec.model_fields})
+
+
+class ExtendRequest(Options):
+    """What to add to the budget."""
+
+    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
+    minutes: float | None = Field(default=None, gt=0, le=MAX_MINUTES)
+
+    @model_validator(mode="after")
+    def _ask_for_something(self) -> Self:
+        if self.trials is None and self.minutes is None:
+            raise ValueError("Give trials, minutes or both.")
+        return self
+
+
+class FieldProblem(Record):
+    field: str
+    """A dotted path such as `goal.macs`; empty when the request as a whole is at fault."""
+    detail: str
+
+
+class Problem(Failure):
+    """The body of every refusal, sent as `application/problem+json`."""
+
+    title: str
+    status: int
+    errors: list[FieldProblem] = []
+
+
+class Page(Record, Generic[Item]):
+    items: list[Item]
+    next: str | None
+    """The `cursor` of the following page; null on the last."""
+
+
+class Upload(Record):
+    id: str
+    name: str
+    status: UploadStatus
+    size: int | None
+    """In bytes; null until a hub model is downloaded."""
+    sha256: str | None
+    created_at: datetime
+    error: Failure | None
+
+
+class Model(Upload):
+    summary: ModelSummary | None
+    """Null until the model is ready."""
+
+
+class Dataset(Upload):
+    summary: dict[str, Any] | None
+    """Null until the dataset is ready."""
+
+
+class File(Record):
+    name: str
+    size: int
+    sha256: str
+
+
+class Progress(Record):
+    trials_finished: int
+    trials_started: int
+    fraction: float
+    """Of the budget, from 0 to 1."""
+    seconds_left: float | None
+    """An estimate; null when there is nothing to estimate from."""
+
+
+class JobPreparation(Record):
+    """What was measured before the first trial."""
+
+    model: ModelSummary
+    task: str
+    metric_name: str
+    higher_is_better: bool
+    dense: Figures
+    """On the validation data."""
+    hardware: str
+    samples: dict[str, int]
+    sensitivity: dict[str, float]
+    warnings: list[str]
+    seconds: float
+
+
+class JobFailure(Failure):
+    kind: Literal["input", "server"]
+    """`input` means that the same request would fail again."""
+
+
+class JobSummary(Record):
+    id: str
+    name: str
+    status: Status
+    stage: Stage
+    waiting_for: str | None
+    """A sentence, while no worker that could serve the job is there."""
+    model: str
+    model_name: str
+    dataset: str
+    dataset_name: str
+    validation: str | None
+    test: str | None
+    device: str | None
+    spec: JobSpec
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    elapsed_seconds: float
+    """What counts against the budget: no queueing and no downtime."""
+    progress: Progress
+    goal_met: bool | None
+    """Null until the job has ended with a result."""
+    best: Report | None
+    """The best so far, as in report.json. `verified` is true once the job has succeeded."""
+    files: list[File]
+    """What `/best/{file}` serves."""
+    error: JobFailure | None
+
+
+class Job(JobSummary):
+    preparation: JobPreparation | None
+
+
+class JobTrial(Trial):
+    """With `detail=false`, `ratios`, `widths` and `curve` are empty."""
+
+    on_front: bool
+    finished_at: datetime | None
+    elapsed_seconds: float | None
+    """The job's clock when these figures arrived."""
+    lock_wait_seconds: float
+    files: list[File]
+    """What `/trials/{number}/{file}` serves. When the job ends, only the front and the finalists keep theirs."""
+
+
+class LogLine(Record):
+    time: datetime
+    text: str
+
+
+class Worker(Record):
+    id: str
+    host: str
+    device: str
+    hardware: str
+    started_at: datetime
+    seen_at: datetime
+    job: str | None
+    """The job it is working on."""
+    activity: str | None
+    """Null while it is idle."""

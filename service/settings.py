@@ -1,0 +1,81 @@
+"""Every setting of a server or a worker. Each is also a `PRUNERY_*` variable."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from prunery.errors import InputError
+
+GIB = 2**30
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PRUNERY_", env_ignore_empty=True, use_attribute_docstrings=True)
+
+    home: Path = Field(default=Path("~/.prunery"), validate_default=True)
+    """Holds scratch files, and the database and the store unless they are set."""
+    database_url: str | None = Field(default=None, repr=False)
+    """`postgresql://user:password@host/name`."""
+    storage_url: str | None = None
+    """`s3://bucket/prefix`, or a folder."""
+    storage_options: dict[str, Any] = Field(default={}, repr=False)
+    """Passed to the store's fsspec file system: for S3, `endpoint_url`, `key` and `secret`."""
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    require_token: bool = False
+    """Ask for a token on loopback too, as behind a reverse proxy. Anywhere else one is always needed."""
+    hub_names: bool = True
+    """Whether a request may name a `timm:`, `hf:` or `torchvision:` model for a worker to download."""
+
+    max_upload_bytes: int = Field(default=64 * GIB, gt=0)
+    max_queued_jobs: int = Field(default=1000, gt=0)
+    max_compute_bytes: int | None = Field(default=None, gt=0)
+    """The resident size at which a compute process is killed. The default is 90% of the machine's memory."""
+    max_analysis_seconds: float = Field(default=1800, gt=0)
+    """For reading one upload, or downloading one hub model."""
+    max_step_seconds: float = Field(default=6 * 3600, gt=0)
+    """For preparing, verifying or one trial, beyond the fine-tuning time that the search grants it."""
+
+    heartbeat_seconds: float = Field(default=1, gt=0)
+    lost_after_seconds: float = Field(default=30, gt=0)
+    """How long a worker may be silent before the others take over its work."""
+
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    engine: str = "search"
+    """The package that holds `steps`, `schedule` and `standings`. Tests and benchmarks swap in their own."""
+
+    @field_validator("home")
+    @classmethod
+    def _make_absolute(cls, home: Path) -> Path:
+        return home.expanduser().absolute()
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Read the environment, with the `given` values that are not None taking precedence."""
+        remedy = "Correct the option, or the PRUNERY_* variable of that name."
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError("bad_setting", f"The setting {first['loc'][0]} is wrong: {first['msg']}.", remedy) from None
+        except SettingsError as error:
+            raise InputError("bad_setting", f"A setting is not valid JSON: {error}.", remedy) from None
+
+    def environment(self) -> dict[str, str]:
+        """The variables under which a child process has these settings."""
+        inherited = {name: value for name, value in os.environ.items() if not _is_setting(name)}
+        own = {
+            f"PRUNERY_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+            for name, value in self.model_dump(mode="json", exclude_none=True).items()
+        }
+        return inherited | own
+
+
+def _is_setting(variable: str) -> bool:
+    return variable.startswith("PRUNERY_") and variable.removeprefix("PRUNERY_").lower() in Settings.model_fields
