@@ -1,0 +1,230 @@
+"""From an `nn.Module` to a `.pt2` file that is known to match it."""
+
+import copy
+import dataclasses
+import inspect
+import os
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from prunery._torch_internals import drop_guards, pytree
+from prunery.errors import InputError
+
+# A model that caches by input shape is pinned to the batch it last saw, so it warms up at another than it is traced at.
+WARM_UP_BATCH = 3
+TRACED_BATCH = 2
+CHECKED_BATCHES = (1, 2, 5)
+
+Inputs = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def export(
+    model: nn.Module,
+    args: Tensor | Sequence[Any],
+    path: str | os.PathLike[str],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic: Mapping[str, Sequence[int]] | None = None,
+    extras: Mapping[str, str] | None = None,
+) -> Path:
+    """Write `model` to `path` as a `.pt2` file, and check it against the model at several batch sizes.
+
+    `args` and `kwargs` are an example call, with the batch on the first axis; one row is enough. The batch is dynamic
+    where the model allows it. `dynamic` names further axes that vary, by argument: `{"input_ids": [1]}`. `extras` are
+    text files to carry inside the archive. The model itself is left as it is.
+    """
+    model = _prepared_copy(model)
+    example = pytree.tree_map_only(
+        Tensor,
+        lambda tensor: tensor.detach().cpu(),
+        ((args,) if isinstance(args, Tensor) else tuple(args), dict(kwargs or {})),
+    )
+    varying = _check_axes(model, example, dynamic or {})
+    try:
+        program = _export_any_batch(model, example, varying)
+    except InputError as reason:
+        program = _export_fixed_batch(model, example, varying)
+        warnings.warn(f"The export is fixed to the example's batch size. {reason.detail}", stacklevel=2)
+    save_program(program, Path(path), extras or {})
+    return Path(path)
+
+
+def save_program(program: ExportedProgram, path: Path, extras: Mapping[str, str]) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.export.save(program, file, extra_files=dict(extras))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _prepared_copy(model: nn.Module) -> nn.Module:
+    if isinstance(model, torch.jit.ScriptModule) or not isinstance(model, nn.Module):
+        raise InputError(
+            "not_a_module",
+            f"The model is a {type(model).__name__}, not an ordinary torch.nn.Module.",
+            "Build the model in Python, load its weights into it, and pass that.",
+        )
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in dict(
+        model.named_children()
+    ):
+        model = next(model.children())
+    # Old-style weight norm and pruning masks leave computed tensors as attributes, which deepcopy refuses.
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    model = copy.deepcopy(model, computed).cpu()
+    model.eval()
+    for module in model.modules():
+        if getattr(getattr(module, "config", None), "use_cache", False):
+            module.config.use_cache = False  # type: ignore[union-attr]
+    return model
+
+
+def _check_axes(model: nn.Module, example: Inputs, dynamic: Mapping[str, Sequence[int]]) -> Mapping[str, Sequence[int]]:
+    named = _by_name(model, example)
+    if not _tensors(example):
+        raise InputError("bad_example", "The example call holds no tensor.", "Pass the model's inputs as tensors.")
+    for name, axes in dynamic.items():
+        if name not in named or any(not 0 <= axis < t.ndim for t in _tensors(named[name]) for axis in axes):
+            raise InputError(
+                "bad_example",
+                f"dynamic names the axes {list(axes)} of {name!r}, which the example does not have.",
+                f"Use axes of these arguments: {', '.join(named)}.",
+            )
+    return dynamic
+
+
+def _export_any_batch(model: nn.Module, example: Inputs, varying: Mapping[str, Sequence[int]]) -> ExportedProgram:
+    _run(model, _with_batch(example, WARM_UP_BATCH))
+    traced = _with_batch(example, TRACED_BATCH)
+    program = _trace(model, traced, varying, batched=_batched(example))
+    # Guards such as "the batch is not 1" come from tracing, not from the model: the comparison below decides.
+    drop_guards(program, lambda guard: guard.endswith("!= 1"))
+    _compare(model, program, [_with_batch(example, batch) for batch in CHECKED_BATCHES])
+    return program
+
+
+def _export_fixed_batch(model: nn.Module, example: Inputs, varying: Mapping[str, Sequence[int]]) -> ExportedProgram:
+    example = pytree.tree_map_only(Tensor, torch.clone, example)
+    _run(model, example)
+    program = _trace(model, example, varying, batched=[False] * len(_tensors(example)))
+    _compare(model, program, [example])
+    return program
+
+
+def _trace(
+    model: nn.Module, inputs: Inputs, varying: Mapping[str, Sequence[int]], batched: list[bool]
+) -> ExportedProgram:
+    axes = {
+        id(tensor): {0} if is_batched else set() for tensor, is_batched in zip(_tensors(inputs), batched, strict=True)
+    }
+    for name, value in _by_name(model, inputs).items():
+        for tensor in _tensors(value):
+            axes[id(tensor)].update(varying.get(name, ()))
+    shapes = torch.export.ShapesCollection()
+    for tensor in _tensors(inputs):
+        shapes[tensor] = dict.fromkeys(axes[id(tensor)], Dim.DYNAMIC)
+    hook = model.register_forward_hook(lambda _module, _args, result: _plain(result))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.export.export(model, *inputs, dynamic_shapes=shapes)
+    except Exception as error:
+        raise InputError(
+            "export_failed",
+            f"torch.export cannot trace the model: {_first_lines(error)}",
+            "Leave steps that branch on tensor values, such as NMS or generation, outside the model.",
+        ) from error
+    finally:
+        hook.remove()
+
+
+def _compare(model: nn.Module, program: ExportedProgram, calls: list[Inputs]) -> None:
+    exported = program.module()
+    for inputs in calls:
+        expected, got = _tensors(_run(model, inputs)), _tensors(_run(exported, inputs))
+        if len(expected) != len(got) or not all(map(agree, expected, got)):
+            raise InputError(
+                "export_differs",
+                f"The exported graph and the model give different outputs for inputs of shape "
+                f"{[tuple(tensor.shape) for tensor in _tensors(inputs)]}.",
+                "Make sure that the model in eval mode draws no random numbers and keeps no state between calls.",
+            )
+
+
+def agree(expected: Tensor, got: Tensor) -> bool:
+    """Equal but for rounding, at the scale of the whole tensor."""
+    if expected.shape != got.shape or expected.dtype != got.dtype:
+        return False
+    if not expected.is_floating_point() or not expected.numel():
+        return torch.equal(expected, got)
+    tolerance = max(1e-3, 4 * torch.finfo(expected.dtype).eps)
+    scale = float(expected.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(expected, got, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+
+
+def _run(model: nn.Module, inputs: Inputs) -> Any:
+    args, kwargs = pytree.tree_map_only(Tensor, torch.clone, inputs)
+    try:
+        with torch.no_grad():
+            return _plain(model(*args, **kwargs))
+    except Exception as error:
+        shapes = [tuple(tensor.shape) for tensor in _tensors(inputs)]
+        raise InputError(
+            "bad_example",
+            f"The model fails on inputs of shape {shapes}: {_first_lines(error)}",
+            "Pass an example that the model accepts, with the batch on the first axis.",
+        ) from error
+
+
+def _plain(result: Any) -> Any:
+    """Output classes as dicts and named tuples as tuples, so that the file loads without their library."""
+    if isinstance(result, Mapping):
+        return {key: _plain(value) for key, value in result.items()}
+    if dataclasses.is_dataclass(result):
+        return {field.name: _plain(getattr(result, field.name)) for field in dataclasses.fields(result)}
+    if isinstance(result, tuple | list):
+        return (list if isinstance(result, list) else tuple)(map(_plain, result))
+    return result
+
+
+def _tensors(nesting: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(nesting) if isinstance(leaf, Tensor)]
+
+
+def _batched(example: Inputs) -> list[bool]:
+    """Which tensors have the batch as their first axis: those as long as the first that has any axis."""
+    tensors = _tensors(example)
+    rows = next((len(tensor) for tensor in tensors if tensor.ndim), None)
+    return [tensor.ndim > 0 and len(tensor) == rows for tensor in tensors]
+
+
+def _with_batch(example: Inputs, batch: int) -> Inputs:
+    batched = iter(_batched(example))
+    return pytree.tree_map_only(
+        Tensor, lambda tensor: tensor[torch.arange(batch) % len(tensor)] if next(batched) else tensor.clone(), example
+    )
+
+
+def _by_name(model: nn.Module, inputs: Inputs) -> dict[str, Any]:
+    args, kwargs = inputs
+    return {**dict(zip(inspect.signature(model.forward).parameters, args, strict=False)), **kwargs}
+
+
+def _first_lines(error: Exception) -> str:
+    return " ".join(str(error).strip().splitlines()[:2])[:500] or type(error).__name__

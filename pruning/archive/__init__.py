@@ -1,0 +1,1 @@
+"""Reading and writing model files: `.pt2` archives and ONNX."""

@@ -1,0 +1,157 @@
+"""A network as an ONNX model.
+
+The TorchScript exporter is several times quicker than the one built on torch.export, which counts when every trial is
+timed in ONNX Runtime. It can also be silently wrong, so its result is used only after it has matched the network.
+"""
+
+import contextlib
+import io
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from prunery._export import agree
+from prunery.errors import PruneryError
+from pruning.archive.samples import sample_inputs
+from pruning.archive.targets import SIZE_FUNCTIONS
+from pruning.archive.writer import export_network
+from pruning.graph.network import Dynamic, Network, Signature
+
+OPSET = 18
+MAX_BYTES = 2**31 - 1
+
+aten = torch.ops.aten
+log = logging.getLogger(__name__)
+
+
+def to_onnx(network: Network, inputs: Sequence[Tensor]) -> bytes:
+    """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model."""
+    if sum(tensor.nbytes for tensor in {id(t): t for t in network.tensors.values()}.values()) > MAX_BYTES:
+        raise _inexpressible("its weights exceed the 2 GB that one ONNX file holds")
+    network = network if network.device.type == "cpu" else network.to("cpu")
+    with _quietly():
+        try:
+            return _by_tracing(network, tuple(tensor.cpu() for tensor in inputs))
+        except Exception as error:
+            log.debug("The quick ONNX export failed: %s", error)
+        try:
+            return _by_export(network)
+        except Exception as error:
+            raise _inexpressible(_root_cause(error)) from error
+
+
+def output_names(signature: Signature) -> list[str]:
+    """An output's path, unless that is a bare position or an input's name."""
+    if list(signature.outputs) == ["0"] and "output" not in signature.inputs:
+        return ["output"]
+    return [f"output_{path}" if path[0].isdigit() or path in signature.inputs else path for path in signature.outputs]
+
+
+def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> bytes:
+    signature, file = network.signature, io.BytesIO()
+    infos = {**signature.inputs, **dict(zip(output_names(signature), signature.outputs.values(), strict=True))}
+    torch.onnx.export(
+        _with_traceable_sizes(network).module,
+        tuple(tensor.clone() for tensor in inputs),
+        file,  # type: ignore[arg-type]
+        dynamo=False,
+        opset_version=OPSET,
+        input_names=list(signature.inputs),
+        output_names=output_names(signature),
+        dynamic_axes={
+            name: {axis: size.expression for axis, size in enumerate(info.shape) if isinstance(size, Dynamic)}
+            for name, info in infos.items()
+        },
+    )
+    other_batch = 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1
+    _require_match(file.getvalue(), network, sample_inputs(signature, other_batch))
+    return file.getvalue()
+
+
+def _by_export(network: Network) -> bytes:
+    program = torch.onnx.export(
+        export_network(network, flat=True),
+        dynamo=True,
+        verbose=False,
+        input_names=list(network.signature.inputs),
+        output_names=output_names(network.signature),
+    )
+    assert program is not None
+    return program.model_proto.SerializeToString()
+
+
+def _with_traceable_sizes(network: Network) -> Network:
+    """The tracer follows a size only through torch's Python functions; `torch.ops` would bake in its value."""
+    graph = network.copy_graph()
+    sizes: set[fx.Node] = set()
+    for node in graph.nodes:
+        if node.target is aten.sym_size.int:
+            node.op, node.target = "call_method", "size"
+            sizes.add(node)
+        elif sizes.intersection(node.all_input_nodes):
+            if node.target in SIZE_FUNCTIONS.values():
+                sizes.add(node)
+            else:
+                node.target = _python_function(node.target)
+    return Network.build(graph, network.tensors, network.signature, {})
+
+
+def _python_function(operator: Any) -> Callable[..., Tensor]:
+    if operator is aten.slice.Tensor:
+        return _slice
+    name = operator.overloadpacket.__name__
+    function = getattr(torch, name, None) or getattr(Tensor, name)
+
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _slice(tensor: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Tensor:
+    return tensor[(*[slice(None)] * (dim % tensor.ndim), slice(start, end, step))]
+
+
+def _require_match(model: bytes, network: Network, inputs: tuple[Tensor, ...]) -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    got = session.run(None, {name: t.numpy() for name, t in zip(network.signature.inputs, inputs, strict=True)})
+    with torch.no_grad():
+        expected = network(*inputs)
+    if not all(agree(ours, torch.from_numpy(theirs)) for ours, theirs in zip(expected, got, strict=True)):
+        raise ValueError("it gives other outputs than the network")
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Both exporters warn about matters that are ours to handle, not the user's."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+
+
+def _inexpressible(cause: str) -> PruneryError:
+    return PruneryError("onnx_unsupported", f"ONNX cannot express the model: {cause}.", "Use model.pt2 with torch.")
