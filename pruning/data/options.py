@@ -1,10 +1,47 @@
 """What a user may say about their data. Importing this does not import torch."""
 
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
 from pruning.options import Options
+
+MAX_SIDE = 4096
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Name = Annotated[str, Field(max_length=1000)]
+Resize = Literal["crop", "stretch", "pad", "shortest"]
+BoxFormat = Literal["yolov5", "yolov8", "xyxy", "detr", "detr-sigmoid"]
 
 
 class DataOptions(Options):
     """How files become model inputs and what the metric covers."""
 
-    task: str | None = None
+    task: Name | None = None
     """What the model does. The default is inferred from the model and the labels."""
+    output: Name | None = None
+    """The output that holds the prediction, for a model with several."""
+    classes: Literal["all", "present"] = "all"
+    """With `present`, the model chooses only among the classes that occur in the data."""
+    label_map: dict[Name, Annotated[int, Field(ge=0, lt=2**31)]] = Field(default={}, max_length=100_000)
+    """The model's class number for each folder name or label in the data."""
+    size: list[Side] | None = Field(default=None, min_length=1, max_length=2)
+    """The side, or the height and width, that images are brought to."""
+    resize: Resize | None = None
+    """How: crop the centre, stretch, pad to fit, or scale the shortest side and keep the shape."""
+    mean: list[float] | None = Field(default=None, min_length=1, max_length=64)
+    """Subtracted from each channel, after pixels are scaled to 0-1."""
+    std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1, max_length=64)
+    """Each channel is then divided by this."""
+    input_columns: list[Name] | None = Field(default=None, min_length=1, max_length=100_000)
+    """The table's text column, its pair of text columns, or its numeric features."""
+    label_column: Name | None = None
+    """The table's column of labels."""
+    max_length: int | None = Field(default=None, ge=2, le=1_000_000)
+    """Texts are cut to this many tokens; plain text for a language model is packed into rows of this length."""
+    box_format: BoxFormat | None = None
+    """How a detector's outputs are laid out. The default is inferred from their shapes."""
+
+    @field_validator("size", "mean", "std", "input_columns", mode="before")
+    @classmethod
+    def _take_one_for_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int | float | str) else given

@@ -1,0 +1,82 @@
+"""One split of decoded data, read a batch at a time."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pruning.data.batch import Batch
+from pruning.data.source import Decoded, Feed
+from pruning.data.store import ColumnReader
+from pruning.tasks.base import NO_LABEL, Task
+
+
+class Dataset:
+    def __init__(self, folder: Path, decoded: Decoded, rows: np.ndarray, task: Task | None) -> None:
+        """Without a task, batches carry no target."""
+        self._decoded, self._rows, self._task = decoded, rows, task
+        self._readers = [ColumnReader(folder, feed.column) for feed in decoded.feeds]
+        self._labels = ColumnReader(folder, decoded.labels) if decoded.labels else None
+        self._tokens = next((i for i, feed in enumerate(decoded.feeds) if feed.kind == "tokens"), None)
+        self._pixels = next((i for i, feed in enumerate(decoded.feeds) if feed.kind == "pixels"), None)
+        self.image_inputs = tuple(decoded.image_inputs)
+        """The inputs that are NCHW images and may be flipped or shifted."""
+        self.lengths = None if self._tokens is None else self._readers[self._tokens].shapes[rows, 0]
+        """Tokens in each row of text."""
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def batch(self, indices: np.ndarray) -> Batch:
+        rows = self._rows[indices]
+        inputs = tuple(
+            _FEEDS[feed.kind](feed, reader, rows).to(getattr(torch, feed.dtype))
+            for feed, reader in zip(self._decoded.feeds, self._readers, strict=True)
+        )
+        target = mask = extents = None
+        if self._task and self._labels:
+            labels = self._labels.read(rows, NO_LABEL)
+            target = self._task.targets(labels, self._decoded.label_names)
+        if self._tokens is not None:
+            mask = _token_mask(self._decoded.feeds[self._tokens], self._readers[self._tokens], rows)
+        elif self._decoded.mask_input is not None:
+            mask = inputs[self._decoded.mask_input] != 0
+        if self._pixels is not None:
+            extents = torch.from_numpy(self._readers[self._pixels].shapes[rows, :2])
+        return Batch(inputs, target, mask, extents)
+
+
+def _values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    return torch.from_numpy(reader.read(rows))
+
+
+def _pixels(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    pixels = torch.from_numpy(reader.read(rows)).permute(0, 3, 1, 2).contiguous().float().div_(feed.scale)
+    if feed.mean:
+        pixels -= torch.tensor(feed.mean).view(-1, 1, 1)
+    if feed.std:
+        pixels /= torch.tensor(feed.std).view(-1, 1, 1)
+    if feed.column.shape is None:
+        pixels *= _pixel_mask(feed, reader, rows)[:, None]
+    return pixels if feed.channels_first else pixels.permute(0, 2, 3, 1).contiguous()
+
+
+def _pixel_mask(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    heights, widths = (_within(reader.shapes[rows, axis]) for axis in (0, 1))
+    return heights[:, :, None] & widths[:, None, :]
+
+
+def _tokens(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    return torch.from_numpy(reader.read(rows, feed.fill, [feed.least]))
+
+
+def _token_mask(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    return _within(reader.shapes[rows, 0], feed.least)
+
+
+def _within(lengths: np.ndarray, least: int = 0) -> Tensor:
+    return torch.from_numpy(np.arange(lengths.max(initial=least)) < lengths[:, None])
+
+
+_FEEDS = {"values": _values, "pixels": _pixels, "pixel_mask": _pixel_mask, "tokens": _tokens, "token_mask": _token_mask}

@@ -1,0 +1,56 @@
+"""How raw images and text become a model's inputs: the content of preprocessing.json."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from prunery.errors import InputError
+from pruning.data.options import MAX_SIDE, DataOptions, Resize, Side
+
+PREPROCESSING_FILE = "preprocessing.json"
+TOKENIZER_FILE = "tokenizer.json"
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+
+
+class Preprocessing(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    format_version: int = 1
+    size: tuple[Side, Side] | None = None
+    """Height and width. With `resize` "shortest": the shortest side, and the limit for the longest."""
+    resize: Resize | None = None
+    crop_share: float = Field(default=1, ge=0.1, le=1)
+    """The share of the resized image's side that the centre crop keeps."""
+    interpolation: Interpolation = "bilinear"
+    mean: list[float] | None = Field(default=None, min_length=1)
+    std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    max_length: int | None = Field(default=None, ge=2, le=1_000_000)
+    pad_id: int = Field(default=0, ge=0, lt=2**31)
+    labels: list[str] = []
+    """The name of each class. Commas separate synonyms."""
+    label_ids: list[str] = []
+    """Another key for each class, such as ImageNet's WordNet ids."""
+
+    def as_text(self) -> str:
+        return self.model_dump_json(exclude_none=True, indent=1)
+
+
+def preprocessing_of(extras: Mapping[str, str], options: DataOptions) -> Preprocessing:
+    """What the model carries, overruled by what the user says."""
+    try:
+        carried = Preprocessing.model_validate_json(extras.get(PREPROCESSING_FILE, "{}"))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "its text"
+        detail = f"The {PREPROCESSING_FILE} inside the model is not valid: {place}: {fault['msg']}."
+        raise InputError("bad_preprocessing", detail, "Correct it and export the model again.") from error
+    given = options.model_dump(include={"resize", "mean", "std", "max_length"}, exclude_none=True)
+    if carried.resize == "shortest" and carried.size and options.resize not in (None, "shortest"):
+        given["size"] = (carried.size[0], carried.size[0])
+    if options.size:
+        given["size"] = (options.size[0], options.size[-1])
+        if len(options.size) == 1 and (options.resize or carried.resize) == "shortest":
+            shortest, longest = carried.size if carried.size and carried.resize == "shortest" else (1, 2)
+            given["size"] = (options.size[0], min(MAX_SIDE, round(options.size[0] * longest / shortest)))
+    return carried.model_copy(update=given)

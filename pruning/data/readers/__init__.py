@@ -1,0 +1,61 @@
+"""Telling a file's format and finding the splits in it."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from prunery.errors import InputError
+from pruning.data.files import Files, open_files, refusing_damage
+from pruning.data.readers import arrays  # noqa: F401 (each registers its reader)
+from pruning.data.readers.registry import READERS
+from pruning.data.source import Parts, listed
+
+__all__ = ["describe", "read_parts"]
+
+_FORMATS = (
+    "Give an .npz or .safetensors file with x and y; a folder, zip or tar of images; "
+    "a CSV, TSV, JSON Lines or Parquet table; or a .txt file."
+)
+
+
+def read_parts(path: Path, stack: ExitStack) -> tuple[str, Parts]:
+    """The name of the format, and its sources, which can be read until `stack` closes."""
+    files = open_files(path, stack)
+    with refusing_damage(files.title):
+        _refuse_lookalikes(files)
+        for name, (_, read) in sorted(READERS.items(), key=lambda entry: entry[1][0]):
+            if parts := read(files, stack):
+                return name, parts
+    if not files.names:
+        raise InputError("data_empty", f"{files.title} holds no files.", _FORMATS)
+    found = "" if files.single else f": it holds {listed(files.names, 3)}"
+    raise InputError("data_format", f"{files.title} is in no format that Prunery reads{found}.", _FORMATS)
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """A look at the data without a model: its format, rows and fields, and the rows of any named splits."""
+    with ExitStack() as stack:
+        name, parts = read_parts(path, stack)
+        described = {role: source.describe() for role, source in parts.items()}
+    return {
+        **next(iter(described.values())),
+        "format": name,
+        "rows": sum(part["rows"] for part in described.values()),
+        "splits": {role: part["rows"] for role, part in described.items() if role},
+    }
+
+
+def _refuse_lookalikes(files: Files) -> None:
+    head = b""
+    if files.single:
+        with files.open(files.names[0]) as stream:
+            head = stream.read(8)
+    named = files.single and files.with_suffix(".pkl", ".pickle", ".joblib", ".pt", ".pth")
+    pickled = head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05" and head[2:4] != b"\x00\x00"
+    if named or (pickled and not files.with_suffix(".safetensors")) or "data.pkl" in files.names:
+        detail = f"{files.title} is a pickle, as torch.save writes. Prunery never opens one, because it can run code."
+        raise InputError("data_pickle", detail, "Save the arrays with numpy.savez('data.npz', x=x, y=y).")
+    if "archive_format" in files.names:
+        raise InputError("data_format", f"{files.title} is an exported model, not data.", _FORMATS)
+    if "[Content_Types].xml" in files.names or "content.xml" in files.names or head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("data_format", f"{files.title} is a spreadsheet or office file.", "Save it as CSV (UTF-8).")

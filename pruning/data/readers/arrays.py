@@ -1,0 +1,222 @@
+"""Data that is already arrays: `x`, or one array for each model input, and optionally `y`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from prunery.errors import InputError
+from pruning.data.files import Files
+from pruning.data.pictures import framing_for, pixel_feed
+from pruning.data.readers.array_files import Array, arrays_in
+from pruning.data.readers.registry import reader
+from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits
+from pruning.data.source import Decoded, Decoding, Feed, Parts, Role, listed, role_of_file
+from pruning.data.store import Column
+from pruning.data.vocabulary import check_token_ids
+from pruning.graph.network import Signature, TensorInfo
+
+_INPUT_KEYS = ("x", "images", "image", "inputs", "input", "data", "features", "arr_0")
+_LABEL_KEYS = ("y", "labels", "label", "targets", "target", "masks", "arr_1")
+Arrange = Callable[[np.ndarray], np.ndarray]
+
+
+@reader("arrays", rank=20)
+def read_arrays(files: Files, stack: ExitStack) -> Parts:
+    groups: dict[Role | None, dict[str, Array]] = defaultdict(dict)
+    for name in files.with_suffix(".npy", ".npz", ".safetensors"):
+        for key, array in arrays_in(files, name, stack).items():
+            role = role_of_file(key) or (None if files.single else role_of_file(name))
+            plain = "_".join(word for word in re.split(r"[_-]", key) if not role_of_file(word)) or "x"
+            if groups[role].setdefault(plain, array) is not array:
+                detail = f"{files.title} holds several arrays named {key!r}."
+                raise InputError("data_format", detail, "Join them, or name the files train, val and test.")
+    # Beside x_train and x_test, an array without a split's name is something else, such as the class names.
+    named = {role: arrays for role, arrays in groups.items() if role or len(groups) == 1 or "x" in arrays}
+    return {
+        role: ArraySource(f"{files.title} ({role})" if role and len(named) > 1 else files.title, arrays)
+        for role, arrays in named.items()
+    }
+
+
+@dataclass
+class ArraySource:
+    title: str
+    arrays: dict[str, Array]
+
+    def describe(self) -> dict[str, Any]:
+        fields = {key[:200]: f"{array.dtype.name} {list(array.shape)}" for key, array in self.arrays.items()}
+        key = self._find(_INPUT_KEYS)
+        shapes = [self.arrays[key].shape] if key else [array.shape for array in self.arrays.values()]
+        return {"rows": max((shape[0] for shape in shapes if shape), default=0), "fields": fields}
+
+    def decode(self, decoding: Decoding) -> Decoded:
+        inputs = decoding.network.signature.inputs
+        keys = self._input_keys(decoding.network.signature)
+        label_key = self._find(_LABEL_KEYS, besides=keys)
+        self._check_rows([*keys, label_key] if label_key else keys)
+        if not label_key and (spare := sorted(self.arrays.keys() - set(keys))):
+            decoding.warn(f"{self.title} has no y, and its {listed(spare)} went unused.")
+        feeds = [self._decode_input(key, name, decoding) for key, name in zip(keys, inputs, strict=True)]
+        labels, names = self._decode_labels(label_key, decoding) if label_key else (None, None)
+        masks = [
+            i for i, (name, info) in enumerate(inputs.items()) if name == "attention_mask" and len(info.shape) == 2
+        ]
+        images = [i for i, info in enumerate(inputs.values()) if _is_picture(info)]
+        return Decoded(
+            title=self.title,
+            feeds=feeds,
+            image_inputs=[] if "pixel_mask" in inputs else images,
+            mask_input=masks[0] if masks else None,
+            labels=labels,
+            label_names=names,
+        )
+
+    def _find(self, wanted: tuple[str, ...], besides: list[str] | None = None) -> str | None:
+        keys = {key.lower(): key for key in self.arrays if key not in (besides or ())}
+        return next((keys[name.lower()] for name in wanted if name.lower() in keys), None)
+
+    def _input_keys(self, signature: Signature) -> list[str]:
+        keys: list[str] = []
+        for place, name in enumerate(signature.inputs):
+            numbered = () if place == 0 and "x0" not in self.arrays else (f"x{place}",)
+            key = self._find((name, *numbered, *(_INPUT_KEYS if place == 0 else ())), besides=keys)
+            if key is None and len(self.arrays) == len(signature.inputs) == 1 and not self._find(_LABEL_KEYS):
+                key = next(iter(self.arrays))
+            if key is None:
+                wanted = ", ".join(f"{name}=..." for name in signature.inputs) if len(signature.inputs) > 1 else "x=..."
+                detail = f"{self.title} holds {listed(self.arrays)}, but nothing for the model's input {name!r}."
+                raise InputError("data_fields", detail, f"Save it with numpy.savez(path, {wanted}, y=labels).")
+            keys.append(key)
+        return keys
+
+    def _check_rows(self, keys: list[str]) -> None:
+        rows = {key: self.arrays[key].shape[0] if self.arrays[key].shape else 0 for key in keys}
+        if not rows[keys[0]]:
+            raise InputError("data_empty", f"{self.title} holds no samples.", "Save it with one sample in each row.")
+        if len(set(rows.values())) > 1:
+            counts = " and ".join(f"{key} has {count:,}" for key, count in rows.items())
+            detail = f"The arrays in {self.title} differ in rows: {counts}."
+            raise InputError("data_shape", detail, "Give every array one row for each sample.")
+
+    def _decode_input(self, key: str, name: str, decoding: Decoding) -> Feed:
+        array, signature, options = self.arrays[key], decoding.network.signature, decoding.options
+        info, row = signature.inputs[name], array.shape[1:]
+        if array.dtype.kind not in "biuf":
+            detail = f"{key} in {self.title} holds {array.dtype.name} values, not numbers."
+            raise InputError("data_format", detail, "Save numbers, or give text as a CSV or .txt file.")
+        raw = array.dtype == np.uint8
+        image = channel_axis(info) is not None and info.dtype.is_floating_point
+        as_pixels = image and (raw or bool(options.mean or options.std))
+        arrange = _arrangement(row, info, signature)
+        if image and raw and (decoding.preprocessing.size or options.resize) and (to_pixels := _any_picture(row)):
+            framing = framing_for(info, decoding, "crop")
+
+            def resize(chunk: np.ndarray) -> np.ndarray:
+                pictures = (picture[..., 0] if picture.shape[2] == 1 else picture for picture in to_pixels(chunk))
+                return np.stack([framing.pixels(Image.fromarray(picture)) for picture in pictures])
+
+            return pixel_feed(self._copy(key, decoding, np.dtype(np.uint8), resize, step=64), info, decoding, 255)
+        if arrange is None:
+            raise self._wrong_shape(key, info, signature)
+        if as_pixels:
+            order = (0, 2, 3, 1) if channel_axis(info) == 1 else (0, 1, 2, 3)
+            stored = np.dtype(np.uint8 if raw else np.float32)
+            column = self._copy(key, decoding, stored, lambda chunk: arrange(chunk).transpose(order))
+            return pixel_feed(column, info, decoding, 255 if raw else 1)
+        if info.dtype.is_floating_point:
+            stored = np.dtype(np.float64 if info.dtype == torch.float64 else np.float32)
+            return Feed(kind="values", column=self._copy(key, decoding, stored, arrange), dtype=dtype_name(info))
+
+        def whole(chunk: np.ndarray) -> np.ndarray:
+            if chunk.dtype.kind == "f" and (chunk != np.round(chunk)).any():
+                detail = f"{key} in {self.title} holds fractions, but the model's input {name!r} takes whole numbers."
+                raise InputError("data_type", detail, "Give the token ids or indices that the model expects.")
+            check_token_ids(decoding.network, name, chunk, self.title)
+            return arrange(chunk)
+
+        return Feed(kind="values", column=self._copy(key, decoding, np.dtype(np.int64), whole), dtype=dtype_name(info))
+
+    def _decode_labels(self, key: str, decoding: Decoding) -> tuple[Column, list[str] | None]:
+        dtype = self.arrays[key].dtype
+        if dtype.kind not in "US":
+            stored = np.dtype(np.float32 if dtype.kind == "f" else np.int16 if dtype.itemsize == 1 else np.int64)
+            return self._copy(key, decoding, stored, lambda chunk: chunk), None
+        codes: dict[str, int] = {}
+
+        def encode(chunk: np.ndarray) -> np.ndarray:
+            names = (name.encode(errors="replace") if isinstance(name, str) else name for name in chunk.flat)
+            numbers = [codes.setdefault(name.decode(errors="replace").strip(), len(codes)) for name in names]
+            return np.reshape(numbers, chunk.shape)
+
+        return self._copy(key, decoding, np.dtype(np.int64), encode), list(codes)
+
+    def _copy(self, key: str, decoding: Decoding, dtype: np.dtype, change: Arrange, step: int = 2**62) -> Column:
+        done = 0
+        with decoding.writer(dtype) as writer:
+            for chunk in self.arrays[key].chunks():
+                if chunk.dtype.kind == "f":
+                    self._check_finite(key, chunk, done, dtype)
+                for start in range(0, len(chunk), step):
+                    writer.extend(change(chunk[start : start + step]))
+                done += len(chunk)
+        return writer.finish()
+
+    def _check_finite(self, key: str, chunk: np.ndarray, first_row: int, stored: np.dtype) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            finite = np.isfinite(chunk.astype(stored, copy=False) if stored.kind == "f" else chunk)
+        if not finite.all():
+            row = int(finite.reshape(len(chunk), -1).all(1).argmin())
+            what = "NaN" if np.isnan(chunk[row]).any() else "an infinite value"
+            detail = f"{key} in {self.title} holds {what}, first in row {first_row + row}."
+            raise InputError("data_not_finite", detail, "Remove those rows or fill in the values, and save it again.")
+
+    def _wrong_shape(self, key: str, info: TensorInfo, signature: Signature) -> InputError:
+        row, axis, to_pixels = self.arrays[key].shape[1:], channel_axis(info), _any_picture(self.arrays[key].shape[1:])
+        if axis and to_pixels:
+            _, height, width, channels = to_pixels(np.broadcast_to(0, (1, *row))).shape
+            if channels == info.shape[axis]:
+                given = f"{height}x{width}"
+                needed = describe_sizes(info.shape[2:] if axis == 1 else info.shape[1:3], signature)
+                detail = f"The images in {self.title} are {given}, but the model was exported for {needed}."
+                return InputError("data_shape", detail, f"Resize the data, or export the model again at {given}.")
+        given, needed = describe_sizes(row, signature), describe_sizes(info.shape[1:], signature)
+        detail = f"Each sample of {key} in {self.title} is {given}, but the model was exported for {needed}."
+        return InputError("data_shape", detail, f"Give samples of {needed}, or export the model again for this data.")
+
+
+def _is_picture(info: TensorInfo) -> bool:
+    return channel_axis(info) == 1 and info.dtype.is_floating_point
+
+
+def _arrangement(row: tuple[int, ...], info: TensorInfo, signature: Signature) -> Arrange | None:
+    """The first harmless change of layout that makes rows fit the model."""
+    changes: list[Arrange] = [lambda chunk: chunk]
+    if len(row) == 3 and len(info.shape) == 4:
+        changes += [lambda chunk: chunk.transpose(0, 3, 1, 2)] if info.shape[3] not in IMAGE_CHANNELS else []
+        changes += [lambda chunk: chunk.transpose(0, 2, 3, 1)] if channel_axis(info) == 3 else []
+    changes += [lambda chunk: chunk[:, None], lambda chunk: chunk[..., None]]
+    if 0 in row or np.prod(row, dtype=np.float64) > 2**40:
+        return None
+    sample = np.broadcast_to(0, (1, *row))
+    return next((change for change in changes if fits(change(sample).shape[1:], info, signature)), None)
+
+
+def _any_picture(row: tuple[int, ...]) -> Arrange | None:
+    """The change that makes rows height, width and channels, if they look like images of any size."""
+    if 0 in row or np.prod(row, dtype=np.float64) > 2**30:
+        return None
+    if len(row) == 2:
+        return lambda chunk: chunk[..., None]
+    for channels in IMAGE_CHANNELS if len(row) == 3 else ():
+        if row[2] == channels:
+            return lambda chunk: chunk
+        if row[0] == channels:
+            return lambda chunk: chunk.transpose(0, 2, 3, 1)
+    return None

@@ -1,0 +1,118 @@
+"""What every reader produces: sources that decode themselves, for one model, into columns."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from pydantic import BaseModel
+
+from pruning.data.options import DataOptions
+from pruning.data.preprocessing import Preprocessing
+from pruning.data.store import Column, ColumnWriter
+from pruning.graph.network import Network
+
+Role = Literal["train", "validation", "test"]
+LabelKind = Literal["values", "masks", "boxes"]
+_ROLE_WORDS: dict[Role, str] = {
+    "train": "train|training",
+    "validation": "val|valid|validation|dev|eval",
+    "test": "test|testing|heldout|holdout",
+}
+
+
+class Feed(BaseModel):
+    """How one model input is made from a stored column."""
+
+    kind: Literal["values", "pixels", "pixel_mask", "tokens", "token_mask"]
+    """Pixels are stored as height, width, channels. A mask marks the real part of its column's rows."""
+    column: Column
+    dtype: str
+    fill: int = 0
+    least: int = 0
+    """Token rows are padded to at least this length."""
+    scale: float = 1
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    channels_first: bool = True
+
+
+class Decoded(BaseModel):
+    """One source, decoded."""
+
+    title: str
+    feeds: list[Feed]
+    """One for each model input."""
+    image_inputs: list[int] = []
+    mask_input: int | None = None
+    """The input that marks real tokens, when the data supplies it."""
+    labels: Column | None = None
+    label_kind: LabelKind = "values"
+    """A box is a row of class, left, top, right, bottom (in input pixels) and whether it is a crowd."""
+    label_names: list[str] | None = None
+    """When labels are names, the stored numbers are places in this list."""
+    label_numbers: list[int] | None = None
+    """The number that the data itself gives each name."""
+
+    @property
+    def rows(self) -> int:
+        return self.feeds[0].column.rows
+
+
+@dataclass
+class Decoding:
+    """The model that data is decoded for, and the place that it goes. Sources add what they settle and notice."""
+
+    network: Network
+    options: DataOptions
+    preprocessing: Preprocessing
+    folder: Path
+    warnings: list[str] = field(default_factory=list)
+    _columns: int = 0
+
+    def writer(self, dtype: np.dtype | type) -> ColumnWriter:
+        self._columns += 1
+        return ColumnWriter(self.folder / f"column{self._columns}.bin", dtype)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+class Source(Protocol):
+    """One split's worth of samples."""
+
+    title: str
+
+    def describe(self) -> dict[str, Any]:
+        """`rows` and `fields`, without a model."""
+
+    def decode(self, decoding: Decoding) -> Decoded: ...
+
+
+Parts = dict[Role | None, Source]
+"""A file's sources by the split that they are named for; None for one that is not."""
+
+
+def role_of_folder(name: str) -> Role | None:
+    """`val` and `train2017` name splits; `train_station` and `test tube` are classes."""
+    for role, words in _ROLE_WORDS.items():
+        if re.fullmatch(rf"({words})[_ -]?(\d*|set|data|images)", name.lower()):
+            return role
+    return None
+
+
+def role_of_file(name: str) -> Role | None:
+    """The split that a word in the name stands for, as in `x_train`, `dev.tsv` or `instances_val2017.json`."""
+    for word in reversed(re.findall(r"[a-z]+", name.lower())):
+        for role, words in _ROLE_WORDS.items():
+            if re.fullmatch(words, word):
+                return role
+    return None
+
+
+def listed(names: Any, most: int = 5) -> str:
+    """A short list for a message, however many and long the names are."""
+    shown = [repr(str(name)[:80]) for name in list(names)[:most]]
+    return ", ".join(shown) + (f" and {len(names) - most} more" if len(names) > most else "")

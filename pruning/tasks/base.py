@@ -1,0 +1,150 @@
+"""What a task is: how outputs are scored against labels, and against the dense model's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prunery.errors import InputError
+from pruning.data.batch import Batch
+from pruning.data.options import DataOptions
+from pruning.data.preprocessing import Preprocessing
+from pruning.data.source import LabelKind, Role, listed
+
+NO_LABEL = -1
+"""Pads labels of unequal size, and marks a pixel or token that is not scored."""
+WORST = 1e12
+"""Stands for the error of a candidate whose outputs are not finite, because JSON has no infinity."""
+Items = Sequence[Any]
+Resampler = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One split's labels as they were saved."""
+
+    title: str
+    kind: LabelKind
+    names: list[str] | None
+    """When labels are names, the values are places in this list."""
+    numbers: list[int] | None
+    """The number that the data itself gives each name."""
+    chunks: Callable[[], Iterator[np.ndarray]]
+
+    def first(self) -> np.ndarray:
+        return next(self.chunks())
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a task is inferred from and set up with."""
+
+    batch: Batch
+    outputs: dict[str, Tensor]
+    """The dense model's, on `batch`."""
+    labels: dict[Role, Labels]
+    """Empty, or for validation and test at least."""
+    options: DataOptions
+    preprocessing: Preprocessing
+    run: Callable[[tuple[Tensor, ...]], list[Tensor]]
+    warn: Callable[[str], None]
+
+    @property
+    def output(self) -> int:
+        """The place of the output that holds the prediction."""
+        names = list(self.outputs)
+        if self.options.output is not None:
+            if self.options.output not in names:
+                detail = f"The model has no output {self.options.output!r}."
+                raise InputError("unknown_output", detail, f"Its outputs are {listed(names, 20)}.")
+            return names.index(self.options.output)
+        real = [name for name in names if self.outputs[name].is_floating_point() and self.outputs[name].ndim]
+        if not real:
+            detail = "No output of the model holds scores or real values, so nothing can guide the repair."
+            raise InputError("no_scores", detail, "Export the model without its final argmax or threshold.")
+        return names.index(next((name for name in ("logits", "out") if name in real), real[0]))
+
+    @property
+    def prediction(self) -> Tensor:
+        return list(self.outputs.values())[self.output]
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A subclass is a frozen dataclass whose fields are JSON values: they are stored with the decoded data."""
+
+    name: ClassVar[str]
+    metric_name: ClassVar[str]
+    higher_is_better: ClassVar[bool] = True
+    needs: ClassVar[str] = "other outputs or labels"
+    """Completes "The task needs ..."."""
+    resamples: ClassVar[int] = 200
+
+    @classmethod
+    @abstractmethod
+    def configure(cls, evidence: Evidence) -> Self | None:
+        """The task for this model and data, or None if they are not of its kind. InputError for faulty labels."""
+
+    def targets(self, labels: np.ndarray, names: list[str] | None) -> Tensor | None:
+        """A batch's saved labels, in the form that `collect` wants."""
+        return torch.from_numpy(labels)
+
+    @abstractmethod
+    def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
+        """How far the outputs are from the dense model's: differentiable, and without labels."""
+
+    @abstractmethod
+    def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
+        """One small item for each sample, on the CPU."""
+
+    @abstractmethod
+    def metric(self, items: Items, dense_items: Items) -> float: ...
+
+    def resampler(self, items: Items, dense_items: Items) -> Resampler:
+        """Maps [resamples, samples], how often each sample was drawn, to the metric of each resample."""
+
+        def score(counts: np.ndarray) -> float:
+            drawn = np.repeat(np.arange(len(items)), counts)
+            return self.metric([items[i] for i in drawn], [dense_items[i] for i in drawn])
+
+        return lambda draws: np.array([score(counts) for counts in draws])
+
+    def drop(self, dense_metric: float, metric: float) -> float:
+        """Points of a metric where higher is better, else the percentage of worsening."""
+        if self.higher_is_better:
+            return dense_metric - metric
+        return min(100 * (metric - dense_metric) / max(dense_metric, 1 / WORST), WORST)
+
+    def check_dense(self, dense_items: Items) -> None:  # noqa: B027 (a task need not know what chance is)
+        """Raise InputError if the dense model does no better than guessing."""
+
+
+@dataclass(frozen=True)
+class SummedTask(Task):
+    """A task whose metric follows from sums over the samples, which makes resampling it one matrix product."""
+
+    resamples: ClassVar[int] = 2000
+
+    def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
+        """[samples, statistics]"""
+        return np.asarray(items, np.float64).reshape(len(items), -1)
+
+    @abstractmethod
+    def score(self, totals: np.ndarray) -> np.ndarray:
+        """[..., statistics], summed over samples, to the metric."""
+
+    def metric(self, items: Items, dense_items: Items) -> float:
+        return float(self.score(self.statistics(items, dense_items).sum(0)))
+
+
+def near_chance(score: str, likely: str) -> InputError:
+    return InputError(
+        "dense_near_chance",
+        f"The dense model scores {score}, so the data does not match it. {likely}",
+        "Check the labels (label_map) and the preprocessing (size, mean, std). "
+        "To prune without the labels, set the task to agreement.",
+    )

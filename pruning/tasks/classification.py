@@ -1,0 +1,133 @@
+"""One class for each sample, scored by top-1 accuracy."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prunery.errors import InputError
+from pruning.data.batch import Batch
+from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
+from pruning.tasks.classes import class_numbers, classes_in_use, is_whole, match_names
+from pruning.tasks.losses import are_probabilities, as_logits, softened_kl
+from pruning.tasks.registry import task
+
+TEMPERATURE = 4.0
+
+
+@dataclass(frozen=True)
+class ClassScores(SummedTask):
+    """What tasks share whose model gives one row of class scores, or a single yes-or-no score, for each sample."""
+
+    output: int
+    probabilities: bool
+    classes: list[int] | None = None
+
+    def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
+        return softened_kl(self._logits(outputs), self._logits(dense_outputs), TEMPERATURE).mean()
+
+    def score(self, totals: np.ndarray) -> np.ndarray:
+        return 100 * totals[..., 0] / totals[..., 1]
+
+    def predictions(self, outputs: Sequence[Tensor]) -> list[int]:
+        logits = self._logits(outputs)
+        best = (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.argmax(1)
+        return [self.classes[place] for place in best.tolist()] if self.classes else best.tolist()
+
+    def _logits(self, outputs: Sequence[Tensor]) -> Tensor:
+        scores = outputs[self.output]
+        logits = as_logits(scores.reshape(len(scores), -1), self.probabilities)
+        return logits[:, self.classes] if self.classes else logits
+
+
+def class_count(scores: Tensor) -> int | None:
+    """The width of an output that has one row of scores for each sample."""
+    return scores[0].numel() if sum(size > 1 for size in scores.shape[1:]) <= 1 else None
+
+
+@task(rank=30)
+@dataclass(frozen=True)
+class Classification(ClassScores):
+    name = "classification"
+    metric_name = "accuracy"
+    needs = "one row of class scores and one label for each sample"
+
+    mapping: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def configure(cls, evidence: Evidence) -> Self | None:
+        width = class_count(evidence.prediction)
+        if width is None or not evidence.labels or not _are_classes(evidence, width):
+            return None
+        scores, classes = evidence.prediction.reshape(-1, width), max(width, 2)
+        found = cls(evidence.output, are_probabilities(scores), mapping=match_names(evidence, classes))
+        return replace(found, classes=classes_in_use(evidence, classes, found._numbers))
+
+    def targets(self, labels: np.ndarray, names: list[str] | None) -> Tensor:
+        return torch.from_numpy(self._numbers(labels, names))
+
+    def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
+        assert batch.target is not None
+        return list(zip(self.predictions(outputs), batch.target.tolist(), strict=True))
+
+    def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
+        predicted, labels = np.asarray(items).T
+        return np.stack([predicted == labels, np.ones(len(items))], 1)
+
+    def check_dense(self, dense_items: Items) -> None:
+        count, accuracy = len(dense_items), self.metric(dense_items, dense_items) / 100
+        predicted, labels = (Counter(column) for column in zip(*dense_items, strict=True))
+        chance = sum(predicted[label] * labels[label] for label in labels) / count**2
+        noise = min(2.5 * math.sqrt(chance * (1 - chance) / count), 0.2)
+        if accuracy >= 0.9 or accuracy > chance + max(noise, 0.05 * (1 - chance)):
+            return
+        pairs = Counter(map(tuple, dense_items))
+        commonest = {label: (guess, times) for (guess, label), times in reversed(pairs.most_common())}
+        if predicted.most_common(1)[0][1] > 0.8 * count:
+            likely = "It gives nearly every sample the same class, so the inputs are probably scaled wrongly."
+        elif sum(times for _, times in commonest.values()) > 0.6 * count and count >= 5 * len(labels):
+            label = labels.most_common(1)[0][0]
+            likely = (
+                "It tells the classes apart, so the labels are probably numbered in another order: "
+                f"it takes label {label} for class {commonest[label][0]}."
+            )
+        else:
+            likely = "Probably the labels belong to other rows, the preprocessing differs, or the model is untrained."
+        raise near_chance(f"{100 * accuracy:.1f}%, near chance ({100 * chance:.1f}%)", likely)
+
+    def _numbers(self, labels: np.ndarray, names: list[str] | None) -> np.ndarray:
+        rows = labels.reshape(len(labels), -1)
+        if rows.shape[1] > 1:
+            return class_numbers(rows.argmax(1), None, self.mapping)
+        if not is_whole(rows):
+            detail = f"Class labels are whole numbers, but the data has {rows[rows != np.round(rows)][:1].tolist()}."
+            raise InputError("label_range", detail, "Correct the labels, or set the task to regression.")
+        return class_numbers(rows[:, 0], names, self.mapping)
+
+
+def _are_classes(evidence: Evidence, width: int) -> bool:
+    def one_split(labels: Labels) -> bool:
+        rows = (first := labels.first()).reshape(len(first), -1)
+        if labels.kind != "values":
+            return False
+        if rows.shape[1] > 1:
+            if (
+                labels.names is None
+                and rows.shape[1] == width
+                and (rows >= 0).all()
+                and np.allclose(rows.sum(1), 1, atol=1e-2)
+            ):
+                return True
+            if rows.shape[1] == width and np.isin(rows, (0, 1)).all() and evidence.options.task is None:
+                detail = f"The rows of labels in {labels.title} are not one-hot: some mark several classes or none."
+                raise InputError("label_form", detail, "Give one class for each sample, or set the task to agreement.")
+            return False
+        binary = np.isin(rows, (0, 1)).all() or bool(evidence.options.label_map)
+        return labels.names is not None or width > 1 or bool(binary) or evidence.options.task is not None
+
+    return all(map(one_split, evidence.labels.values()))

@@ -1,0 +1,29 @@
+"""Divergences from the dense model that several tasks share."""
+
+import torch
+from torch import Tensor
+
+
+def softened_kl(logits: Tensor, dense_logits: Tensor, temperature: float, axis: int = -1) -> Tensor:
+    """KL(dense, pruned) along `axis`, scaled so that its gradient does not depend on the temperature (Hinton 2015)."""
+    if logits.shape[axis] == 1:
+        logits, dense_logits = (torch.cat([torch.zeros_like(x), x], axis) for x in (logits, dense_logits))
+    ours, dense = ((x.float().clamp_min(-1e4) / temperature).log_softmax(axis) for x in (logits, dense_logits))
+    return (dense.exp() * (dense - ours)).sum(axis) * temperature**2
+
+
+def are_probabilities(scores: Tensor, axis: int = -1) -> bool:
+    scores = scores.float()
+    summed = scores.shape[axis] == 1 or bool(((scores.sum(axis) - 1).abs() < 1e-2).all())
+    return summed and bool(((scores >= 0) & (scores <= 1)).all())
+
+
+def as_logits(scores: Tensor, probabilities: bool, axis: int = -1) -> Tensor:
+    if not probabilities:
+        return scores
+    return scores.float().logit(1e-6) if scores.shape[axis] == 1 else (scores.float() + 1e-12).log()
+
+
+def real_tokens(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Without the padding, when `values` has a row for each token."""
+    return values[mask] if mask is not None and values.shape[:2] == mask.shape and values.ndim > 2 else values

@@ -1,0 +1,62 @@
+"""Tiny modules as networks, and data prepared for them."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pruning.archive.reader import read
+from pruning.data.dataset import Dataset
+from pruning.data.options import DataOptions
+from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing
+from pruning.data.splits import Splits, open_splits, prepare_splits
+from pruning.graph.network import Network
+
+
+def network_of(module: nn.Module, *inputs: Tensor, dynamic: tuple[int, ...] = (0,)) -> Network:
+    shapes = [{axis: torch.export.Dim.DYNAMIC for axis in dynamic if axis < x.ndim} for x in inputs]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.pt2")
+        torch.export.save(torch.export.export(module.eval(), inputs, dynamic_shapes=shapes), path)
+        return read(path)
+
+
+def carrying(network: Network, **preprocessing: Any) -> Network:
+    return network.with_extras({PREPROCESSING_FILE: Preprocessing(**preprocessing).as_text()})
+
+
+def prepare(
+    network: Network, data: Path, validation: Path | None = None, test: Path | None = None, **options: Any
+) -> Splits:
+    folder = Path(tempfile.mkdtemp(dir=data.parent))
+    prepare_splits(network, data, validation, test, DataOptions(**options), 0, folder)
+    return open_splits(folder)
+
+
+def prepare_whole(network: Network, data: Path, **options: Any) -> Splits:
+    """With nothing split off, so that each split holds the file's rows in order."""
+    return prepare(network, data, data, data, **options)
+
+
+def everything(dataset: Dataset) -> Any:
+    return dataset.batch(np.arange(len(dataset)))
+
+
+def items_of(network: Network, splits: Splits, step: int = 1000) -> list[Any]:
+    rows = np.arange(len(splits.test))
+    batches = (splits.test.batch(rows[start : start + step]) for start in range(0, len(rows), step))
+    with torch.no_grad():
+        return [item for batch in batches for item in splits.task.collect(network(*batch.inputs), batch)]
+
+
+def dense_metric(network: Network, splits: Splits, step: int = 1000) -> float:
+    items = items_of(network, splits, step)
+    return splits.task.metric(items, items)
+
+
+def save(path: Path, **arrays: Any) -> Path:
+    np.savez(path, **arrays)
+    return path
