@@ -1,0 +1,52 @@
+"""A model and a plan, layer by layer. The search speaks of groups; people think in layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from search.records import LayerSummary, ModelSummary, Trial
+
+
+@dataclass(frozen=True)
+class LayerWidths:
+    name: str
+    width: int
+    kept: list[int]
+    """One entry for each trial; 0 where the layer went with a dropped block."""
+
+
+@dataclass(frozen=True)
+class LayerCosts:
+    layer: LayerSummary
+    sensitivity: float | None
+    """Of the most sensitive group among its outputs; None when they cannot be cut."""
+
+
+def layer_widths(model: ModelSummary, trials: Sequence[Trial]) -> list[LayerWidths]:
+    dense = {group.name: group.width for group in model.groups}
+    gone = [_dropped_layers(model, trial) for trial in trials]
+    return [
+        LayerWidths(
+            layer.name,
+            layer.width,
+            [0 if layer.name in lost else _kept(layer, dense, trial) for trial, lost in zip(trials, gone, strict=True)],
+        )
+        for layer in model.layers
+    ]
+
+
+def layer_costs(model: ModelSummary, sensitivity: dict[str, float]) -> list[LayerCosts]:
+    return [
+        LayerCosts(layer, max((sensitivity[group] for group in layer.groups if group in sensitivity), default=None))
+        for layer in model.layers
+    ]
+
+
+def _dropped_layers(model: ModelSummary, trial: Trial) -> set[str]:
+    return {layer for branch in model.branches if branch.name in trial.dropped for layer in branch.layers}
+
+
+def _kept(layer: LayerSummary, dense: dict[str, int], trial: Trial) -> int:
+    removed = sum(
+        outputs * (1 - trial.widths.get(group, dense[group]) / dense[group]) for group, outputs in layer.groups.items()
+    )
+    return layer.width - round(removed)

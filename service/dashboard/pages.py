@@ -1,0 +1,149 @@
+"""The dashboard's pages. They only read: every change goes through the REST API, from the browser."""
+
+from typing import Annotated, Literal, get_args
+
+from fastapi import APIRouter, Path, Query, Request
+from fastapi.responses import HTMLResponse
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from search.records import Status
+from search.spec import Goal
+from service import queries
+from service.api.context import Services
+from service.dashboard import plots, reference, studies
+from service.dashboard.form import job_form
+from service.dashboard.layers import layer_costs, layer_widths
+from service.dashboard.responses import PageRoute, page
+from service.dashboard.table import DEFAULT_SORT, trial_table
+from service.schemas import Job, JobTrial, LogLine, Model, Upload
+from service.state.tables import LogRow
+
+router = APIRouter(include_in_schema=False, route_class=PageRoute)
+
+Text = Annotated[str, Query(max_length=200, pattern=r"^[^\x00]*$")]
+_JOBS_PER_PAGE = 20
+_LOG_TAIL = 100
+_LOG_LINES_PER_PAGE = 2000
+
+
+@router.get("/")
+def jobs_page(
+    request: Request, services: Services, q: Text = "", status: Status | Literal[""] = "", cursor: Text = ""
+) -> HTMLResponse:
+    with services.database.read() as db:
+        jobs = queries.job_page(db, _JOBS_PER_PAGE, cursor, status or None, q.strip(), None)
+        workers = queries.workers(db)
+    return page(
+        request, "jobs.html", jobs=jobs, workers=workers, q=q, status=status, cursor=cursor, statuses=get_args(Status)
+    )
+
+
+@router.get("/new")
+def new_job_page(
+    request: Request, services: Services, earlier: Annotated[str | None, Query(alias="from")] = None
+) -> HTMLResponse:
+    with services.database.read() as db:
+        job = queries.job_detail(db, earlier) if earlier else None
+        form = job_form(job, _uploads_of(db, job) if job else {})
+    return page(request, "new.html", form=form, hub_names=services.settings.hub_names)
+
+
+@router.get("/jobs/{job_id}")
+def job_page(
+    request: Request,
+    services: Services,
+    job_id: str,
+    sort: str = DEFAULT_SORT,
+    page_number: Annotated[int, Query(alias="page")] = 1,
+) -> HTMLResponse:
+    with services.database.read() as db:
+        job = queries.job_detail(db, job_id)
+        trials = _light_trials(db, job_id)
+        log = _log_tail(db, job_id)
+    goal, best = job.spec.goal, job.best.trial if job.best else None
+    drawn = job.preparation and {
+        "tradeoff": plots.tradeoff(goal, job.preparation, trials, best),
+        "history": plots.history(goal, job.preparation, trials),
+    }
+    table = trial_table(trials, sort, page_number)
+    axis = plots.goal_axis(goal)
+    return page(request, "job.html", job=job, table=table, plots=drawn, axis=axis, has_goal=goal != Goal(), log=log)
+
+
+@router.get("/jobs/{job_id}/importances")
+def importances_fragment(request: Request, services: Services, job_id: str) -> HTMLResponse:
+    with services.database.read() as db:
+        spec, preparation = queries.search_inputs(db, job_id)
+        trials = queries.all_trials(db, job_id)
+    scores = studies.importances(spec, preparation, trials) if preparation else {}
+    return page(request, "importances.html", scores=scores, least=studies.LEAST_TRIALS)
+
+
+@router.get("/jobs/{job_id}/log")
+def log_page(
+    request: Request, services: Services, job_id: str, cursor: Annotated[int, Query(ge=0, lt=2**31)] = 0
+) -> HTMLResponse:
+    with services.database.read() as db:
+        job = queries.job_detail(db, job_id)
+        lines = queries.log_page(db, job_id, _LOG_LINES_PER_PAGE, cursor)
+    return page(request, "log.html", job=job, log=lines.items, later=lines.next)
+
+
+@router.get("/jobs/{job_id}/trials/{number}")
+def trial_page(
+    request: Request,
+    services: Services,
+    job_id: str,
+    number: Annotated[int, Path(ge=0, lt=2**31)],
+    against: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
+) -> HTMLResponse:
+    numbers = [number] if against is None or against == number else [number, against]
+    with services.database.read() as db:
+        job = queries.job_detail(db, job_id)
+        trials = [queries.trial_detail(db, job_id, each) for each in numbers]
+    widths = layer_widths(job.preparation.model, trials) if job.preparation else []
+    return page(request, "trial.html", job=job, trials=trials, widths=widths, curves=plots.curves(trials))
+
+
+@router.get("/jobs/{job_id}/model")
+def model_page(request: Request, services: Services, job_id: str) -> HTMLResponse:
+    """The model as this job sees it: its cut options decide what is locked, and its data the sensitivity."""
+    with services.database.read() as db:
+        job = queries.job_detail(db, job_id)
+        upload = Model.model_validate(queries.upload_row(db, "model", job.model), from_attributes=True)
+    model = job.preparation.model if job.preparation else upload.summary
+    sensitivity = job.preparation.sensitivity if job.preparation else {}
+    layers = layer_costs(model, sensitivity) if model else []
+    return page(request, "model.html", job=job, model=model, error=upload.error, layers=layers, sensitivity=sensitivity)
+
+
+@router.get("/login")
+def login_page(request: Request, failed: bool = False) -> HTMLResponse:
+    return page(request, "login.html", failed=failed)
+
+
+@router.get("/docs")
+def reference_page(request: Request) -> HTMLResponse:
+    document = request.app.openapi()
+    return page(request, "docs.html", operations=reference.operations(document), shapes=reference.shapes(document))
+
+
+def _light_trials(db: Session, job_id: str) -> list[JobTrial]:
+    return [trial for _, trial in queries.trials_where(db, queries.job_row(db, job_id), detail=False)]
+
+
+def _log_tail(db: Session, job_id: str) -> list[LogLine]:
+    newest = select(LogRow).where(LogRow.job_id == job_id).order_by(LogRow.revision.desc()).limit(_LOG_TAIL)
+    return [LogLine.model_validate(row, from_attributes=True) for row in reversed(db.scalars(newest).all())]
+
+
+def _uploads_of(db: Session, job: Job) -> dict[str, Upload]:
+    """Without those that could not be read: the form asks for them again."""
+    ids = {"model": job.model, "dataset": job.dataset, "validation": job.validation, "test": job.test}
+    rows = {
+        field: queries.upload_row(db, "model" if field == "model" else "dataset", upload_id)
+        for field, upload_id in ids.items()
+        if upload_id
+    }
+    return {field: Upload.model_validate(row, from_attributes=True) for field, row in rows.items() if not row.error}

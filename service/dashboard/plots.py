@@ -1,0 +1,131 @@
+"""What the plots show, as plain data: the browser draws it with Plotly, and report.html as SVG."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+from search.records import Preparation
+from search.spec import Goal
+from service.dashboard.wording import goal_text, metric_label
+from service.schemas import JobPreparation, JobTrial, RungResult
+
+AXES = {"speedup": "Speed-up over dense (x)", "macs": "MACs kept (%)", "params": "Parameters kept (%)"}
+_SMALL_DROP = 1.0
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """What "best so far" means under one goal."""
+
+    label: str
+    rule: str
+    admits: Callable[[RungResult], bool]
+    score: Callable[[RungResult], float | None]
+    higher_is_better: bool = True
+
+
+def goal_axis(goal: Goal) -> str:
+    return "macs" if goal.macs else "params" if goal.params else "speedup"
+
+
+def tradeoff(
+    goal: Goal, preparation: Preparation | JobPreparation, trials: Sequence[JobTrial], best: int | None
+) -> dict[str, Any]:
+    """Every scored trial against the dense model. MACs and parameters are percentages of the dense model's."""
+    dense = preparation.dense
+    points = [
+        {
+            "number": trial.number,
+            "rung": trial.rung,
+            "metric": trial.metric,
+            "speedup": trial.speedup,
+            "macs": _percent(trial.macs, dense.macs),
+            "params": _percent(trial.params, dense.params),
+            "front": trial.on_front,
+            "uniform": trial.origin == "uniform",
+        }
+        for trial in trials
+        if _finite(trial.metric)
+    ]
+    return {
+        "label": metric_label(preparation.metric_name),
+        "higher_is_better": preparation.higher_is_better,
+        "axes": AXES,
+        "axis": goal_axis(goal),
+        "dense": {"metric": dense.metric, "speedup": 1, "macs": 100, "params": 100},
+        "goal": {
+            "metric": _metric_limit(goal, preparation),
+            "speedup": goal.speedup,
+            "macs": goal.macs and goal.macs * 100,
+            "params": goal.params and goal.params * 100,
+        },
+        "best": best,
+        "points": points,
+    }
+
+
+def history(goal: Goal, preparation: JobPreparation, trials: Sequence[JobTrial]) -> dict[str, Any]:
+    """Each rung's score when it arrived, and the record among those that count towards the goal."""
+    contest = _contest(goal, preparation)
+    better = max if contest.higher_is_better else min
+    points: list[dict[str, Any]] = []
+    record = None
+    results = [(trial.number, result) for trial in trials for result in trial.results]
+    for number, result in sorted(results, key=lambda pair: pair[1].elapsed_seconds):
+        score = contest.score(result)
+        if not _finite(score):
+            continue
+        if contest.admits(result):
+            record = score if record is None else better(record, score)
+        points.append({"number": number, "seconds": result.elapsed_seconds, "score": score, "record": record})
+    return {"label": contest.label, "rule": contest.rule, "points": points}
+
+
+def curves(trials: Sequence[JobTrial]) -> list[dict[str, Any]]:
+    return [
+        {
+            "number": trial.number,
+            "steps": [point.step for point in trial.curve],
+            "losses": [point.loss if _finite(point.loss) else None for point in trial.curve],
+        }
+        for trial in trials
+    ]
+
+
+def _contest(goal: Goal, preparation: JobPreparation) -> _Contest:
+    if goal.speedup or goal.macs or goal.params:
+        label = metric_label(preparation.metric_name)
+        return _Contest(
+            label,
+            f"{label} of the trials that meet the goal.",
+            lambda result: bool(result.goal_met),
+            lambda result: result.metric,
+            preparation.higher_is_better,
+        )
+    if goal.max_drop is not None:
+        rule = "Speed-up of the trials that meet the goal."
+        return _Contest("Speed-up (x)", rule, lambda result: bool(result.goal_met), lambda result: result.speedup)
+    limit = goal_text(Goal(max_drop=_SMALL_DROP), preparation.higher_is_better).lower()
+    return _Contest(
+        "Speed-up (x)",
+        f"Speed-up of the trials that {limit}.",
+        lambda result: result.drop is not None and result.drop <= _SMALL_DROP,
+        lambda result: result.speedup,
+    )
+
+
+def _metric_limit(goal: Goal, preparation: Preparation | JobPreparation) -> float | None:
+    dense = preparation.dense.metric
+    if goal.max_drop is None or dense is None:
+        return None
+    return dense - goal.max_drop if preparation.higher_is_better else dense * (1 + goal.max_drop / 100)
+
+
+def _percent(part: int | None, whole: int) -> float | None:
+    return None if part is None or not whole else round(100 * part / whole, 3)
+
+
+def _finite(value: float | None) -> TypeGuard[float]:
+    """A fine-tune that diverged leaves NaN, which JSON cannot carry."""
+    return value is not None and math.isfinite(value)

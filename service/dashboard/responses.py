@@ -1,0 +1,55 @@
+"""Pages as responses, with the headers that keep them to this server and their refusals as pages too."""
+
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+
+from service.dashboard.rendering import render
+from service.refusals import Refusal
+
+# Plotly writes its styles inline, and saves a plot as an image through a blob.
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+
+
+def page(request: Request, template: str, http_status: int = 200, /, **values: Any) -> HTMLResponse:
+    access = getattr(request.state, "access", None)
+    text = render(
+        template,
+        request=request,
+        origin=str(request.base_url).rstrip("/"),
+        user=access.name if access else None,
+        read_only=access.read_only if access else False,
+        **values,
+    )
+    return HTMLResponse(text, http_status, {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store"})
+
+
+class PageRoute(APIRoute):
+    """A route for people, whose refusals are pages and not JSON."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_for_people(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except Refusal as refusal:
+                return _problem(request, refusal.status, refusal.detail)
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                return _problem(request, 422, f"The address has a wrong {first['loc'][-1]}. {first['msg']}.")
+
+        return handle_for_people
+
+
+def _problem(request: Request, status: int, detail: str) -> HTMLResponse:
+    title = "Wrong address" if status == 422 else HTTPStatus(status).phrase.capitalize()
+    return page(request, "problem.html", status, title=title, detail=detail)

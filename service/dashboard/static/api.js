@@ -1,0 +1,34 @@
+// Requests to the REST API. A refusal is thrown as a Problem, with the server's cause and remedy.
+
+export class Problem extends Error {
+  constructor({ detail, remedy = "", errors = [] }) {
+    super(`${detail} ${remedy}`.trim());
+    this.errors = errors;
+  }
+}
+
+const UNREACHABLE = { detail: "The server does not answer.", remedy: "Check that it is running, and try again." };
+
+// XMLHttpRequest, because fetch cannot report an upload's progress.
+export function request(method, url, body, { headers = {}, onProgress, signal } = {}) {
+  return new Promise((resolve, reject) => {
+    const xhr = new XMLHttpRequest();
+    xhr.open(method, url);
+    xhr.responseType = "json";
+    const csrf = document.cookie.match(/(?:^|; )prunery_csrf=([^;]+)/);
+    if (csrf) xhr.setRequestHeader("X-CSRF-Token", csrf[1]);
+    for (const [name, value] of Object.entries(headers)) xhr.setRequestHeader(name, value);
+    if (onProgress) xhr.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    xhr.onload = () => {
+      if (xhr.status < 400) resolve(xhr.response);
+      else reject(new Problem(xhr.response ?? { detail: `The server answered with status ${xhr.status}.` }));
+    };
+    xhr.onerror = () => reject(new Problem(UNREACHABLE));
+    xhr.onabort = () => reject(signal?.reason ?? new Problem(UNREACHABLE));
+    signal?.throwIfAborted();
+    signal?.addEventListener("abort", () => xhr.abort());
+    if (body === undefined || body instanceof FormData) return xhr.send(body);
+    xhr.setRequestHeader("Content-Type", "application/json");
+    xhr.send(JSON.stringify(body));
+  });
+}

@@ -1,0 +1,106 @@
+// The new-job form. Each control is named after the dotted path of its field in the request.
+import { Problem, request } from "./api.js";
+import { asCli, asCurl } from "./commands.js";
+import { Upload } from "./upload.js";
+
+const form = document.getElementById("job");
+const byId = (id) => document.getElementById(id);
+const { carried, flags, needsToken } = JSON.parse(byId("form-data").textContent);
+const uploads = Object.fromEntries(
+  [...form.querySelectorAll("[data-upload]")].map((field) => [field.dataset.upload, new Upload(field, update)]),
+);
+let submission = null;
+
+const chosen = (name) => form.querySelector(`[name=${name}]:checked`).value;
+const hubName = () => (chosen("source") === "hub" ? byId("hub").value.trim() : null);
+
+function read() {
+  const job = structuredClone(carried);
+  for (const [field, upload] of Object.entries(uploads)) if (upload.id) job[field] = upload.id;
+  if (hubName() !== null && hubName() !== uploads.model.name) delete job.model;
+  for (const control of form.querySelectorAll("[data-field]:enabled")) {
+    const value = valueOf(control);
+    if (value === undefined) continue;
+    const keys = control.name.split(".");
+    keys.slice(0, -1).reduce((part, key) => (part[key] ??= {}), job)[keys.at(-1)] = value;
+  }
+  return job;
+}
+
+// Undefined for a control at its default, so that the commands stay short.
+function valueOf(control) {
+  if (control.type === "checkbox") return String(control.checked) === control.dataset.default ? undefined : control.checked;
+  const text = control.value.trim();
+  if (text === "" || text === control.dataset.default) return undefined;
+  if ("list" in control.dataset) return text.split(/[\s,]+/).filter(Boolean);
+  return control.type === "number" ? Number(text) : text;
+}
+
+function update() {
+  for (const part of form.querySelectorAll("[data-when]")) {
+    const [name, values] = part.dataset.when.split("=");
+    part.hidden = !values.split("|").includes(chosen(name));
+    for (const control of part.querySelectorAll("input")) control.disabled = part.hidden;
+  }
+  const hub = hubName();
+  const named = hub === null ? uploads : { ...uploads, model: { name: hub || "timm:NAME", hub: hub || "timm:NAME" } };
+  byId("command").querySelector("pre").textContent =
+    chosen("syntax") === "cli" ? asCli(read(), named, flags) : asCurl(read(), named, needsToken);
+}
+
+function showError(field, message) {
+  const slots = [...form.querySelectorAll("[data-error]")].filter((slot) => !slot.closest("[hidden]"));
+  const fits = slots.filter((slot) => `${field}.`.startsWith(`${slot.dataset.error}.`));
+  const slot = fits.sort((a, b) => b.dataset.error.length - a.dataset.error.length)[0] ?? byId("form-error");
+  slot.textContent ||= message;
+  slot.closest("details")?.setAttribute("open", "");
+  slot.closest(".field")?.querySelector("input, select").setAttribute("aria-invalid", "true");
+}
+
+function missing() {
+  const errors = [...form.querySelectorAll("[data-field]:enabled, #hub:enabled")]
+    .filter(({ validity }) => validity.valueMissing || validity.badInput)
+    .map((control) => ({ field: control.name, detail: control.type === "number" ? "Enter a number." : "Enter a name." }));
+  if (hubName() === null && !uploads.model.id) errors.push({ field: "model", detail: "Choose a model." });
+  if (!uploads.dataset.id) errors.push({ field: "dataset", detail: "Choose the data to repair and fine-tune with." });
+  for (const field of ["validation", "test"]) {
+    if (uploads[field].name && !uploads[field].id) errors.push({ field, detail: "Choose another file." });
+  }
+  return errors;
+}
+
+async function submit() {
+  await Promise.all(Object.values(uploads).map((upload) => upload.sending));
+  const errors = missing();
+  if (errors.length) throw new Problem({ detail: "", errors });
+  const job = read();
+  job.model ??= await request("POST", "/api/v1/models", { name: hubName() }).then(
+    (model) => model.id,
+    (problem) => Promise.reject(new Problem({ detail: "", errors: [{ field: "model", detail: problem.message }] })),
+  );
+  // The same request keeps its key, so sending it again after a lost answer makes no second job.
+  const body = JSON.stringify(job);
+  if (submission?.body !== body) submission = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const created = await request("POST", "/api/v1/jobs", job, { headers: { "Idempotency-Key": submission.key } });
+  location.assign(`/jobs/${created.id}`);
+}
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  // An upload's own error stays until another file is chosen.
+  for (const slot of form.querySelectorAll(".error")) if (!slot.closest("[data-upload]")) slot.textContent = "";
+  for (const control of form.querySelectorAll("[aria-invalid]:not([type=file])")) control.removeAttribute("aria-invalid");
+  byId("start").disabled = true;
+  try {
+    await submit();
+  } catch (problem) {
+    for (const { field, detail } of problem.errors?.length ? problem.errors : [{ field: "", detail: problem.message }]) {
+      showError(field, detail);
+    }
+    form.querySelector("[aria-invalid]:enabled")?.focus();
+  } finally {
+    byId("start").disabled = false;
+  }
+});
+form.addEventListener("input", update);
+update();

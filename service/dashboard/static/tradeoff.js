@@ -1,0 +1,110 @@
+// The job page's two plots.
+import { axis, colour, draw, note, plain } from "./plotting.js";
+
+const RUNGS = [
+  { name: "Repaired", symbol: "circle", size: 7, tone: "slate", opacity: 0.65 },
+  { name: "Fine-tuned", symbol: "diamond", size: 9, tone: "blue", opacity: 1 },
+  { name: "Finalist", symbol: "square", size: 9, tone: "violet", opacity: 1 },
+];
+
+export function drawTradeoff(element, data, cost, onPoint) {
+  const points = data.points.filter((point) => point[cost] !== null);
+  const label = plain(data.label);
+  const trace = (name, chosen, marker, more = {}) => ({
+    name,
+    marker,
+    mode: "markers",
+    x: chosen.map((point) => point[cost]),
+    y: chosen.map((point) => point.metric),
+    customdata: chosen.map((point) => point.number),
+    hovertext: chosen.map((point) => describe(point, label)),
+    hoverinfo: "text",
+    ...more,
+  });
+  const captioned = (text, textposition) => ({ mode: "markers+text", text, textposition, textfont: { color: colour("ink") } });
+  const front = points.filter((point) => point.front).sort((a, b) => a[cost] - b[cost]);
+  const traces = [
+    ...RUNGS.map(({ name, symbol, size, tone, opacity }, rung) =>
+      trace(name, points.filter((point) => point.rung === rung), { symbol, size, opacity, color: colour(tone) }),
+    ),
+    // The front is found on the goal's own axis. Against another one its points are only ringed.
+    trace("Front", front, { symbol: "circle-open", size: 16, color: colour("bar"), line: { width: 1.5 } }, {
+      mode: cost === data.axis ? "lines+markers" : "markers",
+      line: { color: colour("bar"), width: 1.5 },
+    }),
+    trace("Uniform cut", points.filter((point) => point.uniform), { symbol: "triangle-up-open", size: 19, color: colour("ink"), line: { width: 1.5 } }),
+    trace("Best", points.filter((point) => point.number === data.best), {
+      symbol: "star", size: 17, color: colour("gold"), line: { color: colour("ink"), width: 1 },
+    }, captioned("Best", "top center")),
+    trace("Dense", [data.dense], { symbol: "cross", size: 12, color: colour("ink") }, captioned("Dense", "top center")),
+  ];
+  const [x, y] = goalBounds(data, cost, [data.dense, ...points]);
+  return draw(element, traces, {
+    xaxis: axis(data.axes[cost], { range: x.range, uirevision: cost }),
+    yaxis: axis(data.label, { range: y.range }),
+    shapes: x.limited || y.limited ? [goalRegion(x.goal, y.goal)] : [],
+    annotations: points.length ? [] : [note("No trial has finished yet.")],
+  }, onPoint);
+}
+
+// For each axis: the range that shows every point and the goal's limit, and the part of it that meets the goal.
+function goalBounds(data, cost, points) {
+  return [[cost, cost === "speedup"], ["metric", data.higher_is_better]].map(([name, higherIsBetter]) => {
+    const limit = data.goal[name];
+    const values = [...points.map((point) => point[name]), limit].filter((value) => value !== null);
+    const [low, high] = [Math.min(...values), Math.max(...values)];
+    const margin = (high - low || Math.abs(high) || 1) * 0.1;
+    const range = [low - margin, high + margin];
+    const goal = limit === null ? range : higherIsBetter ? [limit, range[1]] : [range[0], limit];
+    return { range, goal: [...goal], limited: limit !== null };
+  });
+}
+
+function goalRegion([x0, x1], [y0, y1]) {
+  return {
+    type: "rect",
+    layer: "below",
+    x0, x1, y0, y1,
+    fillcolor: `${colour("bar")}1a`,
+    line: { color: colour("bar"), width: 1, dash: "dot" },
+    label: { text: "Goal", textposition: "top left", padding: 5, font: { color: colour("accent") } },
+  };
+}
+
+function describe(point, label) {
+  const title = point.number === undefined ? "<b>Dense</b>" : `<b>Trial ${point.number}</b> · ${RUNGS[point.rung].name}`;
+  const costs = [[point.speedup, 2, "x speed-up"], [point.macs, 1, "% of the MACs"], [point.params, 1, "% of the parameters"]]
+    .filter(([value]) => value !== null)
+    .map(([value, digits, words]) => value.toFixed(digits) + words);
+  return [title, `${label} ${point.metric?.toPrecision(4)}`, ...costs].join("<br>");
+}
+
+export function drawHistory(element, { label, points }, onPoint) {
+  const [unit, seconds] = points.at(-1)?.seconds > 180 ? ["Minutes", 60] : ["Seconds", 1];
+  const x = points.map((point) => point.seconds / seconds);
+  const traces = [
+    {
+      name: "Trial",
+      x,
+      y: points.map((point) => point.score),
+      customdata: points.map((point) => point.number),
+      mode: "markers",
+      marker: { color: colour("slate"), size: 5, opacity: 0.65 },
+      hovertemplate: "Trial %{customdata}: %{y:.4g}<extra></extra>",
+    },
+    {
+      name: "Best so far",
+      x,
+      y: points.map((point) => point.record),
+      mode: "lines",
+      line: { color: colour("bar"), width: 2.5, shape: "hv" },
+      hoverinfo: "skip",
+    },
+  ];
+  return draw(element, traces, {
+    xaxis: axis(unit, { rangemode: "tozero", uirevision: unit, visible: points.length > 0 }),
+    yaxis: axis(label, { visible: points.length > 0 }),
+    showlegend: false,
+    annotations: points.length ? [] : [note("No trial has finished yet.")],
+  }, onPoint);
+}

@@ -1,0 +1,80 @@
+// One file field of the new-job form. A file is sent as soon as it is chosen, and its analysis is followed.
+import { Problem, request } from "./api.js";
+
+const ANALYSIS_POLL_MS = 700;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export class Upload {
+  constructor(field, onChange) {
+    this.field = field;
+    this.onChange = onChange;
+    this.input = field.querySelector("input[type=file]");
+    this.drop = field.querySelector(".drop");
+    this.url = `/api/v1/${field.dataset.resource}`;
+    // "Run again" fills these in with the earlier job's upload.
+    this.id = field.dataset.id ?? null;
+    this.name = field.dataset.name ?? null;
+    this.sending = null;
+    this.attempt = null;
+    this.input.addEventListener("change", () => this.input.files[0] && this.choose(this.input.files[0]));
+    for (const name of ["dragenter", "dragleave", "drop"]) {
+      this.input.addEventListener(name, () => this.drop.classList.toggle("over", name === "dragenter"));
+    }
+  }
+
+  choose(file) {
+    const body = new FormData();
+    body.append("file", file);
+    this.send(file.name, body);
+    // Or choosing the same file again, once it is corrected, would fire no event.
+    this.input.value = "";
+  }
+
+  send(name, body) {
+    this.attempt?.abort();
+    this.attempt = new AbortController();
+    const { signal } = this.attempt;
+    const fail = (problem) => signal.aborted || this.refuse(problem);
+    const onProgress = (share) => this.show(`Uploading, ${Math.floor(share * 100)}%`, share);
+    [this.id, this.name] = [null, name];
+    this.field.querySelector(".error").textContent = "";
+    this.input.removeAttribute("aria-invalid");
+    onProgress(0);
+    this.sending = request("POST", this.url, body, { signal, onProgress }).then((upload) => {
+      this.id = upload.id;
+      this.onChange();
+      this.follow(upload, signal).catch(fail);
+    }, fail);
+    this.onChange();
+  }
+
+  async follow(upload, signal) {
+    while (upload.status === "analysing") {
+      this.show("Uploaded. A worker is reading it; you need not wait.");
+      await new Promise((resolve) => setTimeout(resolve, ANALYSIS_POLL_MS));
+      upload = await request("GET", `${this.url}/${upload.id}`, undefined, { signal });
+    }
+    if (upload.error) throw new Problem(upload.error);
+    const { macs, params, rows } = upload.summary;
+    const facts = [[macs, "MACs"], [params, "parameters"], [rows, "samples"]].filter(([count]) => Number.isFinite(count));
+    this.show(["✓ Ready", ...facts.map(([count, noun]) => `${compact.format(count)} ${noun}`)].join(" · "));
+  }
+
+  refuse(problem) {
+    this.id = null;
+    this.show("Choose another file");
+    this.drop.classList.remove("filled");
+    this.input.setAttribute("aria-invalid", "true");
+    this.field.querySelector(".error").textContent = problem.message;
+    this.onChange();
+  }
+
+  show(state, share) {
+    const progress = this.field.querySelector("progress");
+    this.drop.classList.add("filled");
+    this.drop.querySelector("strong").textContent = this.name;
+    this.drop.querySelector("small").textContent = state;
+    progress.hidden = share === undefined;
+    progress.value = share ?? 0;
+  }
+}

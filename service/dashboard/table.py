@@ -1,0 +1,39 @@
+"""The sorted, paged table of trials. Its state lives in the page's address, so it outlasts updates and reloads."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from service.schemas import JobTrial
+
+ROWS = 25
+COLUMNS = ("number", "status", "rung", "origin", "metric", "drop", "speedup", "macs", "params", "seconds")
+DEFAULT_SORT = "-number"
+
+
+@dataclass(frozen=True)
+class TrialTable:
+    rows: list[JobTrial]
+    total: int
+    column: str
+    descending: bool
+    page: int
+    pages: int
+
+
+def trial_table(trials: Sequence[JobTrial], sort: str, page: int) -> TrialTable:
+    """`sort` is a column, after a minus sign for descending. Trials with no such figure come last either way."""
+    if sort.removeprefix("-") not in COLUMNS:
+        sort = DEFAULT_SORT
+    column, descending = sort.removeprefix("-"), sort.startswith("-")
+    known = [trial for trial in trials if _has(trial, column)]
+    known.sort(key=lambda trial: getattr(trial, column), reverse=descending)
+    ordered = known + [trial for trial in trials if not _has(trial, column)]
+    pages = max(1, math.ceil(len(ordered) / ROWS))
+    page = min(max(page, 1), pages)
+    return TrialTable(ordered[(page - 1) * ROWS : page * ROWS], len(ordered), column, descending, page, pages)
+
+
+def _has(trial: JobTrial, column: str) -> bool:
+    value = getattr(trial, column)
+    return value is not None and not (isinstance(value, float) and math.isnan(value))

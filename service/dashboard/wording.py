@@ -1,0 +1,134 @@
+"""Figures and goals in words. The pages and report.html say everything through here."""
+
+import math
+from datetime import UTC, datetime
+
+from pruning.options import LatencyOptions
+from search.records import Interval, Report
+from search.spec import DEFAULT_MINUTES, Budget, Goal
+
+MISSING = "\N{EN DASH}"
+RUNGS = ("Repaired", "Fine-tuned", "Finalist")
+ORIGINS = {"uniform": "Uniform cut", "allocated": "Allocation", "optuna": "Optuna"}
+_RUNTIMES = {"torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+
+
+def headline(report: Report) -> str:
+    """Such as "2.1x faster, 0.4 points lost, goal met"."""
+    goal = Goal.model_validate(report.spec.get("goal", {}))
+    parts = []
+    if goal.macs:
+        parts.append(f"{share(report.pruned.macs, report.dense.macs)} of the MACs")
+    if report.sparsity:
+        parts.append(f"{report.sparsity.zero_share:.0%} zeros")
+    elif goal.params:
+        parts.append(f"{share(report.pruned.params, report.dense.params)} of the parameters")
+    parts.append(_speed(report.speedup))
+    if report.drop is not None:
+        parts.append(loss(report.drop, report.higher_is_better))
+    if goal != Goal():
+        parts.append("goal met" if report.goal_met else "goal not met")
+    return ", ".join(parts)
+
+
+def _speed(speedup: float) -> str:
+    # Rounded down, or 1.96 would read "2.0x faster, goal not met".
+    tenths = math.floor(speedup * 10 + 1e-9) / 10
+    return f"{tenths:.1f}x faster" if tenths > 1 else f"{speedup:.2f}x the speed"
+
+
+def loss(drop: float, higher_is_better: bool) -> str:
+    if not math.isfinite(drop):
+        return "diverged"
+    if abs(drop) < 0.005:
+        return "nothing lost"
+    size = f"{abs(drop):.2f}" if abs(drop) < 0.1 else f"{abs(drop):.1f}"
+    if higher_is_better:
+        return f"{size} points {'lost' if drop > 0 else 'gained'}"
+    return f"{size}% {'worse' if drop > 0 else 'better'}"
+
+
+def goal_text(goal: Goal, higher_is_better: bool | None = None) -> str:
+    """`higher_is_better` is None until the task, and so the unit of a drop, is known."""
+    parts = []
+    if goal.speedup:
+        parts.append(f"{goal.speedup:g}x faster")
+    if goal.macs:
+        parts.append(f"Keep {goal.macs * 100:g}% of the MACs")
+    if goal.params:
+        parts.append(f"Keep {goal.params * 100:g}% of the parameters")
+    if goal.max_drop is not None:
+        unit = {None: "", False: "%", True: " point" if goal.max_drop == 1 else " points"}[higher_is_better]
+        parts.append(f"{'drop' if parts else 'Drop'} at most {goal.max_drop:g}{unit}")
+    return ", ".join(parts) or "Map the whole trade-off"
+
+
+def budget_text(budget: Budget) -> str:
+    minutes = DEFAULT_MINUTES if budget == Budget() else budget.minutes
+    limits = ((budget.trials, "trial"), (minutes, "minute"))
+    return " or ".join(counted(limit, noun) for limit, noun in limits if limit)
+
+
+def latency_text(latency: LatencyOptions) -> str:
+    threads = counted(latency.threads, "thread")
+    return f"{_RUNTIMES[latency.runtime]} on {latency.device.upper()}, batch {latency.batch}, {threads}"
+
+
+def metric_label(name: str | None) -> str:
+    """Capitalises "accuracy" and leaves "mAP" as it is."""
+    words = (name or "metric").replace("_", " ")
+    return words.capitalize() if words.islower() else words
+
+
+def counted(amount: float, noun: str) -> str:
+    return f"{round(amount, 2):,.10g} {noun}{'' if amount == 1 else 's'}"
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    """Two decimals, or three significant digits for a value below one."""
+    if value is None or math.isnan(value):
+        return MISSING
+    return (f"{value:#.3g}" if 0 < abs(value) < 1 else f"{value:,.2f}") + unit
+
+
+def fixed(value: float | None, unit: str = "") -> str:
+    return MISSING if value is None or math.isnan(value) else f"{value:z,.2f}{unit}"
+
+
+def interval(ends: Interval, unit: str = "") -> str:
+    return f"{figure(ends[0])} to {figure(ends[1], unit)}"
+
+
+def amount(value: float | None, unit: str = "") -> str:
+    """Such as "40.8 M", or with a unit "1.09 MB"."""
+    if value is None:
+        return MISSING
+    for scale, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= scale * 0.9995:
+            return f"{value / scale:.3g} {prefix}{unit}"
+    return f"{value:.0f} {unit}".strip()
+
+
+def share(part: float | None, whole: float | None) -> str:
+    if part is None or not whole:
+        return MISSING
+    return f"{part / whole:.1%}" if 0 < part / whole < 0.0995 else f"{part / whole:.0%}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for length, noun in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= length:
+            return f"{counted(seconds // length, noun)} ago"
+    return "just now"
