@@ -63,8 +63,8 @@ class LayerSummary(Record):
     macs: int
     params: int
     time_ms: float | None
-    groups: list[str]
-    """The groups that hold its outputs."""
+    groups: dict[str, int]
+    """How many of its outputs each group holds."""
 
 
 class ModelSummary(Record):
@@ -237,12 +237,15 @@ class Report(Record):
     verified: bool
     """True when the figures come from the files, in a fresh process, on data that the search never saw."""
     metric_name: str | None
+    higher_is_better: bool = True
     dense: Figures
     pruned: Figures
     drop: float | None = None
     drop_interval: Interval | None = None
     speedup: float
     speedup_interval: Interval
+    timed_shapes: list[list[int]] = []
+    """The shapes of the inputs that latency was measured on."""
     samples: int | None = None
     uniform: dict[str, float] | None = None
     """The uniform cut against the winner's plan, both repaired but not fine-tuned, on the validation data."""

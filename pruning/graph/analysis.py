@@ -1,0 +1,169 @@
+"""What can be cut in a network: its groups, branches and locks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pruning.graph.branches import Branch, find_branches
+from pruning.graph.coupling import Coupling, couple
+from pruning.graph.ledger import Axis, Ids, Layer, Ledger
+from pruning.graph.network import Network
+from pruning.graph.units import FREE, Units, find_units
+
+Kept = Mapping[str, Sequence[int] | Ids]
+"""The units that stay in each group, numbered from 0. A group that is not named stays whole."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Units that lie on exactly the same axes, and so can stand in for each other."""
+
+    name: str
+    units: Ids
+    layers: tuple[str, ...]
+    """The layers whose outputs it holds."""
+    mixed: bool
+    """Something normalises or reduces across it."""
+    literal: bool
+    """Cutting it changes a size argument, which the model's code may hold as a literal."""
+
+    @property
+    def width(self) -> int:
+        return len(self.units)
+
+
+@dataclass(frozen=True)
+class Lock:
+    layer: str
+    width: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Analysis:
+    network: Network
+    coupling: Coupling
+    units: Units
+    groups: list[Group]
+    branches: list[Branch]
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.coupling.ledger
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """One entry per set of weights, however often the model applies it."""
+        first: dict[str, Layer] = {}
+        for layer in self.ledger.layers:
+            first.setdefault(layer.name, layer)
+        return list(first.values())
+
+    def locate(self, axis: Axis) -> tuple[Ids, Ids]:
+        """For each index of an axis: its group's position (-1 if locked), and its unit's number in that group."""
+        units = self.units.of_id[axis.span]
+        return self._places[0][units], self._places[1][units]
+
+    def groups_on(self, axis: Axis) -> list[Group]:
+        return [self.groups[position] for position in np.unique(self.locate(axis)[0]) if position >= 0]
+
+    def alive(self, kept: Kept) -> NDArray[np.bool_]:
+        """Which ids remain."""
+        units = np.ones(len(self.units.lock), dtype=bool)
+        for group in self.groups:
+            if group.name in kept:
+                units[group.units] = False
+                units[group.units[np.asarray(kept[group.name], dtype=np.int64)]] = True
+        return units[self.units.of_id]
+
+    def locks(self) -> list[Lock]:
+        """The outputs of layers that cannot be cut, and why."""
+        found = []
+        for layer in self.layers:
+            reasons = Counter(self.units.lock[self.units.of_id[layer.outputs.span]].tolist())
+            found += [Lock(layer.name, n, self.units.reasons[why]) for why, n in reasons.items() if why != FREE]
+        return found
+
+    def without(self, reasons: Mapping[str, str]) -> Analysis:
+        """The same analysis with the named groups locked."""
+        lock, texts = self.units.lock.copy(), list(self.units.reasons)
+        for group in self.groups:
+            if group.name in reasons:
+                lock[group.units] = len(texts)
+                texts.append(reasons[group.name])
+        groups = [group for group in self.groups if group.name not in reasons]
+        return replace(self, groups=groups, units=Units(self.units.of_id, lock, texts))
+
+    def with_branches(self, branches: list[Branch]) -> Analysis:
+        return replace(self, branches=branches)
+
+    @cached_property
+    def _places(self) -> tuple[Ids, Ids]:
+        owner, number = np.full((2, len(self.units.lock)), -1)
+        for position, group in enumerate(self.groups):
+            owner[group.units], number[group.units] = position, np.arange(group.width)
+        return owner, number
+
+
+def analyse(network: Network) -> Analysis:
+    coupling = couple(network)
+    ledger = coupling.ledger
+    units = find_units(ledger)
+    every = Analysis(network, coupling, units, _find_groups(ledger, units), find_branches(network.graph, coupling))
+    read = _on_any(units, [consumer.axis for consumer in ledger.consumers])
+    reasons = {}
+    for group in every.groups:
+        if group.width == 1:
+            reasons[group.name] = "it is a single unit"
+        elif not read[group.units[0]]:
+            reasons[group.name] = "no layer reads it through weights, so nothing could make up for a cut"
+    return every.without(reasons)
+
+
+def _find_groups(ledger: Ledger, units: Units) -> list[Group]:
+    """Groups in the order of the layers that first produce them, and named after those."""
+    marks = _axis_marks(ledger, units)
+    mixed = _on_any(units, ledger.mixed)
+    literal = _on_any(units, [axis for rewrites in ledger.rewrites.values() for axes, _ in rewrites for axis in axes])
+    members: dict[int, Ids] = {}
+    layers: dict[int, dict[str, None]] = {}
+    for layer in ledger.layers:
+        free = units.of_id[layer.outputs.span]
+        free = free[units.lock[free] == FREE]
+        for mark in _in_order(marks[free]).tolist():
+            if mark not in members:
+                members[mark] = _in_order(free[marks[free] == mark])
+            layers.setdefault(mark, {})[layer.name] = None
+    groups, names = [], Counter[str]()
+    for mark, found in members.items():
+        name = next(iter(layers[mark]))
+        names[name] += 1
+        name += f"#{names[name]}" if names[name] > 1 else ""
+        groups.append(Group(name, found, tuple(layers[mark]), bool(mixed[found[0]]), bool(literal[found[0]])))
+    return groups
+
+
+def _axis_marks(ledger: Ledger, units: Units) -> NDArray[np.uint64]:
+    """Per unit, the sum of a random 64-bit number for each place on an axis: equal sums mean the same axes."""
+    numbers = np.random.default_rng(0).integers(2**64, size=len(ledger.axes), dtype=np.uint64)
+    marks = np.zeros(len(units.lock), dtype=np.uint64)
+    np.add.at(marks, units.of_id, np.repeat(numbers, [axis.size for axis in ledger.axes]))
+    return marks
+
+
+def _on_any(units: Units, axes: list[Axis]) -> NDArray[np.bool_]:
+    found = np.zeros(len(units.lock), dtype=bool)
+    for axis in axes:
+        found[units.of_id[axis.span]] = True
+    return found
+
+
+def _in_order(values: NDArray) -> NDArray:
+    """Without repeats, by first appearance."""
+    return values[np.sort(np.unique(values, return_index=True)[1])]

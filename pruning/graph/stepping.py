@@ -1,0 +1,72 @@
+"""Running a graph one node at a time, to look at or change what flows through it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from pruning.graph.network import Dynamic, Network, TensorInfo
+
+
+class Stepper:
+    """Takes several batches through a graph side by side, and frees each value after its last use."""
+
+    def __init__(self, network: Network, batches: Sequence[Sequence[Tensor]]) -> None:
+        self._graph, self._tensors = network.graph, network.tensors
+        names = [node.name for node in self._graph.find_nodes(op="placeholder")]
+        self._values: list[dict[str, Any]] = [dict(zip(names, inputs, strict=True)) for inputs in batches]
+
+    def __iter__(self) -> Iterator[fx.Node]:
+        """Yields each node while its inputs exist. The node runs when the caller asks for its values, or moves on."""
+        last_use = {source: node for node in self._graph.nodes for source in node.all_input_nodes}
+        for node in self._graph.nodes:
+            yield node
+            self.run(node)
+            for source in node.all_input_nodes:
+                if last_use[source] is node and node.op != "output":
+                    for values in self._values:
+                        del values[source.name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values[0]
+
+    def __getitem__(self, name: str) -> list[Any]:
+        """A node's value for each batch."""
+        return [values[name] for values in self._values]
+
+    def run(self, node: fx.Node, change: Callable[[str, Any], Any] = lambda _, value: value) -> list[Any]:
+        """`change` may replace an input, by node name, for this call alone."""
+        if node.name not in self:
+            for values in self._values:
+                values[node.name] = self._call(node, lambda source, at=values: change(source.name, at[source.name]))
+        return self[node.name]
+
+    def _call(self, node: fx.Node, value_of: Callable[..., Any]) -> Any:
+        if node.op == "get_attr":
+            return self._tensors[str(node.target)]
+        args, kwargs = fx.map_arg((node.args, node.kwargs), value_of)
+        return args[0] if isinstance(node.target, str) else node.target(*args, **kwargs)
+
+
+@torch.no_grad()
+def sized_for(network: Network, inputs: Sequence[Tensor]) -> Network:
+    """The same network, with the hint of every dynamic size set to what these inputs make it."""
+    graph = network.copy_graph()
+    sized = Network.build(graph, network.tensors, network.signature, network.extras)
+    stepper = Stepper(sized, [[tensor.clone() for tensor in inputs]])
+    for node in stepper:
+        (value,), info = stepper.run(node), node.meta.get("info")
+        if isinstance(info, TensorInfo):
+            node.meta["info"] = _with_hints(info, value)
+        elif info and node.op != "output":
+            node.meta["info"] = [entry and _with_hints(entry, item) for entry, item in zip(info, value, strict=False)]
+    return sized
+
+
+def _with_hints(info: TensorInfo, value: Tensor | None) -> TensorInfo:
+    if value is None or value.ndim != len(info.shape):
+        return info
+    pairs = zip(info.shape, value.shape, strict=True)
+    return replace(info, shape=tuple(replace(size, hint=n) if isinstance(size, Dynamic) else size for size, n in pairs))

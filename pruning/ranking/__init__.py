@@ -1,0 +1,1 @@
+"""Which units, or weights, to remove first."""

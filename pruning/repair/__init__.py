@@ -1,0 +1,1 @@
+"""Making up for a cut without a gradient step."""

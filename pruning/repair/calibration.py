@@ -1,0 +1,85 @@
+"""What the dense model does at each site on a little training data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pruning.data.batch import Batch
+from pruning.graph.analysis import Analysis
+from pruning.graph.network import Network
+from pruning.graph.stepping import Stepper
+from pruning.repair.sites import Site, SiteView, find_sites
+from pruning.timing.lock import give_way
+
+_ROWS_PER_COLUMN = 12
+_ROWS = (4096, 16384)
+_STORED_VALUES = 300_000_000
+
+
+@dataclass(frozen=True)
+class Target:
+    """The dense layer's output at some rows, and what it was added to there. Half precision is ample for a fit."""
+
+    rows: list[Tensor]
+    outputs: Tensor
+    shortcut: Tensor | None
+
+
+def visit(network: Network, sites: dict[str, Site], stepper: Stepper) -> Iterator[SiteView]:
+    """Run the network, pausing before each site that it still has."""
+    nodes = {node.name: node for node in network.graph.nodes}
+    for node in stepper:
+        if node.name in sites:
+            give_way()
+            yield SiteView(sites[node.name], nodes, stepper)
+
+
+class Calibration:
+    def __init__(self, analysis: Analysis, batches: Sequence[Batch], seed: int) -> None:
+        self.analysis, self.batches, self.sites = analysis, batches, find_sites(analysis)
+        self._seed = seed
+        self._targets: dict[str, Target] = {}
+
+    def stepper(self, network: Network) -> Stepper:
+        return Stepper(network, [[tensor.clone() for tensor in batch.inputs] for batch in self.batches])
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        if not self._targets:
+            for _ in self.visit_dense():
+                pass
+        return self._targets
+
+    @torch.no_grad()
+    def visit_dense(self) -> Iterator[tuple[SiteView, list[Tensor]]]:
+        """Yields each site with the rows chosen for it, and records the targets on the way."""
+        network, generator = self.analysis.network, torch.Generator().manual_seed(self._seed)
+        width = sum(site.outputs.size * (1 + bool(site.join)) for site in self.sites.values())
+        most = min(_ROWS[1], _STORED_VALUES // max(width, 1))
+        stepper, targets = self.stepper(network), {}
+        for view in visit(network, self.sites, stepper):
+            wanted = min(max(_ROWS_PER_COLUMN * view.matrix.shape[-1], _ROWS[0]), most)
+            rows = self._choose_rows(view, wanted, generator)
+            yield view, rows
+            shortcut = view.shortcut()
+            targets[view.node.name] = Target(
+                rows,
+                view.output_rows(stepper.run(view.node), rows).bfloat16(),
+                view.output_rows(shortcut, rows).bfloat16() if shortcut else None,
+            )
+        self._targets = targets
+
+    def _choose_rows(self, view: SiteView, wanted: int, generator: torch.Generator) -> list[Tensor]:
+        candidates = []
+        for x, batch in zip(view.inputs(), self.batches, strict=True):
+            count, mask = view.count_rows(x), batch.mask
+            if mask is not None and not view.site.is_conv and count == mask.numel():
+                is_time_first = x.ndim == 3 and x.shape[:2] != mask.shape
+                candidates.append((mask.T if is_time_first else mask).flatten().nonzero()[:, 0].cpu())
+            else:
+                candidates.append(torch.arange(count))
+        share = min(1.0, wanted / sum(map(len, candidates)))
+        chosen = (rows[torch.randperm(len(rows), generator=generator)[: max(1, int(len(rows) * share))]] for rows in candidates)
+        return [rows.sort().values.to(view.inputs()[0].device) for rows in chosen]

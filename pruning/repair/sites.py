@@ -1,0 +1,193 @@
+"""The layers whose weights can be refitted by least squares, and how to read and write them as matrices."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from pruning.graph.analysis import Analysis
+from pruning.graph.arguments import argument, has_argument, operator_name
+from pruning.graph.ledger import Axis, Consumer
+from pruning.graph.stepping import Stepper
+
+_VIEWS = {"t", "transpose", "permute", "numpy_T", "mT", "alias"}
+_PARTS = {"split", "split_with_sizes", "chunk"}
+_UNCHANGED = {"dropout", "clone", "contiguous", "getitem", "view", "reshape"}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer seen as `rows @ matrix.T`, once per group of a grouped convolution."""
+
+    consumer: Consumer
+    tensor: str
+    outputs: Axis
+    has_bias: bool
+    norm: str | None
+    """The batch norm that its output goes straight into."""
+    join: str | None
+    """The residual addition that its output goes into, after that."""
+    shortcut: int = 0
+
+    @property
+    def is_conv(self) -> bool:
+        return self.consumer.layout == "conv"
+
+    @property
+    def can_shift(self) -> bool:
+        return self.has_bias or self.norm is not None
+
+
+def find_sites(analysis: Analysis) -> dict[str, Site]:
+    nodes = {node.name: node for node in analysis.network.graph.nodes}
+    reads = Counter(node.target for node in nodes.values() if node.op == "get_attr")
+    axes, sites = analysis.coupling.axes, {}
+    for consumer in analysis.ledger.consumers:
+        tensor = _sole_tensor(nodes[consumer.weight], reads)
+        if consumer.layout is None or tensor is None or analysis.coupling.weights.get(consumer.input or ""):
+            continue
+        node, channel = nodes[consumer.node], 1 if consumer.layout == "conv" else -1
+        others = list(axes[node.name])
+        outputs = others.pop(channel)
+        if any(map(analysis.groups_on, others)):
+            continue
+        bias = nodes.get(consumer.bias or "")
+        has_bias = bias is not None and len(axes[bias.name]) == 1 and _sole_tensor(bias, reads) is not None
+        sites[node.name] = Site(consumer, tensor, outputs, has_bias, *_what_follows(node, channel, reads))
+    return sites
+
+
+def _sole_tensor(node: fx.Node, reads: Counter) -> str | None:
+    """The stored tensor that `node` is a view of, if writing through the view affects no other reader."""
+    while node.op != "get_attr":
+        name = operator_name(node)
+        if name not in _PARTS and (name not in _VIEWS | {"getitem"} or len(node.users) > 1):
+            return None
+        node = node.all_input_nodes[0]
+    return str(node.target) if len(node.users) == 1 and reads[node.target] == 1 else None
+
+
+def _what_follows(node: fx.Node, channel: int, reads: Counter) -> tuple[str | None, str | None, int]:
+    norm, sizes = None, node.meta["info"].sizes
+    while len(users := [user for user in node.users if user.users]) == 1:
+        user, name = users[0], operator_name(users[0])
+        if "batch_norm" in name and norm is None and (channel == 1 or len(sizes) == 2) and user.args[0] is node:
+            mean = argument(user, "running_mean")
+            if mean is None or _sole_tensor(mean, reads) is None or not _is_like(node, sizes, 1):
+                break
+            norm = user.name
+        elif name in ("add", "add_") and all(_is_like(side, sizes, channel) for side in (*user.args, node)):
+            return norm, user.name if argument(user, "alpha") == 1 else None, int(user.args[0] is node)
+        elif name not in _UNCHANGED:
+            break
+        node = user
+    return norm, None, 0
+
+
+def _is_like(node: object, sizes: tuple[int, ...], channel: int) -> bool:
+    given = getattr(node.meta.get("info"), "sizes", ()) if isinstance(node, fx.Node) else ()
+    if channel == 1:
+        return given == sizes
+    return given[-1:] == sizes[-1:] and torch.Size(given).numel() == torch.Size(sizes).numel()
+
+
+class SiteView:
+    """A site in a network that a stepper has run up to it."""
+
+    def __init__(self, site: Site, nodes: dict[str, fx.Node], stepper: Stepper) -> None:
+        self.site, self.node, self._nodes, self._stepper = site, nodes[site.consumer.node], nodes, stepper
+        weight = stepper[site.consumer.weight][0]
+        self._weight = weight if site.consumer.weight_dim == 1 else weight.T
+        self.groups: int = argument(self.node, "groups") if site.is_conv else 1
+        # Where a branch was dropped, the layer reads another node than it did in the dense graph.
+        self._input: fx.Node = next(
+            source for source in self.node.all_input_nodes if source.name not in (site.consumer.weight, site.consumer.bias)
+        )
+
+    @property
+    def matrix(self) -> Tensor:
+        """[groups, outputs, columns]; a convolution's columns are its channels times its taps."""
+        return self._weight.float().reshape(self.groups, len(self._weight) // self.groups, -1)
+
+    @property
+    def bias(self) -> Tensor | float:
+        """Zero where the bias is not a plain vector; callers then leave it in the target's mean."""
+        return self._stepper[self.site.consumer.bias or ""][0].float() if self.site.has_bias else 0.0
+
+    def write(self, matrix: Tensor, shift: Tensor | None = None) -> None:
+        """Set the weights, and add `shift` to the outputs."""
+        self._weight.copy_(matrix.reshape(self._weight.shape))
+        if shift is not None and self.site.has_bias:
+            self._stepper[self.site.consumer.bias or ""][0].add_(shift.flatten())
+        elif shift is not None and self.site.norm:
+            self._norm_tensor("running_mean").sub_(shift.flatten())
+
+    def gain(self) -> Tensor:
+        """What the batch norm that follows multiplies each output by."""
+        if self.site.norm is None:
+            return torch.ones(len(self._weight), device=self._weight.device)
+        norm = self._nodes[self.site.norm]
+        gain = (self._norm_tensor("running_var").float() + argument(norm, "eps")).rsqrt()
+        return gain * self._norm_tensor("weight") if getattr(argument(norm, "weight"), "op", "") == "get_attr" else gain
+
+    def inputs(self) -> list[Tensor]:
+        return self._stepper[self._input.name]
+
+    def shortcut(self) -> list[Tensor] | None:
+        """What the outputs are about to be added to, if that has been computed."""
+        join = self._nodes.get(self.site.join or "")
+        other = join.args[self.site.shortcut] if join is not None else None
+        return self._stepper[other.name] if isinstance(other, fx.Node) and other.name in self._stepper else None
+
+    def output_rows(self, values: list[Tensor], rows: list[Tensor]) -> Tensor:
+        """[rows, outputs] of tensors shaped like the layer's output."""
+        if not self.site.is_conv:
+            return torch.cat([value.reshape(-1, value.shape[-1])[at] for value, at in zip(values, rows, strict=True)])
+        return torch.cat([_at(value.movedim(1, -1), at, value.ndim - 1) for value, at in zip(values, rows, strict=True)])
+
+    def input_rows(self, rows: list[Tensor]) -> Tensor:
+        """[groups, rows, columns]: what the layer reads to make those rows of its output."""
+        if not self.site.is_conv:
+            return self.output_rows(self.inputs(), rows).float()[None]
+        found = torch.cat([_at(self._patches(x), at, x.ndim - 1) for x, at in zip(self.inputs(), rows, strict=True)])
+        return found.float().reshape(len(found), self.groups, -1).transpose(0, 1)
+
+    def count_rows(self, x: Tensor) -> int:
+        return self._patches(x).shape[: x.ndim - 1].numel() if self.site.is_conv else x.shape[:-1].numel()
+
+    def _patches(self, x: Tensor) -> Tensor:
+        """[batch, *positions, channels, *taps], as a view of the padded input."""
+        taps = self._weight.shape[2:]
+        stride, dilation = (_per_axis(argument(self.node, name), len(taps)) for name in ("stride", "dilation"))
+        spans = [(size - 1) * gap + 1 for size, gap in zip(taps, dilation, strict=True)]
+        padding = argument(self.node, "padding") if has_argument(self.node, "padding") else 0
+        if padding == "same":
+            sides = [((span - 1) // 2, span // 2) for span in spans]
+        else:
+            sides = [(n, n) for n in _per_axis(0 if padding == "valid" else padding, len(taps))]
+        if any(map(any, sides)):
+            x = F.pad(x, [n for side in reversed(sides) for n in side])
+        for axis, (span, step, gap) in enumerate(zip(spans, stride, dilation, strict=True)):
+            x = x.unfold(2 + axis, span, step)[..., ::gap]
+        return x.movedim(1, 1 + len(taps))
+
+    def _norm_tensor(self, name: str) -> Tensor:
+        return self._stepper.run(argument(self._nodes[self.site.norm or ""], name))[0]
+
+
+def _at(values: Tensor, rows: Tensor, leading: int) -> Tensor:
+    """Rows numbered across the `leading` axes, without copying the rest."""
+    index = []
+    for size in reversed(values.shape[:leading]):
+        index.append(rows % size)
+        rows = rows // size
+    return values[tuple(reversed(index))]
+
+
+def _per_axis(value: int | list[int], rank: int) -> list[int]:
+    values = [value] if isinstance(value, int) else list(value)
+    return values * rank if len(values) == 1 else values

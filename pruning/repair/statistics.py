@@ -1,0 +1,37 @@
+"""Recalibrating batch norms."""
+
+from collections.abc import Sequence
+
+import torch
+
+from pruning.data.batch import Batch
+from pruning.graph.arguments import argument, operator_name
+from pruning.graph.network import Network
+from pruning.graph.stepping import Stepper
+from pruning.timing.lock import give_way
+
+
+def has_batch_norm(network: Network) -> bool:
+    return any("batch_norm" in operator_name(node) for node in network.graph.nodes if node.op == "call_function")
+
+
+@torch.no_grad()
+def recalibrate(network: Network, batches: Sequence[Batch]) -> None:
+    """Set each batch norm's statistics, in place, to those of what now reaches it."""
+    if not has_batch_norm(network):
+        return
+    stepper = Stepper(network, [[tensor.clone() for tensor in batch.inputs] for batch in batches])
+    for node in stepper:
+        if node.op != "call_function" or "batch_norm" not in operator_name(node):
+            continue
+        stored = [argument(node, name) for name in ("running_mean", "running_var")]
+        if any(entry is None or entry.op != "get_attr" or len(entry.users) > 1 for entry in stored):
+            continue
+        give_way()
+        inputs = [x.float() for x in stepper[node.all_input_nodes[0].name]]
+        dims = [dim for dim in range(inputs[0].ndim) if dim != 1]
+        count = sum(x.numel() // x.shape[1] for x in inputs)
+        mean = torch.stack([x.sum(dims) for x in inputs]).sum(0) / count
+        square = torch.stack([x.square().sum(dims) for x in inputs]).sum(0) / count
+        for entry, value in zip(stored, (mean, (square - mean.square()).clamp_min(0)), strict=True):
+            stepper[entry.name][0].copy_(value)

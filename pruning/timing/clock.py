@@ -1,0 +1,91 @@
+"""Timing a candidate against the dense model. They take turns, so that a change in the machine's load hits both."""
+
+import gc
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pruning.timing.lock import alone_on
+from pruning.timing.runtimes import Call
+
+_TURN_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A median with its 95% interval."""
+
+    value: float
+    interval: tuple[float, float]
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "Estimate":
+        ordered, count = np.sort(samples), len(samples)
+        low = max(0, math.floor(count / 2 - 0.98 * math.sqrt(count)))
+        return cls(float(np.median(ordered)), (float(ordered[low]), float(ordered[count - 1 - low])))
+
+
+@dataclass(frozen=True)
+class Race:
+    dense_ms: Estimate
+    candidate_ms: Estimate
+    speedup: Estimate
+
+
+def race(
+    dense: Call, candidate: Call, device: str, threads: int, seconds: float, turns: int, overhead_ms: float = 0
+) -> Race:
+    """Time both for at least so many seconds and turns. `overhead_ms` is added to every call of each."""
+    with alone_on(device), _quiet(threads), torch.no_grad():
+        calls = [_calls_per_turn(call, device) for call in (dense, candidate)]
+        pairs: list[list[float]] = []
+        deadline = time.perf_counter() + seconds
+        while len(pairs) < turns or time.perf_counter() < deadline:
+            pairs.append([_turn(call, count, device) for call, count in zip((dense, candidate), calls, strict=True)])
+    first, second = (np.array(pairs) * 1000 + overhead_ms).T
+    return Race(Estimate.of(first), Estimate.of(second), Estimate.of(first / second))
+
+
+@contextmanager
+def _quiet(threads: int) -> Iterator[None]:
+    before, collecting = torch.get_num_threads(), gc.isenabled()
+    torch.set_num_threads(threads)
+    gc.disable()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        if collecting:
+            gc.enable()
+
+
+def _calls_per_turn(call: Call, device: str) -> int:
+    """Also the warm-up. A quick model gets several calls a turn, since the first finds the caches cold."""
+    if _once(call, device) > 0.2 and not device.startswith("cuda"):
+        return 1
+    took = _turn(call, 3, device)
+    return 1 if took > 0.02 else max(3, round(_TURN_SECONDS / took))
+
+
+def _turn(call: Call, count: int, device: str) -> float:
+    return float(np.median([_once(call, device) for _ in range(count)]))
+
+
+def _once(call: Call, device: str) -> float:
+    if not device.startswith("cuda"):
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+    with torch.cuda.device(device):
+        begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda.synchronize()
+        begin.record()
+        call()
+        end.record()
+        end.synchronize()
+        return begin.elapsed_time(end) / 1000

@@ -1,0 +1,101 @@
+"""One lock per host and device, so that none of our processes computes on a device while another times on it.
+
+Work holds the lock shared and calls `give_way` between steps; a timing holds it alone. The system frees the lock
+of a process that dies, and nobody waits for ever on one that is stopped.
+"""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+_PATIENCE_SECONDS = 60.0
+
+
+class _DeviceLock:
+    def __init__(self, device: str) -> None:
+        stem = Path(tempfile.gettempdir()) / f"prunery-{os.getuid()}-{device.replace(':', '')}"
+        flags = os.O_CREAT | os.O_RDONLY | os.O_NOFOLLOW
+        # A timing takes the gate first, which tells the working processes to step aside.
+        self.gate, self.room = (os.open(f"{stem}.{name}", flags, 0o600) for name in ("gate", "lock"))
+
+    def enter(self, mode: int) -> None:
+        _acquire(self.gate, mode)
+        _acquire(self.room, mode)
+        if mode == fcntl.LOCK_SH:
+            fcntl.flock(self.gate, fcntl.LOCK_UN)
+
+    def leave(self) -> None:
+        fcntl.flock(self.room, fcntl.LOCK_UN)
+        fcntl.flock(self.gate, fcntl.LOCK_UN)
+
+
+_held: list[_DeviceLock] = []
+_waited = [0.0]
+_ignore_gate_until = [0.0]
+
+
+@contextmanager
+def working_on(device: str) -> Iterator[None]:
+    lock = _lock(device)
+    lock.enter(fcntl.LOCK_SH)
+    _held.append(lock)
+    try:
+        yield
+    finally:
+        _held.pop().leave()
+
+
+@contextmanager
+def alone_on(device: str) -> Iterator[None]:
+    for held in _held:
+        held.leave()
+    lock = _lock(device)
+    lock.enter(fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        lock.leave()
+        for held in _held:
+            held.enter(fcntl.LOCK_SH)
+
+
+def give_way() -> None:
+    """Pause here if another process is waiting to time."""
+    for lock in _held:
+        if _try(lock.gate, fcntl.LOCK_SH):
+            fcntl.flock(lock.gate, fcntl.LOCK_UN)
+        elif time.monotonic() > _ignore_gate_until[0]:
+            lock.leave()
+            lock.enter(fcntl.LOCK_SH)
+
+
+def seconds_waited() -> float:
+    """By this process so far."""
+    return _waited[0]
+
+
+@cache
+def _lock(device: str) -> _DeviceLock:
+    return _DeviceLock("cuda:0" if device == "cuda" else device)
+
+
+def _acquire(descriptor: int, mode: int) -> None:
+    start = time.monotonic()
+    while not _try(descriptor, mode) and time.monotonic() > _ignore_gate_until[0]:
+        if time.monotonic() - start > _PATIENCE_SECONDS:
+            _ignore_gate_until[0] = time.monotonic() + _PATIENCE_SECONDS
+        time.sleep(0.005)
+    _waited[0] += time.monotonic() - start
+
+
+def _try(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
