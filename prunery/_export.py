@@ -40,7 +40,7 @@ def export(
     where the model allows it. `dynamic` names further axes that vary, by argument: `{"input_ids": [1]}`. `extras` are
     text files to carry inside the archive. The model itself is left as it is.
     """
-    model = _prepared_copy(model)
+    model = eval_copy(model)
     example = pytree.tree_map_only(
         Tensor,
         lambda tensor: tensor.detach().cpu(),
@@ -69,17 +69,22 @@ def save_program(program: ExportedProgram, path: Path, extras: Mapping[str, str]
         partial.unlink(missing_ok=True)
 
 
-def _prepared_copy(model: nn.Module) -> nn.Module:
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside DataParallel, DistributedDataParallel or torch.compile."""
+    parallel = nn.DataParallel | nn.parallel.DistributedDataParallel
+    while isinstance(model, parallel) or "_orig_mod" in dict(model.named_children()):
+        model = next(model.children())
+    return model
+
+
+def eval_copy(model: nn.Module) -> nn.Module:
     if isinstance(model, torch.jit.ScriptModule) or not isinstance(model, nn.Module):
         raise InputError(
             "not_a_module",
             f"The model is a {type(model).__name__}, not an ordinary torch.nn.Module.",
             "Build the model in Python, load its weights into it, and pass that.",
         )
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in dict(
-        model.named_children()
-    ):
-        model = next(model.children())
+    model = unwrapped(model)
     # Old-style weight norm and pruning masks leave computed tensors as attributes, which deepcopy refuses.
     computed = {
         id(value): value.detach().clone()
@@ -97,10 +102,10 @@ def _prepared_copy(model: nn.Module) -> nn.Module:
 
 def _check_axes(model: nn.Module, example: Inputs, dynamic: Mapping[str, Sequence[int]]) -> Mapping[str, Sequence[int]]:
     named = _by_name(model, example)
-    if not _tensors(example):
+    if not tensors_in(example):
         raise InputError("bad_example", "The example call holds no tensor.", "Pass the model's inputs as tensors.")
     for name, axes in dynamic.items():
-        if name not in named or any(not 0 <= axis < t.ndim for t in _tensors(named[name]) for axis in axes):
+        if name not in named or any(not 0 <= axis < t.ndim for t in tensors_in(named[name]) for axis in axes):
             raise InputError(
                 "bad_example",
                 f"dynamic names the axes {list(axes)} of {name!r}, which the example does not have.",
@@ -122,7 +127,7 @@ def _export_any_batch(model: nn.Module, example: Inputs, varying: Mapping[str, S
 def _export_fixed_batch(model: nn.Module, example: Inputs, varying: Mapping[str, Sequence[int]]) -> ExportedProgram:
     example = pytree.tree_map_only(Tensor, torch.clone, example)
     _run(model, example)
-    program = _trace(model, example, varying, batched=[False] * len(_tensors(example)))
+    program = _trace(model, example, varying, batched=[False] * len(tensors_in(example)))
     _compare(model, program, [example])
     return program
 
@@ -131,15 +136,15 @@ def _trace(
     model: nn.Module, inputs: Inputs, varying: Mapping[str, Sequence[int]], batched: list[bool]
 ) -> ExportedProgram:
     axes = {
-        id(tensor): {0} if is_batched else set() for tensor, is_batched in zip(_tensors(inputs), batched, strict=True)
+        id(tensor): {0} if is_batched else set() for tensor, is_batched in zip(tensors_in(inputs), batched, strict=True)
     }
     for name, value in _by_name(model, inputs).items():
-        for tensor in _tensors(value):
+        for tensor in tensors_in(value):
             axes[id(tensor)].update(varying.get(name, ()))
     shapes = torch.export.ShapesCollection()
-    for tensor in _tensors(inputs):
+    for tensor in tensors_in(inputs):
         shapes[tensor] = dict.fromkeys(axes[id(tensor)], Dim.DYNAMIC)
-    hook = model.register_forward_hook(lambda _module, _args, result: _plain(result))
+    hook = model.register_forward_hook(lambda _module, _args, result: plain(result))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -147,7 +152,7 @@ def _trace(
     except Exception as error:
         raise InputError(
             "export_failed",
-            f"torch.export cannot trace the model: {_first_lines(error)}",
+            f"torch.export cannot trace the model: {first_lines(error)}",
             "Leave steps that branch on tensor values, such as NMS or generation, outside the model.",
         ) from error
     finally:
@@ -157,12 +162,12 @@ def _trace(
 def _compare(model: nn.Module, program: ExportedProgram, calls: list[Inputs]) -> None:
     exported = program.module()
     for inputs in calls:
-        expected, got = _tensors(_run(model, inputs)), _tensors(_run(exported, inputs))
+        expected, got = tensors_in(_run(model, inputs)), tensors_in(_run(exported, inputs))
         if len(expected) != len(got) or not all(map(agree, expected, got)):
             raise InputError(
                 "export_differs",
                 f"The exported graph and the model give different outputs for inputs of shape "
-                f"{[tuple(tensor.shape) for tensor in _tensors(inputs)]}.",
+                f"{[tuple(tensor.shape) for tensor in tensors_in(inputs)]}.",
                 "Make sure that the model in eval mode draws no random numbers and keeps no state between calls.",
             )
 
@@ -182,34 +187,34 @@ def _run(model: nn.Module, inputs: Inputs) -> Any:
     args, kwargs = pytree.tree_map_only(Tensor, torch.clone, inputs)
     try:
         with torch.no_grad():
-            return _plain(model(*args, **kwargs))
+            return plain(model(*args, **kwargs))
     except Exception as error:
-        shapes = [tuple(tensor.shape) for tensor in _tensors(inputs)]
+        shapes = [tuple(tensor.shape) for tensor in tensors_in(inputs)]
         raise InputError(
             "bad_example",
-            f"The model fails on inputs of shape {shapes}: {_first_lines(error)}",
+            f"The model fails on inputs of shape {shapes}: {first_lines(error)}",
             "Pass an example that the model accepts, with the batch on the first axis.",
         ) from error
 
 
-def _plain(result: Any) -> Any:
+def plain(result: Any) -> Any:
     """Output classes as dicts and named tuples as tuples, so that the file loads without their library."""
     if isinstance(result, Mapping):
-        return {key: _plain(value) for key, value in result.items()}
+        return {key: plain(value) for key, value in result.items()}
     if dataclasses.is_dataclass(result):
-        return {field.name: _plain(getattr(result, field.name)) for field in dataclasses.fields(result)}
+        return {field.name: plain(getattr(result, field.name)) for field in dataclasses.fields(result)}
     if isinstance(result, tuple | list):
-        return (list if isinstance(result, list) else tuple)(map(_plain, result))
+        return (list if isinstance(result, list) else tuple)(map(plain, result))
     return result
 
 
-def _tensors(nesting: Any) -> list[Tensor]:
+def tensors_in(nesting: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(nesting) if isinstance(leaf, Tensor)]
 
 
 def _batched(example: Inputs) -> list[bool]:
     """Which tensors have the batch as their first axis: those as long as the first that has any axis."""
-    tensors = _tensors(example)
+    tensors = tensors_in(example)
     rows = next((len(tensor) for tensor in tensors if tensor.ndim), None)
     return [tensor.ndim > 0 and len(tensor) == rows for tensor in tensors]
 
@@ -226,5 +231,5 @@ def _by_name(model: nn.Module, inputs: Inputs) -> dict[str, Any]:
     return {**dict(zip(inspect.signature(model.forward).parameters, args, strict=False)), **kwargs}
 
 
-def _first_lines(error: Exception) -> str:
+def first_lines(error: Exception) -> str:
     return " ".join(str(error).strip().splitlines()[:2])[:500] or type(error).__name__

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-__all__ = ["drop_guards", "pytree", "schema_of", "share_state"]
+__all__ = ["drop_guards", "pytree", "schema_of", "share_state", "silence_onnx_log"]
 
 
 def schema_of(operator: Any) -> Any:
@@ -24,3 +25,7 @@ def share_state(source: nn.Module, target: nn.Module) -> None:
     target._parameters.update(source._parameters)
     target._buffers.update(source._buffers)
     target._modules.update(source._modules)
+
+
+def silence_onnx_log() -> None:
+    torch._C._jit_set_onnx_log_enabled(False)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, fx
 
 from prunery._export import agree
+from prunery._torch_internals import silence_onnx_log
 from prunery.errors import PruneryError
 from pruning.archive.samples import sample_inputs
 from pruning.archive.targets import SIZE_FUNCTIONS
@@ -55,8 +56,11 @@ def output_names(signature: Signature) -> list[str]:
 def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> bytes:
     signature, file = network.signature, io.BytesIO()
     infos = {**signature.inputs, **dict(zip(output_names(signature), signature.outputs.values(), strict=True))}
+    module = _with_traceable_sizes(network).module
+    # The exporter turns its log on as it starts, and would print the whole graph on failure.
+    module.register_forward_pre_hook(lambda *_: silence_onnx_log())
     torch.onnx.export(
-        _with_traceable_sizes(network).module,
+        module,
         tuple(tensor.clone() for tensor in inputs),
         file,  # type: ignore[arg-type]
         dynamo=False,
@@ -93,6 +97,11 @@ def _with_traceable_sizes(network: Network) -> Network:
         if node.target is aten.sym_size.int:
             node.op, node.target = "call_method", "size"
             sizes.add(node)
+        elif node.target is aten.diff.default:
+            node.target = _diff
+        elif node.target is aten.cumsum.default and "info" in node.meta:
+            # ONNX has no sum of booleans, and the exporter casts only when it is given a type.
+            node.update_kwarg("dtype", node.meta["info"].dtype)
         elif sizes.intersection(node.all_input_nodes):
             if node.target in SIZE_FUNCTIONS.values():
                 sizes.add(node)
@@ -115,6 +124,14 @@ def _python_function(operator: Any) -> Callable[..., Tensor]:
 
 def _slice(tensor: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Tensor:
     return tensor[(*[slice(None)] * (dim % tensor.ndim), slice(start, end, step))]
+
+
+def _diff(tensor: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    """The exporter lacks this operator, which transformers uses to build causal masks."""
+    tensor = torch.cat([part for part in (prepend, tensor, append) if part is not None], dim)
+    for _ in range(n):
+        tensor = _slice(tensor, dim, 1) - _slice(tensor, dim, None, -1)
+    return tensor
 
 
 def _require_match(model: bytes, network: Network, inputs: tuple[Tensor, ...]) -> None:

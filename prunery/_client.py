@@ -1,0 +1,145 @@
+"""The way to a Prunery server from Python."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from prunery._connection import Connection
+from prunery._job import Job, job_path
+from prunery._packing import Source, pack
+from prunery._progress import Display, open_display
+from prunery._results import Result, check_destination
+from prunery.errors import InputError, PruneryError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """`url` and `token` default to the variables PRUNERY_SERVER and PRUNERY_TOKEN."""
+
+    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
+        url = url or os.environ.get("PRUNERY_SERVER") or DEFAULT_URL
+        self._connection = Connection(url, token or os.environ.get("PRUNERY_TOKEN"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def prune(
+        self,
+        model: nn.Module | str | os.PathLike[str],
+        data: Source,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        progress: bool = True,
+        **options: Any,
+    ) -> Result:
+        """Submit a job with the `options` of `submit`, wait for it, and download the result.
+
+        Without `out`, the files go into a new folder in the system's temporary directory.
+        """
+        if out is not None:
+            check_destination(Path(out), overwrite)
+        job = self.submit(model, data, progress=progress, **options)
+        try:
+            job.wait(progress=progress)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"The job carries on. Return to it with client.job({job.id!r}).")
+            raise
+        return job.download(tempfile.mkdtemp(prefix="prunery-") if out is None else out, overwrite=overwrite)
+
+    def submit(
+        self,
+        model: nn.Module | str | os.PathLike[str],
+        data: Source,
+        *,
+        validation: Source | None = None,
+        test: Source | None = None,
+        example: Any = None,
+        speedup: float | None = None,
+        macs: float | None = None,
+        params: float | None = None,
+        max_drop: float | None = None,
+        trials: int | None = None,
+        minutes: float | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        spec: Mapping[str, Any] | None = None,
+        progress: bool = True,
+    ) -> Job:
+        """Upload a model and its data, and start a job.
+
+        `model` is a module, a `.pt2` file or a hub name. Data is a file, a folder, a Dataset or a DataLoader. A module
+        is exported on `example` (a tensor, a tuple of arguments or a dict of keyword arguments), by default the first
+        sample of `data`. `spec` takes every other field of a job, such as `{"latency": {"runtime": "onnxruntime"}}`.
+        """
+        goal = {"speedup": speedup, "macs": macs, "params": params, "max_drop": max_drop}
+        budget = {"trials": trials, "minutes": minutes}
+        request = overlay(spec or {}, {"goal": goal, "budget": budget, "seed": seed, "name": name})
+        sources = {"dataset": data, "validation": validation, "test": test}
+        uploads: dict[str, str] = {}
+        with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, open_display(progress) as display:
+            # A wrong address or token should show before minutes of exporting and uploading.
+            self._connection.request("GET", "/jobs", params={"limit": 1})
+            try:
+                for role, packed in pack(model, sources, example, Path(scratch), display).items():
+                    uploads[role] = self._upload(_collection(role), packed, display)
+                headers = {"Idempotency-Key": uuid.uuid4().hex}
+                state = self._connection.request("POST", "/jobs", json=request | uploads, headers=headers)
+            except InputError:
+                self._withdraw(uploads)
+                raise
+        return Job(self._connection, state)
+
+    def job(self, job_id: str) -> Job:
+        return Job(self._connection, self._connection.request("GET", job_path(job_id)))
+
+    def jobs(self, *, status: str | None = None, limit: int | None = 100) -> list[Job]:
+        """The newest first."""
+        states = self._connection.items("/jobs", status=status)
+        return [Job(self._connection, state) for state in islice(states, limit)]
+
+    def _upload(self, collection: str, source: Path | str, display: Display) -> str:
+        if isinstance(source, str):
+            return self._connection.request("POST", collection, json={"name": source})["id"]
+        stage, size = f"Uploading {source.name}", max(source.stat().st_size, 1)
+        return self._connection.upload(collection, source, lambda sent: display.show(stage, sent / size))["id"]
+
+    def _withdraw(self, uploads: dict[str, str]) -> None:
+        """A refused job leaves nothing behind on the server."""
+        for role, upload in uploads.items():
+            with suppress(PruneryError):
+                self._connection.request("DELETE", f"{_collection(role)}/{upload}", repeatable=False)
+
+
+def _collection(role: str) -> str:
+    return "/models" if role == "model" else "/datasets"
+
+
+def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with every value of `changes` that is not None, at any depth."""
+    merged = dict(base)
+    for name, value in changes.items():
+        if isinstance(value, Mapping):
+            inner = merged.get(name) or {}
+            # A section that is no mapping stays as it is, to be refused by name.
+            merged[name] = overlay(inner, value) if isinstance(inner, Mapping) else inner
+        elif value is not None:
+            merged[name] = value
+    return merged

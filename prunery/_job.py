@@ -1,0 +1,106 @@
+"""A job on a server."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+from prunery._connection import Connection
+from prunery._progress import open_display
+from prunery._results import Result, Trial, check_destination, from_json, read_result, staged
+from prunery.errors import InputError, ServerError
+
+DOWNLOAD_ATTEMPTS = 3
+
+
+class Job:
+    """Get one from a `Client`. Its properties show the state as of the last call to the server."""
+
+    def __init__(self, connection: Connection, state: dict[str, Any]) -> None:
+        self._connection = connection
+        self.state = state
+        """All that `GET /jobs/{id}` gives."""
+
+    def __repr__(self) -> str:
+        return f"Job(id={self.id!r}, name={self.state['name']!r}, status={self.status!r})"
+
+    @property
+    def id(self) -> str:
+        return self.state["id"]
+
+    @property
+    def status(self) -> str:
+        """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
+        return self.state["status"]
+
+    @property
+    def url(self) -> str:
+        """The job's page on the dashboard."""
+        return f"{self._connection.url}{job_path(self.id)}"
+
+    def refresh(self) -> Self:
+        self.state = self._connection.request("GET", job_path(self.id))
+        return self
+
+    def wait(self, *, progress: bool = True) -> Self:
+        """Return when the job has succeeded or been cancelled, and raise its error if it failed."""
+        with open_display(progress) as display:
+            self._connection.follow(f"{job_path(self.id)}/events", display.show_event)
+        if self.refresh().status == "failed":
+            error = self.state["error"]
+            kind = InputError if error["kind"] == "input" else ServerError
+            raise kind(error["code"], error["detail"], error["remedy"])
+        return self
+
+    def cancel(self) -> Self:
+        """Stop the job. Its best model so far stays."""
+        self.state = self._connection.request("POST", f"{job_path(self.id)}/cancel")
+        return self
+
+    def extend(self, *, trials: int | None = None, minutes: float | None = None) -> Self:
+        """Add to the budget, and carry on if the job had ended."""
+        more = {"trials": trials, "minutes": minutes}
+        self.state = self._connection.request("POST", f"{job_path(self.id)}/extend", json=more, repeatable=False)
+        return self
+
+    def trials(self) -> list[Trial]:
+        return [from_json(Trial, item) for item in self._connection.items(f"{job_path(self.id)}/trials")]
+
+    def download(self, folder: str | os.PathLike[str], *, trial: int | None = None, overwrite: bool = False) -> Result:
+        """Fetch the best model so far, or that of one trial."""
+        folder = Path(folder)
+        check_destination(folder, overwrite)
+        with staged(folder) as scratch:
+            # A running job may find a better model between two files.
+            if not any(self._fetch(trial, scratch) for _ in range(DOWNLOAD_ATTEMPTS)):
+                raise ServerError(
+                    "download_changed",
+                    "The files that arrived do not match the server's checksums.",
+                    "Download again when the job has ended.",
+                )
+        return read_result(folder)
+
+    def _fetch(self, trial: int | None, scratch: Path) -> bool:
+        path = f"{job_path(self.id)}/best" if trial is None else f"{job_path(self.id)}/trials/{trial:d}"
+        files = (self.refresh().state if trial is None else self._connection.request("GET", path))["files"]
+        if not files:
+            owner = f"Job {self.id} ({self.status})" if trial is None else f"Trial {trial}"
+            remedy = (
+                "Wait for its first result." if trial is None else "Choose a trial on the front, which keep theirs."
+            )
+            if trial is None and self.status not in ("queued", "running"):
+                remedy = "It ended before its first result. Submit it again."
+            raise InputError("no_result", f"{owner} has no model to download.", remedy)
+        for leftover in scratch.iterdir():
+            leftover.unlink()
+        return all(
+            self._connection.download(f"{path}/{quote(file['name'])}", scratch / Path(file["name"]).name)
+            == file["sha256"]
+            for file in files
+        )
+
+
+def job_path(job_id: str) -> str:
+    if not (job_id.isascii() and job_id.isalnum()):
+        raise InputError("not_found", f"{job_id!r} is not a job's id.", "List the jobs to find it.")
+    return f"/jobs/{job_id}"

@@ -1,0 +1,67 @@
+"""A pruned model as a module that trains and moves like any other."""
+
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, fx, nn
+
+from prunery._modes import set_training
+from prunery.errors import InputError
+
+
+class PrunedModule(fx.GraphModule):
+    """An exported graph has its mode and its device baked into arguments. This keeps them in step with the module."""
+
+    def train(self, mode: bool = True) -> Self:
+        set_training(self.graph, mode)
+        self.recompile()
+        return super().train(mode)
+
+    # Every move between devices comes through here, also when it is asked of a parent module.
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
+        device = next((tensor.device for tensor in (*self.parameters(), *self.buffers())), torch.device("cpu"))
+        for node in self.graph.nodes:
+            node.args, node.kwargs = fx.node.map_aggregate(
+                (node.args, node.kwargs), lambda value: device if isinstance(value, torch.device) else value
+            )
+        self.recompile()
+        return self
+
+
+def load(path: str | os.PathLike[str]) -> nn.Module:
+    """Open a result folder, or its `model.pt2`, in eval mode. `.train()`, `.eval()` and `.to(device)` work on it.
+
+    This uses `torch.export.load`, which can run code from the file: load only results from a server that you trust.
+    """
+    exported = load_program(Path(path)).module(check_guards=False)
+    module = PrunedModule(exported, exported.graph, "PrunedModule")
+    _restore_ties(module)
+    return module.eval()
+
+
+def load_program(path: Path) -> torch.export.ExportedProgram:
+    file = path / "model.pt2" if path.is_dir() else path
+    if not file.is_file():
+        raise InputError("file_not_found", f"There is no file {file}.", "Give the folder that a result went into.")
+    try:
+        with file.open("rb") as content, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.export.load(content)
+    except Exception as error:
+        detail = f"torch {torch.__version__} cannot load {file}."
+        remedy = "Download it again, and use a torch at least as new as the one named in report.json."
+        raise InputError("model_damaged", detail, remedy) from error
+
+
+def _restore_ties(module: nn.Module) -> None:
+    """Loading makes tied weights separate parameters on one storage, which would drift apart on another device."""
+    first: dict[Any, nn.Parameter] = {}
+    for name, parameter in list(module.named_parameters()):
+        place = parameter.data_ptr(), parameter.shape, parameter.stride(), parameter.dtype
+        owner, _, leaf = name.rpartition(".")
+        setattr(module.get_submodule(owner), leaf, first.setdefault(place, parameter))

@@ -1,0 +1,106 @@
+"""What a job hands back, and the folder that it goes into."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prunery.errors import InputError
+
+RESULT_FILES = (
+    "model.pt2",
+    "model.onnx",
+    "weights.safetensors",
+    "recipe.json",
+    "report.json",
+    "report.html",
+    "preprocessing.json",
+    "tokenizer.json",
+)
+
+
+@dataclass(frozen=True)
+class Figures:
+    metric: float | None
+    macs: int
+    params: int
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate's furthest result on the validation data. The figures are None until it has one."""
+
+    number: int
+    status: str
+    metric: float | None
+    speedup: float | None
+    macs: int | None
+    params: int | None
+    on_front: bool
+    ratios: dict[str, float] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A downloaded model and its report."""
+
+    folder: Path
+    trial: int | None
+    goal_met: bool
+    verified: bool
+    metric_name: str | None
+    dense: Figures
+    pruned: Figures
+    speedup: float
+    warnings: list[str]
+    report: dict[str, Any] = field(repr=False)
+    """All of report.json."""
+
+
+def read_result(folder: Path) -> Result:
+    report = json.loads((folder / "report.json").read_text("utf-8"))
+    dense, pruned = (from_json(Figures, report[side]) for side in ("dense", "pruned"))
+    return from_json(Result, {**report, "folder": folder, "dense": dense, "pruned": pruned, "report": report})
+
+
+def from_json(kind: Any, values: dict[str, Any]) -> Any:
+    """A newer server may send more fields than we know."""
+    return kind(**{name: values[name] for name in kind.__dataclass_fields__})
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """Find out now, not after the search, that the result cannot be written."""
+    try:
+        if folder.exists() and any(folder.iterdir()) and not overwrite:
+            raise InputError(
+                "out_not_empty",
+                f"The folder {folder} is not empty.",
+                "Choose another, or pass --overwrite (overwrite=True in Python) to replace the result in it.",
+            )
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        detail = f"Cannot write into {folder}: {error.strerror}."
+        raise InputError("out_not_writable", detail, "Choose another folder.") from error
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files replace the result in `folder` once all are there. Other files in it stay."""
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            yield Path(scratch)
+            arrived = {file.name for file in Path(scratch).iterdir()}
+            for name in arrived:
+                Path(scratch, name).replace(folder / name)
+            for name in set(RESULT_FILES) - arrived:
+                (folder / name).unlink(missing_ok=True)
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()

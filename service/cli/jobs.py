@@ -1,0 +1,67 @@
+"""`jobs`, `download` and `cancel`."""
+
+from typing import Annotated
+
+import typer
+
+from prunery._results import check_destination
+from prunery.errors import InputError
+from service.cli import flags
+from service.cli.connecting import connect
+from service.cli.following import follow, print_result
+from service.cli.output import print_json, say
+from service.cli.tables import print_jobs
+from service.schemas import JobSummary
+
+
+def jobs(
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Show only this job.")] = None,
+    status: Annotated[str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 100,
+    server: flags.Server = None,
+    home: flags.Home = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List jobs, the newest first."""
+    with connect(server, home) as client:
+        states = [found.state for found in ([client.job(job)] if job else client.jobs(status=status, limit=limit))]
+    if as_json:
+        print_json(states[0] if job else states)
+    elif not states:
+        say("There are no jobs.")
+    else:
+        summaries = [JobSummary.model_validate(state) for state in states]
+        print_jobs(summaries)
+        if job and (error := summaries[0].error):
+            say(f"\n{error.detail}\n{error.remedy}")
+
+
+def download(
+    job: flags.JobId,
+    out: flags.Out,
+    trial: Annotated[int | None, typer.Option(help="This trial's model instead of the best.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the job to its end, and exit as `run` does.")] = False,
+    server: flags.Server = None,
+    home: flags.Home = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Download a job's best model so far."""
+    if wait and trial is not None:
+        raise InputError("invalid_spec", "--wait fetches the best model, so it cannot take --trial.", "Give one.")
+    check_destination(out, overwrite)
+    with connect(server, home) as client:
+        found = client.job(job)
+        if wait:
+            raise typer.Exit(follow(found, out, overwrite=True, as_json=as_json, owned=False))
+        print_result(found, found.download(out, trial=trial, overwrite=overwrite), as_json)
+
+
+def cancel(job: flags.JobId, server: flags.Server = None, home: flags.Home = None, as_json: flags.Json = False) -> None:
+    """Stop a job. Its best model so far can still be downloaded."""
+    with connect(server, home) as client:
+        state = client.job(job).cancel().state
+    if as_json:
+        print_json(state)
+    else:
+        print_jobs([JobSummary.model_validate(state)])

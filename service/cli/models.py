@@ -1,0 +1,61 @@
+"""The MODEL argument, where it names code to run on this machine."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from prunery._packing import HUB_PREFIXES, existing, existing_file
+from prunery.errors import InputError
+from service.cli.output import note
+from service.cli.specs import split_numbers
+
+
+def resolve_model(model: str, scratch: Path, input_shape: str | None, data: Path | None = None) -> Path | str:
+    """A `.pt2` file, exported into `scratch` if `model` names a factory. A hub name stays text."""
+    file, _, factory = model.rpartition(":")
+    if file.endswith(".py") and factory.isidentifier():
+        shape = _parse_shape(input_shape) if input_shape else _shape_in(data)
+        return _export(existing(file), factory, scratch / f"{factory}.pt2", shape)
+    if model.endswith(".py"):
+        raise InputError("bad_factory", f"{model} names no factory.", f"Add the function's name: {model}:build.")
+    return model if model.startswith(HUB_PREFIXES) else existing_file(model)
+
+
+def _export(file: Path, factory: str, out: Path, shape: list[int] | None) -> Path:
+    note(f"Exporting {file.name}:{factory}")
+    command = [sys.executable, "-P", "-m", "prunery._factory", file.absolute(), factory, out, json.dumps(shape)]
+    # What the user's code prints must not mix with our results.
+    status = subprocess.run(command, stdout=sys.__stderr__, check=False).returncode  # type: ignore[arg-type]
+    if (refusal := out.with_suffix(".error")).exists():
+        raise InputError(*json.loads(refusal.read_text()))
+    if not out.exists():
+        raise InputError(
+            "factory_failed",
+            f"{file.name} ended with status {status} before the model was exported.",
+            'Keep whatever else the file does under `if __name__ == "__main__":`.',
+        )
+    return out
+
+
+def _parse_shape(text: str) -> list[int]:
+    sizes = split_numbers(text)
+    if not all(size.isdecimal() and int(size) for size in sizes):
+        raise InputError("invalid_spec", f"--input-shape {text} is no shape.", "Write it like 3,224,224.")
+    return list(map(int, sizes))
+
+
+def _shape_in(data: Path | None) -> list[int] | None:
+    """The shape of a sample in an `.npz` whose `x` is ready for the model."""
+    from numpy.lib import format as npy
+
+    if data is None or data.suffix.lower() != ".npz":
+        return None
+    try:
+        with zipfile.ZipFile(data) as archive, archive.open("x.npy") as member:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(member)
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile):
+        return None
+    return list(shape[1:]) if dtype.kind == "f" else None

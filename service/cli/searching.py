@@ -1,0 +1,120 @@
+"""`run` and `demo`: a whole search from one command."""
+
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prunery._packing import existing
+from prunery._results import check_destination
+from search.spec import JobSpec
+from service.cli import flags
+from service.cli.connecting import connect, remote_url
+from service.cli.following import follow
+from service.cli.models import resolve_model
+from service.cli.output import note, say
+from service.cli.specs import build_spec
+from service.schemas import DeviceKind, Name
+from service.settings import Settings
+
+
+class RunSpec(JobSpec):
+    """A job request without its files."""
+
+    name: Name | None = None
+    device: DeviceKind | None = None
+
+
+def run(
+    context: typer.Context,
+    model: flags.Model,
+    data: flags.Data,
+    out: flags.Out,
+    val: flags.Val = None,
+    test: flags.Test = None,
+    spec: flags.Spec = None,
+    input_shape: flags.InputShape = None,
+    name: flags.Name = None,
+    device: flags.Device = None,
+    server: flags.Server = None,
+    home: flags.Home = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+    # The rest reach the spec through the context.
+    speedup: flags.Speedup = None,
+    macs: flags.Macs = None,
+    params: flags.Params = None,
+    max_drop: flags.MaxDrop = None,
+    trials: flags.Trials = None,
+    minutes: flags.Minutes = None,
+    seed: flags.Seed = None,
+    fine_tune: flags.FineTune = None,
+    runtime: flags.Runtime = None,
+    latency_device: flags.LatencyDevice = None,
+    batch: flags.Batch = None,
+    threads: flags.Threads = None,
+    sparsity: flags.Sparsity = None,
+    criterion: flags.Criterion = None,
+    keep: flags.Keep = None,
+    keep_operator: flags.KeepOperator = None,
+    max_ratio: flags.MaxRatio = None,
+    alignment: flags.Alignment = None,
+    depth: flags.Depth = None,
+    keep_code: flags.KeepCode = None,
+    task: flags.Task = None,
+    output: flags.Output = None,
+    classes: flags.Classes = None,
+    label_map: flags.LabelMap = None,
+    size: flags.Size = None,
+    resize: flags.Resize = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    input_column: flags.InputColumn = None,
+    label_column: flags.LabelColumn = None,
+    max_length: flags.MaxLength = None,
+    box_format: flags.BoxFormat = None,
+) -> None:
+    """Search for the best pruned model, and download it.
+
+    Exits with 0 if the goal is met, 3 if not (the nearest model is still written), 2 on bad input, and 1 otherwise.
+    """
+    request = build_spec(RunSpec, spec, context.params).model_dump(mode="json", exclude_unset=True)
+    is_local = remote_url(server, home) is None
+    check_destination(out, overwrite)
+    for path in filter(None, (data, val, test)):
+        existing(path)
+    with tempfile.TemporaryDirectory(prefix="prunery-") as scratch:
+        source = resolve_model(model, Path(scratch), input_shape, data)
+        with connect(server, home, works=True) as client:
+            job = client.submit(source, data, validation=val, test=test, spec=request)
+            note(f"Job {job.id}: {job.url}")
+            # `out` was checked above. Whatever has landed there since, such as a log, must not cost the result.
+            raise typer.Exit(follow(job, out, overwrite=True, as_json=as_json, owned=is_local))
+
+
+def demo(
+    home: flags.Home = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: demo, in the home folder.")] = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Train a small CNN on handwritten digits, and prune it through a real server and worker."""
+    settings = Settings.load(home=home)
+    folder = out or settings.home / "demo"
+    check_destination(folder, overwrite or out is None)
+    with connect(None, settings.home, works=True) as client:
+        note("Training a small CNN on scikit-learn's handwritten digits")
+        from service.demo import submit_demo
+
+        job = submit_demo(client)
+        status = follow(job, folder, overwrite=True, as_json=as_json, owned=True)
+    command = "prunery" if shutil.which("prunery") else sys.argv[0]
+    (note if as_json else say)(
+        f"\nTo see the search on the dashboard, run\n    {shlex.join([command, 'serve', '--home', str(settings.home)])}\n"
+        f"and open http://127.0.0.1:{settings.port}/jobs/{job.id}"
+    )
+    raise typer.Exit(status)

@@ -1,0 +1,93 @@
+"""A job spec from a file and from flags, checked before anything starts."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from prunery._client import overlay
+from prunery.errors import InputError
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+# Where each flag goes in the spec, by the name of its parameter.
+FIELDS = {
+    **{name: name for name in ("seed", "fine_tune", "name", "device")},
+    **{name: f"goal.{name}" for name in ("speedup", "macs", "params", "max_drop")},
+    **{name: f"budget.{name}" for name in ("trials", "minutes")},
+    **{name: f"latency.{name}" for name in ("runtime", "batch", "threads")},
+    "latency_device": "latency.device",
+    **{name: f"cuts.{name}" for name in ("sparsity", "criterion", "keep", "max_ratio", "alignment", "depth")},
+    "keep_code": "cuts.keep_code",
+    "keep_operator": "cuts.keep_operators",
+    **{name: f"data.{name}" for name in ("task", "output", "classes", "label_map", "size", "resize", "mean", "std")},
+    **{name: f"data.{name}" for name in ("label_column", "max_length", "box_format")},
+    "input_column": "data.input_columns",
+}
+
+
+def build_spec(kind: type[Checked], file: Path | None, flags: Mapping[str, Any]) -> Checked:
+    """The spec in `file`, overridden by those `flags` that were given."""
+    given = {name: value for name, value in flags.items() if name in FIELDS and value not in (None, [], ())}
+    changes: dict[str, Any] = {}
+    for name, value in given.items():
+        section, _, field = FIELDS[name].rpartition(".")
+        (changes.setdefault(section, {}) if section else changes)[field] = _parse(name, value)
+    try:
+        return kind.model_validate(overlay(read_mapping(file) if file else {}, changes))
+    except ValidationError as error:
+        flag_of = {FIELDS[name]: _flag(name) for name in given}
+        causes = [_explain(problem, flag_of, file) for problem in error.errors()]
+        raise InputError("invalid_spec", "\n".join(causes), "Correct it. --help lists the options.") from None
+
+
+def read_mapping(file: Path) -> dict[str, Any]:
+    try:
+        content = file.expanduser().read_bytes()
+        try:
+            value = json.loads(content)
+        except ValueError:
+            value = yaml.safe_load(content)
+    except OSError as error:
+        raise InputError("file_not_found", f"Cannot read {file}: {error.strerror}.", "Check the path.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError("invalid_spec", f"{file} is neither JSON nor YAML: {error}", "Correct the file.") from error
+    if not isinstance(value, dict):
+        raise InputError("invalid_spec", f"{file} does not hold a mapping.", "Write it as `name: value` lines.")
+    return {str(key): item for key, item in value.items()}
+
+
+def split_numbers(text: str) -> list[str]:
+    return re.split(r"[,x\s]+", text.strip("[]() "))
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name in ("size", "mean", "std"):
+        return split_numbers(value)
+    if name not in ("max_ratio", "label_map"):
+        return value
+    pairs: dict[str, Any] = {}
+    for item in value:
+        key, equals, number = item.rpartition("=")
+        if equals:
+            pairs[key] = number
+        elif name == "label_map":
+            pairs |= read_mapping(Path(item))
+        else:
+            raise InputError("invalid_spec", f"{_flag(name)} {item} gives no ratio.", "Write it like 'layer1.*=0.25'.")
+    return pairs
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _explain(problem: Any, flag_of: dict[str, str], file: Path | None) -> str:
+    field = ".".join(map(str, problem["loc"][:2]))
+    place = flag_of.get(field) or ", ".join(filter(None, (file and file.name, field)))
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message

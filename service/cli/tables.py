@@ -1,0 +1,132 @@
+"""Reports, models and jobs as text for people."""
+
+from pathlib import Path
+
+from prunery._progress import clock
+from search.records import ModelSummary, Report, TensorSummary
+from service.cli.output import count, note, print_table, say
+from service.schemas import JobSummary
+
+
+def print_report(report: Report, folder: Path) -> None:
+    dense, pruned = report.dense, report.pruned
+    low, high = report.speedup_interval
+    speedup = f"{report.speedup:.2f}x speed ({low:.2f} to {high:.2f})"
+    rows = [
+        ["MACs", count(dense.macs), count(pruned.macs), _kept(pruned.macs, dense.macs)],
+        ["Parameters", count(dense.params), count(pruned.params), _kept(pruned.params, dense.params)],
+        ["Latency", _ms(dense.latency_ms), _ms(pruned.latency_ms), speedup],
+    ]
+    if report.metric_name and dense.metric is not None and pruned.metric is not None:
+        rows.insert(0, [report.metric_name, f"{dense.metric:.2f}", f"{pruned.metric:.2f}", _metric_change(report)])
+    if sparse := report.sparsity:
+        sizes = [f"{size / 1e6:.2f} MB" for size in (sparse.dense_compressed_bytes, sparse.compressed_bytes)]
+        rows.append(["Compressed", *sizes, f"{sparse.zero_share:.1%} zeros"])
+    say()
+    print_table(["", "Dense", "Pruned", "Change"], rows, numeric=range(1, 3))
+    say()
+    if report.metric_name:
+        data = f"{report.samples:,} test samples" if report.verified and report.samples else "the validation data"
+        say(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
+    say(f"Timed on {report.hardware}. Ranges are 95% intervals.")
+    if any(value is not None for value in report.spec.get("goal", {}).values()):
+        say(*(("Goal met.", "green") if report.goal_met else ("Goal not met: this is the nearest model.", "red")))
+    if report.onnx and not report.onnx.written:
+        note(f"No model.onnx: {report.onnx.reason}", "yellow")
+    print_warnings(report.warnings)
+    say(f"Written to {folder}")
+
+
+def print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}", "yellow")
+
+
+def print_model(model: ModelSummary) -> None:
+    say(f"Inputs:     {_tensors(model.inputs)}")
+    say(f"Outputs:    {_tensors(model.outputs)}")
+    say(f"MACs:       {count(model.macs)} a sample, {count(model.least_macs)} at the least")
+    say(f"Parameters: {count(model.params)}, {count(model.least_params)} at the least")
+    _section(
+        "Cost of each layer",
+        ["Layer", "Operator", "Width", "MACs", "Parameters", "Time"],
+        [
+            [layer.name, layer.operator, str(layer.width), count(layer.macs), count(layer.params), _ms(layer.time_ms)]
+            for layer in model.layers
+        ],
+        range(2, 6),
+    )
+    _section(
+        "Groups that can be cut",
+        ["Group", "Width", "MACs", "Parameters", "Time", "Layers"],
+        [[g.name, str(g.width), count(g.macs), count(g.params), _ms(g.time_ms), _some(g.layers)] for g in model.groups],
+        range(1, 5),
+    )
+    _section(
+        "Branches that can be dropped",
+        ["Branch", "MACs", "Layers"],
+        [[branch.name, count(branch.macs), _some(branch.layers)] for branch in model.branches],
+        range(1, 2),
+    )
+    _section(
+        "What cannot be cut",
+        ["Layer", "Axis", "Width", "Reason"],
+        [[lock.layer, lock.axis, str(lock.width), lock.reason] for lock in model.locks],
+        range(2, 3),
+    )
+    if model.unknown_operators:
+        say(f"\nOperators without a rule: {', '.join(model.unknown_operators)}")
+    print_warnings(model.warnings)
+
+
+def print_jobs(jobs: list[JobSummary]) -> None:
+    headers = ["Job", "Name", "Status", "Trials", "Time", "Metric", "Speed-up", "Created"]
+    print_table(headers, [_job_row(job) for job in jobs], numeric=range(3, 7))
+
+
+def _job_row(job: JobSummary) -> list[str]:
+    best, status = job.best, job.stage if job.status == "running" else job.status
+    return [
+        job.id,
+        job.name,
+        f"{status}, goal not met" if job.status == "succeeded" and not job.goal_met else status,
+        str(job.progress.trials_finished),
+        clock(job.elapsed_seconds),
+        f"{best.pruned.metric:.2f}" if best and best.pruned.metric is not None else "",
+        f"{best.speedup:.2f}x" if best else "",
+        f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
+    ]
+
+
+def _section(title: str, headers: list[str], rows: list[list[str]], numeric: range) -> None:
+    if rows:
+        say(f"\n{title}", "bold")
+        print_table(headers, rows, numeric)
+
+
+def _metric_change(report: Report) -> str:
+    """A drop is a worsening, which is a rise where lower is better."""
+    if report.drop is None:
+        return ""
+    sign, unit = (-1, " points") if report.higher_is_better else (1, "%")
+    change = f"{sign * report.drop + 0.0:+.2f}{unit}"
+    if report.drop_interval is None:
+        return change
+    low, high = sorted(sign * end + 0.0 for end in report.drop_interval)
+    return f"{change} ({low:+.2f} to {high:+.2f})"
+
+
+def _kept(pruned: int, dense: int) -> str:
+    return f"{pruned / dense:.1%} kept" if dense else ""
+
+
+def _ms(milliseconds: float | None) -> str:
+    return "" if milliseconds is None else f"{milliseconds:.{3 if milliseconds < 1 else 2}f} ms"
+
+
+def _tensors(tensors: list[TensorSummary]) -> str:
+    return ", ".join(f"{tensor.name} {tensor.dtype}[{', '.join(map(str, tensor.shape))}]" for tensor in tensors)
+
+
+def _some(names: list[str], shown: int = 3) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
