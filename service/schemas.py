@@ -9,6 +9,7 @@ from pruning.options import Options
 from search.records import Failure, Figures, ModelSummary, Record, Report, Status, Trial
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
 
+HubName = Annotated[str, StringConstraints(max_length=200, pattern=r"^(timm|hf|torchvision):[A-Za-z0-9][\w./-]*$")]
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-z]{1,32}$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 DeviceKind = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[ -~]*$")]
@@ -18,7 +19,7 @@ Item = TypeVar("Item")
 
 
 class HubModelRequest(Options):
-    name: Annotated[str, StringConstraints(max_length=200, pattern=r"^(timm|hf|torchvision):")]
+    name: HubName
     """`timm:NAME`, `hf:NAME` or `torchvision:NAME`."""
 
 
@@ -32,7 +33,9 @@ class JobRequest(JobSpec):
     name: Name | None = None
     """The default is the model's name."""
     device: DeviceKind | None = None
-    """The workers that may prepare and fine-tune: `cpu`, `cuda`, or part of their hardware's name, such as `H100`."""
+    """The workers that may serve it: `cpu`, `cuda`, or part of their hardware's name, such as `H100`."""
+    timed_on: DeviceKind | None = None
+    """The workers for the steps that measure latency, when they are not those of `device`."""
 
     def spec(self) -> JobSpec:
         return JobSpec(**{name: getattr(self, name) for name in JobSpec.model_fields})
@@ -62,7 +65,7 @@ class Problem(Failure):
 
     title: str
     status: int
-    errors: list[FieldProblem] = []
+    errors: list[FieldProblem]
 
 
 class Page(Record, Generic[Item]):
@@ -142,6 +145,7 @@ class JobSummary(Record):
     validation: str | None
     test: str | None
     device: str | None
+    timed_on: str | None
     spec: JobSpec
     created_at: datetime
     started_at: datetime | None
@@ -162,9 +166,25 @@ class Job(JobSummary):
     preparation: JobPreparation | None
 
 
+class JobEvent(JobSummary):
+    front: list[int]
+    """The numbers of the trials on the front."""
+
+
+class RungResult(Record):
+    rung: int
+    metric: float | None
+    drop: float | None
+    speedup: float | None
+    goal_met: bool | None
+    elapsed_seconds: float
+
+
 class JobTrial(Trial):
     """With `detail=false`, `ratios`, `widths` and `curve` are empty."""
 
+    results: list[RungResult]
+    """Each result that it has had, in order."""
     on_front: bool
     finished_at: datetime | None
     elapsed_seconds: float | None
@@ -182,6 +202,7 @@ class LogLine(Record):
 class Worker(Record):
     id: str
     host: str
+    pid: int
     device: str
     hardware: str
     started_at: datetime

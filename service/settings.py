@@ -2,6 +2,7 @@
 
 import json
 import os
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -41,6 +42,8 @@ class Settings(BaseSettings):
     max_step_seconds: float = Field(default=6 * 3600, gt=0)
     """For preparing, verifying or one trial, beyond the fine-tuning time that the search grants it."""
 
+    compute_threads: int | None = Field(default=None, gt=0)
+    """For a worker's fine-tuning. The default is torch's, shared out among the workers that `serve` starts."""
     heartbeat_seconds: float = Field(default=1, gt=0)
     lost_after_seconds: float = Field(default=30, gt=0)
     """How long a worker may be silent before the others take over its work."""
@@ -63,9 +66,21 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError("bad_setting", f"The setting {first['loc'][0]} is wrong: {first['msg']}.", remedy) from None
+            detail = f"The setting {first['loc'][0]} is wrong: {first['msg']}."
+            raise InputError("bad_setting", detail, remedy) from None
         except SettingsError as error:
             raise InputError("bad_setting", f"A setting is not valid JSON: {error}.", remedy) from None
+
+    @property
+    def needs_token(self) -> bool:
+        return self.require_token or not is_loopback(self.host)
+
+    def make_home(self) -> None:
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            detail = f"The home folder {self.home} cannot be made: {error.strerror}."
+            raise InputError("bad_setting", detail, "Give another with --home.") from error
 
     def environment(self) -> dict[str, str]:
         """The variables under which a child process has these settings."""
@@ -75,6 +90,13 @@ class Settings(BaseSettings):
             for name, value in self.model_dump(mode="json", exclude_none=True).items()
         }
         return inherited | own
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _is_setting(variable: str) -> bool:

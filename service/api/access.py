@@ -1,0 +1,126 @@
+"""Who may do what. One gate stands before every path, so that no route can forget to ask."""
+
+import hmac
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service import tokens
+from service.api.context import Services
+from service.api.problems import problem_for
+from service.refusals import Refusal
+from service.settings import is_loopback
+from service.state.backend import Backend
+from service.state.database import OUTAGES
+
+LOGIN_COOKIE = "prunery_login"
+CSRF_COOKIE = "prunery_csrf"
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+router = APIRouter(include_in_schema=False)
+
+
+@dataclass(frozen=True)
+class Access:
+    name: str | None = None
+    """The token's; None where none is needed."""
+    read_only: bool = False
+
+
+class AccessGate:
+    def __init__(self, app: ASGIApp, backend: Backend) -> None:
+        self._app = app
+        self._backend = backend
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope["type"] == "http":
+            request = Request(scope)
+            try:
+                request.state.access = await self._admit(request)
+            except (Refusal, *OUTAGES) as error:
+                wants_login = isinstance(error, Refusal) and error.status == 401 and _is_page(request)
+                answer = RedirectResponse("/login", 303) if wants_login else problem_for(error)
+        await answer(scope, receive, send)
+
+    async def _admit(self, request: Request) -> Access:
+        _check_origin(request)
+        if not self._backend.settings.needs_token:
+            _check_host(request)
+            return Access()
+        path = request.scope["path"]
+        if path in ("/healthz", "/login") or path.startswith("/static/"):
+            return Access(read_only=True)
+        access = await run_in_threadpool(self._identify, request)
+        if access.read_only and request.method not in SAFE_METHODS and path != "/logout":
+            raise Refusal(403, "read_only", f"The token {access.name!r} may only read.", "Use a read-write token.")
+        return access
+
+    def _identify(self, request: Request) -> Access:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        login = None if scheme.lower() == "bearer" else request.cookies.get(LOGIN_COOKIE, "")
+        with self._backend.database.read() as db:
+            token = tokens.token_by_secret(db, secret.strip()) if login is None else tokens.token_by_login(db, login)
+        if token is None:
+            remedy = "Make one on the server with `prunery token create NAME`; send it as `Authorization: Bearer ...`."
+            raise Refusal(401, "token_required", "This server needs a valid token.", remedy)
+        if login and request.method not in SAFE_METHODS:
+            given = request.headers.get("x-csrf-token", "")
+            if not hmac.compare_digest(given.encode(), _csrf_token(login).encode()):
+                raise Refusal(403, "csrf_failed", "The X-CSRF-Token header is missing or wrong.", "Reload the page.")
+        return Access(token.name, token.read_only)
+
+
+@router.post("/login")
+async def log_in(request: Request, services: Services) -> Response:
+    secret = parse_qs((await request.body()).decode(errors="replace")).get("token", [""])[0]
+    login = await run_in_threadpool(_start_login, services, secret.strip())
+    if login is None:
+        return RedirectResponse("/login?failed=1", 303)
+    response = RedirectResponse("/", 303)
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(LOGIN_COOKIE, login, tokens.LOGIN_SECONDS, secure=secure, httponly=True)
+    response.set_cookie(CSRF_COOKIE, _csrf_token(login), tokens.LOGIN_SECONDS, secure=secure)
+    return response
+
+
+@router.post("/logout", status_code=204)
+def log_out(request: Request, response: Response, services: Services) -> None:
+    with services.database.write() as db:
+        tokens.end_login(db, request.cookies.get(LOGIN_COOKIE, ""))
+    response.delete_cookie(LOGIN_COOKIE)
+    response.delete_cookie(CSRF_COOKIE)
+
+
+def _start_login(backend: Backend, secret: str) -> str | None:
+    with backend.database.write() as db:
+        token = tokens.token_by_secret(db, secret)
+        return tokens.start_login(db, token) if token else None
+
+
+def _csrf_token(login: str) -> str:
+    return tokens.digest(f"csrf {login}")
+
+
+def _is_page(request: Request) -> bool:
+    path = request.scope["path"]
+    return request.method == "GET" and not path.startswith("/api/") and path not in ("/metrics", "/openapi.json")
+
+
+def _check_host(request: Request) -> None:
+    """A web page can point its own name at 127.0.0.1, but cannot then hide that name."""
+    host = re.sub(r":\d+$", "", request.headers.get("host", "")).strip("[]").lower()
+    if not is_loopback(host):
+        remedy = "Use 127.0.0.1 or localhost. Behind a proxy, set PRUNERY_REQUIRE_TOKEN=1."
+        raise Refusal(403, "foreign_host", f"This server does not answer to the name {host!r}.", remedy)
+
+
+def _check_origin(request: Request) -> None:
+    origin, host = request.headers.get("origin"), request.headers.get("host", "")
+    if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):
+        remedy = "Use the server's own pages. Behind a proxy, pass the Host header on unchanged."
+        raise Refusal(403, "foreign_origin", f"Pages from {origin!r} may not use this server.", remedy)

@@ -1,0 +1,78 @@
+"""A job's runs, and the standings that follow from them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from search.records import Preparation, Run, Trial
+from search.spec import JobSpec
+from service.jobs.ledger import next_revision, run_of, search_inputs
+from service.state.backend import Backend
+from service.state.tables import OPEN, JobRow, TaskRow
+
+
+@dataclass(frozen=True)
+class History:
+    spec: JobSpec
+    preparation: Preparation
+    runs: list[Run]
+
+    @property
+    def open_runs(self) -> int:
+        return sum(run.status in OPEN for run in self.runs)
+
+    def trials(self, backend: Backend) -> list[Trial]:
+        by_trial = defaultdict(list)
+        for run in self.runs:
+            by_trial[run.order.trial].append(run)
+        return [backend.standings.trial_of(self.spec, self.preparation, runs) for runs in by_trial.values()]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    runs_ended: int
+    best_run: int | None
+    front: list[int]
+
+
+@lru_cache(maxsize=8)
+def _ended_runs(job_id: str, round: int) -> dict[int, Run]:
+    """Ended runs do not change within a round, and parsing thousands again would cost more than a short trial."""
+    return {}
+
+
+def read_history(db: Session, job: JobRow) -> History:
+    ended = _ended_runs(job.id, job.round)
+    runs = dict(ended)
+    first_unknown = next(index for index in range(len(runs) + 1) if index not in runs)
+    known_later = [index for index in runs if index > first_unknown]
+    unknown = (TaskRow.job_id == job.id, TaskRow.run >= first_unknown, TaskRow.run.not_in(known_later))
+    for task in db.scalars(select(TaskRow).where(*unknown)):
+        run = run_of(task)
+        runs[run.order.index] = run
+        if run.status not in OPEN:
+            ended[run.order.index] = run
+    return History(*search_inputs(job), [runs[index] for index in sorted(runs)])
+
+
+def rank(backend: Backend, history: History) -> Ranking:
+    standings, spec, preparation = backend.standings, history.spec, history.preparation
+    return Ranking(
+        runs_ended=len(history.runs) - history.open_runs,
+        best_run=standings.best_run(spec, preparation, history.runs),
+        front=standings.front(spec, preparation, history.trials(backend)),
+    )
+
+
+def record_ranking(db: Session, job: JobRow, ranking: Ranking) -> None:
+    """Show the best so far and the front, unless another worker has already shown later ones."""
+    if ranking.runs_ended <= job.runs_ranked:
+        return
+    job.runs_ranked, job.front = ranking.runs_ended, ranking.front
+    next_revision(job)
+    if ranking.best_run not in (None, job.best_run):
+        task = db.scalars(select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.run == ranking.best_run)).one()
+        job.best_run, job.best_task_id, job.best = task.run, task.id, task.report

@@ -1,0 +1,89 @@
+"""Small changes to a job's rows. Each takes a job that the caller's transaction has locked."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from search.records import Preparation, Run, Trial
+from search.spec import JobSpec
+from service.state.backend import Backend
+from service.state.database import now
+from service.state.tables import OPEN, JobRow, LogRow, TaskRow, TrialRow
+
+MAX_LINE_LENGTH = 2000
+RESULT_FIELDS = {"rung", "metric", "drop", "speedup", "goal_met"}
+DETAIL_FIELDS = {"ratios", "widths", "curve"}
+
+
+def lock_job(db: Session, job_id: str) -> JobRow | None:
+    return db.get(JobRow, job_id, with_for_update=True, populate_existing=True)
+
+
+def next_revision(job: JobRow) -> int:
+    job.revision += 1
+    return job.revision
+
+
+def write_log(db: Session, job: JobRow, text: str) -> None:
+    storable = text[:MAX_LINE_LENGTH].replace("\0", " ").encode(errors="replace").decode()
+    db.add(LogRow(job_id=job.id, revision=next_revision(job), time=now(db), text=storable))
+
+
+def tick(backend: Backend, db: Session, job: JobRow, counts: bool = True) -> None:
+    """Move the job's clock on. Heartbeats do so while it runs, so a longer silence was downtime."""
+    gap = 0.0 if job.clock_at is None else now(db) - job.clock_at
+    if gap >= 0:
+        job.elapsed += min(gap, 5 * backend.settings.heartbeat_seconds) if counts else 0
+        job.clock_at = now(db)
+
+
+def run_of(task: TaskRow) -> Run:
+    return Run.model_validate({name: getattr(task, name) for name in ("order", "status", "outcome", "error")})
+
+
+def search_inputs(job: JobRow) -> tuple[JobSpec, Preparation]:
+    return JobSpec.model_validate(job.spec), Preparation.model_validate(job.preparation)
+
+
+def open_tasks(db: Session, job: JobRow) -> Sequence[TaskRow]:
+    # Filtering by job here would make the database walk all its thousands of ended tasks.
+    open_ids = db.execute(select(TaskRow.id, TaskRow.job_id).where(TaskRow.status.in_(OPEN)))
+    return db.scalars(select(TaskRow).where(TaskRow.id.in_([id for id, owner in open_ids if owner == job.id]))).all()
+
+
+def cancel_open_tasks(backend: Backend, db: Session, job: JobRow) -> None:
+    """A worker that runs one of them notices at its next heartbeat."""
+    for task in open_tasks(db, job):
+        task.status = "cancelled"
+        job.runs_ended += task.kind == "run"
+        note_change(backend, db, job, task)
+
+
+def note_change(backend: Backend, db: Session, job: JobRow, task: TaskRow) -> None:
+    """Tell watchers that a task has changed, and rewrite the trial that it is a rung of."""
+    revision = next_revision(job)
+    if task.trial is None:
+        return
+    rungs = select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.trial == task.trial)
+    tasks = sorted(db.scalars(rungs), key=lambda rung: rung.run or 0)
+    runs = [run_of(rung) for rung in tasks]
+    trial: Trial = backend.standings.trial_of(*search_inputs(job), runs)
+    row = db.get(TrialRow, (job.id, task.trial))
+    if row is None:
+        row = TrialRow(job_id=job.id, number=task.trial)
+        job.trials_started += 1
+    if row.finished_at is None and (trial.status not in OPEN or trial.run is not None):
+        job.trials_finished += 1
+    before = row.figures or {"run": None, "results": []}
+    results = before["results"]
+    if trial.run not in (None, before["run"]):
+        results = [*results, trial.model_dump(include=RESULT_FIELDS) | {"elapsed_seconds": job.elapsed}]
+    if trial.run != before["run"] or (trial.status not in OPEN and row.finished_at is None):
+        row.finished_at, row.elapsed = now(db), job.elapsed
+    row.revision = revision
+    row.task_id = next((rung.id for rung in tasks if rung.run == trial.run), None)
+    row.lock_wait = sum(run.outcome.lock_wait_seconds for run in runs if run.outcome)
+    row.figures = trial.model_dump(exclude=DETAIL_FIELDS) | {"results": results}
+    row.detail = trial.model_dump(include=DETAIL_FIELDS)
+    db.add(row)

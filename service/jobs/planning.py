@@ -1,0 +1,111 @@
+"""Deciding what a job does next. Any worker may do so at any time, and any number of times."""
+
+import logging
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from search.records import Finish, Order, Wait
+from service.failures import failure, failure_of
+from service.jobs.ending import end_job
+from service.jobs.history import History, rank, read_history, record_ranking
+from service.jobs.ledger import cancel_open_tasks, lock_job, next_revision, note_change, write_log
+from service.state.backend import Backend
+from service.state.database import OUTAGES
+from service.state.fleet import live_workers, needs_of, slots_for
+from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
+
+logger = logging.getLogger(__name__)
+
+
+def advance(backend: Backend, job_id: str) -> None:
+    """Queue as many of the job's next tasks as it has workers for."""
+    try:
+        while _take_step(backend, job_id):
+            pass
+    except OUTAGES:
+        raise
+    except Exception as error:
+        # Deciding is deterministic, so trying again would fail again and leave the job running for ever.
+        logger.exception("The search could not decide what to do next", extra={"job": job_id})
+        with backend.database.write() as db:
+            if (job := lock_job(db, job_id)) and job.status in OPEN:
+                end_job(backend, db, job, "failed", failure_of(error))
+
+
+def _take_step(backend: Backend, job_id: str) -> bool:
+    """Returns whether there may be more to do."""
+    with backend.database.read() as db:
+        seen = db.get(JobRow, job_id)
+        if seen is None or seen.stage not in ("waiting", "searching"):
+            return False
+        history = read_history(db, seen) if seen.stage == "searching" else None
+        slots = slots_for(seen, live_workers(db))
+    if history is None:
+        return _start(backend, job_id)
+
+    # The search may think for a while, so it does so outside any transaction, and what it saw is checked afterwards.
+    runs_ended = len(history.runs) - history.open_runs
+    ranking = rank(backend, history) if runs_ended > seen.runs_ranked else None
+    decision: Order | Wait | Finish = Wait()
+    if history.open_runs < slots:
+        decision = backend.schedule.decide(history.spec, history.preparation, history.runs, seen.elapsed, slots)
+    if isinstance(decision, Wait) and not history.open_runs:
+        raise RuntimeError("The search waits, but no run is open")
+    if ranking is None and isinstance(decision, Wait):
+        return False
+
+    with backend.database.write() as db:
+        job = lock_job(db, job_id)
+        if job is None or job.stage != "searching" or job.round != seen.round:
+            return job is not None
+        if ranking:
+            record_ranking(db, job, ranking)
+        if isinstance(decision, Wait):
+            return False
+        if job.runs_started != len(history.runs):
+            return True
+        if isinstance(decision, Order):
+            _queue_run(backend, db, job, decision)
+            return history.open_runs + 1 < slots
+        if job.runs_ended != runs_ended:
+            return True
+        _finish_search(backend, db, job, history, decision.winner)
+        return False
+
+
+def _start(backend: Backend, job_id: str) -> bool:
+    with backend.database.write() as db:
+        job = lock_job(db, job_id)
+        if job is None or job.stage != "waiting":
+            return False
+        uploads = [db.get_one(UploadRow, upload_id) for upload_id in job.upload_ids.values()]
+        if failed := [upload for upload in uploads if upload.status == "failed"]:
+            end_job(backend, db, job, "failed", failed[0].error)
+        elif all(upload.status == "ready" for upload in uploads):
+            job.stage = "preparing"
+            next_revision(job)
+            backend.queues.add_task(db, "prepare", needs_of(job, timed=True), job_id=job.id)
+    return False
+
+
+def _queue_run(backend: Backend, db: Session, job: JobRow, order: Order) -> None:
+    if order.index != job.runs_started:
+        raise RuntimeError(f"The search numbered run {job.runs_started} as {order.index}")
+    job.runs_started += 1
+    columns = {"job_id": job.id, "run": order.index, "trial": order.trial, "order": order.model_dump()}
+    note_change(backend, db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), **columns))
+
+
+def _finish_search(backend: Backend, db: Session, job: JobRow, history: History, winner: int | None) -> None:
+    if winner is None:
+        errors = select(TaskRow.error).where(TaskRow.job_id == job.id, TaskRow.status == "failed")
+        error = db.scalar(errors.order_by(TaskRow.run).limit(1)) or failure(
+            "no_trial", "The budget ran out before any trial had finished.", "Extend the job, or give it more minutes."
+        )
+        end_job(backend, db, job, "failed", error)
+        return
+    cancel_open_tasks(backend, db, job)
+    job.stage = "verifying"
+    write_log(db, job, f"Verifying trial {history.runs[winner].order.trial} from its files.")
+    backend.queues.add_task(db, "verify", needs_of(job, timed=True), job_id=job.id, order={"winner": winner})

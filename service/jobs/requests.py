@@ -1,0 +1,138 @@
+"""What users may do to a job: submit, cancel, extend and delete it."""
+
+import hashlib
+import logging
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session
+
+from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
+from service.jobs.ending import end_job
+from service.jobs.ledger import cancel_open_tasks, lock_job, write_log
+from service.refusals import Refusal, not_found
+from service.schemas import ExtendRequest, JobRequest
+from service.state.backend import Backend
+from service.state.database import lock_name, now
+from service.state.files import let_go
+from service.state.tables import OPEN, JobRow, TaskRow, UploadRow, new_id
+
+logger = logging.getLogger(__name__)
+
+
+def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -> str:
+    """Returns the id of the new job, or of the one that this key already made."""
+    checksum = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+    with backend.database.write() as db:
+        lock_name(db, "submit")
+        if idempotency_key and (earlier := _earlier_job(db, idempotency_key, checksum)):
+            return earlier
+        uploads = {
+            field: _usable_upload(db, field, upload_id)
+            for field in ("model", "dataset", "validation", "test")
+            if (upload_id := getattr(request, field))
+        }
+        _check_room(backend, db)
+        job = JobRow(
+            id=new_id(),
+            name=request.name or uploads["model"].name,
+            status="queued",
+            stage="waiting",
+            device=request.device,
+            timed_on=request.timed_on,
+            spec=request.spec().model_dump(mode="json"),
+            idempotency_key=idempotency_key,
+            request_sha256=checksum,
+            created_at=now(db),
+            **{f"{field}_id": upload.id for field, upload in uploads.items()},
+        )
+        db.add(job)
+        backend.queues.wake_job(db, job.id)
+    logger.info("Job submitted", extra={"job": job.id})
+    return job.id
+
+
+def cancel(backend: Backend, job_id: str) -> None:
+    with backend.database.write() as db:
+        job = _existing(db, job_id)
+        if job.status in OPEN:
+            end_job(backend, db, job, "cancelled")
+
+
+def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
+    with backend.database.write() as db:
+        job = _existing(db, job_id)
+        if job.error and job.error["kind"] == "input":
+            remedy = "Correct the input, and submit a new job."
+            raise Refusal(409, "job_failed", f"The job cannot go on: {job.error['detail']}", remedy)
+        budget = _raised_budget(job, more)
+        job.spec = job.spec | {"budget": budget.model_dump()}
+        job.round += 1
+        if job.status not in OPEN:
+            _check_room(backend, db)
+            job.status, job.error, job.finished_at = "queued", None, None
+        if job.stage in ("verifying", "done"):
+            cancel_open_tasks(backend, db, job)
+            job.stage = "searching" if job.hardware else "waiting"
+        limits = [f"{limit:.4g} {unit}" for unit, limit in budget.model_dump(exclude_none=True).items()]
+        write_log(db, job, f"The budget is now {' or '.join(limits)}.")
+        backend.queues.wake_job(db, job.id)
+
+
+def delete_job(backend: Backend, job_id: str) -> None:
+    """A worker that is running one of its tasks stops at its next heartbeat."""
+    with backend.database.write() as db:
+        _existing(db, job_id)
+        let_go(db, select(TaskRow.id).where(TaskRow.job_id == job_id))
+        db.execute(delete(JobRow).where(JobRow.id == job_id))
+
+
+def _existing(db: Session, job_id: str) -> JobRow:
+    job = lock_job(db, job_id) if job_id.isalnum() else None
+    if job is None:
+        raise not_found("job", job_id)
+    return job
+
+
+def _earlier_job(db: Session, idempotency_key: str, checksum: str) -> str | None:
+    job = db.scalar(select(JobRow).where(JobRow.idempotency_key == idempotency_key))
+    if job and job.request_sha256 != checksum:
+        detail = f"This Idempotency-Key made the job {job.id}, from a different request."
+        raise Refusal(409, "idempotency_conflict", detail, "Use a new key for a new job.")
+    return job.id if job else None
+
+
+def _usable_upload(db: Session, field: str, upload_id: str) -> UploadRow:
+    kind = "model" if field == "model" else "dataset"
+    upload = db.get(UploadRow, upload_id, with_for_update={"read": True})
+    if upload is None or upload.kind != kind:
+        remedy = f"Upload it to /api/v1/{kind}s, and give the id that comes back as {field}."
+        raise Refusal(422, f"unknown_{kind}", f"There is no {kind} {upload_id!r}.", remedy, field)
+    if upload.error:
+        raise Refusal(422, upload.error["code"], upload.error["detail"], upload.error["remedy"], field)
+    return upload
+
+
+def _check_room(backend: Backend, db: Session) -> None:
+    limit = backend.settings.max_queued_jobs
+    if db.scalars(select(func.count()).where(JobRow.status.in_(OPEN))).one() >= limit:
+        remedy = "Wait for some to end, cancel some, or raise PRUNERY_MAX_QUEUED_JOBS."
+        raise Refusal(429, "queue_full", f"The server already has {limit} unfinished jobs.", remedy)
+
+
+def _raised_budget(job: JobRow, more: ExtendRequest) -> Budget:
+    if job.stage in ("verifying", "done"):
+        # The search has stopped at one of its old limits, so only the new ones count.
+        trials = more.trials and job.trials_started + more.trials
+        minutes = more.minutes and job.elapsed / 60 + more.minutes
+    else:
+        budget = Budget.model_validate(job.spec["budget"])
+        if not ((more.trials and budget.trials) or (more.minutes and budget.seconds)):
+            absent, present = ("trials", "minutes") if more.trials else ("minutes", "trials")
+            remedy = f"Add {present}, or extend it once it has ended."
+            raise Refusal(409, "no_such_limit", f"The job has no limit on its {absent} to raise.", remedy)
+        trials = budget.trials and budget.trials + (more.trials or 0)
+        minutes = budget.seconds and budget.seconds / 60 + (more.minutes or 0)
+    if (trials or 0) > MAX_TRIALS or (minutes or 0) > MAX_MINUTES:
+        detail = f"A job may have at most {MAX_TRIALS} trials and {MAX_MINUTES} minutes."
+        raise Refusal(422, "budget_too_large", detail, "Add less, or submit a new job.")
+    return Budget(trials=trials, minutes=minutes)

@@ -1,0 +1,108 @@
+"""A task's changes of state. Delivery is at least once, so each first checks that its attempt is still the latest."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from service.jobs.ending import end_job
+from service.jobs.ledger import lock_job, note_change, open_tasks, tick, write_log
+from service.schemas import File
+from service.state.backend import Backend
+from service.state.database import now
+from service.state.files import adopt
+from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
+
+MAX_FAILURES = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a compute step returned, and the files that it wrote, which are already in the store."""
+
+    value: dict[str, Any]
+    report: dict[str, Any] | None = None
+    files: list[File] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+
+
+def lock_task(db: Session, task_id: str) -> tuple[TaskRow | None, JobRow | None]:
+    """Lock the task's owner, and read the task as it then stands."""
+    task = db.get(TaskRow, task_id)
+    if task is None:
+        return None, None
+    job = lock_job(db, task.job_id) if task.job_id else None
+    if task.upload_id:
+        db.get(UploadRow, task.upload_id, with_for_update=True)
+    return db.get(TaskRow, task_id, populate_existing=True), job
+
+
+def is_current(task: TaskRow, attempt: int) -> bool:
+    return task.status == "running" and task.attempt == attempt
+
+
+def begin(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, worker_id: str, handed_on: bool) -> None:
+    """`handed_on` says that the worker comes straight from another task of this job, so the gap was not queueing."""
+    if job:
+        shared = any(other.status == "running" and other.id != task.id for other in open_tasks(db, job))
+        tick(backend, db, job, counts=shared or handed_on)
+        job.status, job.started_at = "running", job.started_at or now(db)
+    task.status, task.worker_id = "running", worker_id
+    task.attempt += 1
+    if job:
+        note_change(backend, db, job, task)
+
+
+def hand_back(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, why: str) -> None:
+    """Mark as queued a task whose workflow is back on its queue, or is about to be."""
+    task.status, task.worker_id = "queued", None
+    if job:
+        write_log(db, job, f"{describe(task)} will start again: {why}")
+        note_change(backend, db, job, task)
+
+
+def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, result: Result) -> None:
+    task.status = "succeeded"
+    adopt(db, result.held, task.upload_id or task.id)
+    if job is None:
+        upload = db.get_one(UploadRow, task.upload_id)
+        upload.status, upload.summary = "ready", result.value
+        if result.files:
+            upload.size, upload.sha256 = result.files[0].size, result.files[0].sha256
+        return
+    tick(backend, db, job)
+    if task.kind == "prepare":
+        job.stage, job.preparation, job.hardware = "searching", result.value, result.value["hardware"]
+    elif task.kind == "run":
+        task.outcome, task.report = result.value, result.report
+        job.runs_ended += 1
+    else:
+        job.best_run, job.best_task_id, job.best = (task.order or {})["winner"], task.id, result.value
+        job.runs_ranked = job.runs_ended
+        end_job(backend, db, job, "succeeded")
+    note_change(backend, db, job, task)
+
+
+def fail(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, error: dict[str, Any], retry: bool) -> None:
+    """A run fails alone. Any other task takes its job or its upload with it."""
+    task.failures += 1
+    if job:
+        tick(backend, db, job, counts=task.status == "running")
+    if retry and task.failures < MAX_FAILURES:
+        hand_back(backend, db, task, job, error["detail"])
+        backend.queues.dispatch(db, task)
+        return
+    task.status, task.error = "failed", error
+    if job is None:
+        upload = db.get_one(UploadRow, task.upload_id)
+        upload.status, upload.error = "failed", error
+    elif task.kind == "run":
+        job.runs_ended += 1
+        write_log(db, job, f"{describe(task)} failed: {error['detail']}")
+        note_change(backend, db, job, task)
+    elif job.status in OPEN:
+        end_job(backend, db, job, "failed", error)
+
+
+def describe(task: TaskRow) -> str:
+    return {"analyse": "Analysing", "prepare": "Preparing", "verify": "Verifying"}.get(task.kind, f"Trial {task.trial}")

@@ -1,0 +1,1 @@
+"""What every process shares: the database, the store and the queues."""

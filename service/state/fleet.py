@@ -1,0 +1,63 @@
+"""Which workers are there, and which of them can run what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from service.state.database import now
+from service.state.tables import JobRow, WorkerRow
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a task asks of a worker."""
+
+    device: str | None = None
+    """`cpu`, `cuda`, or part of the name of the worker's hardware."""
+    latency_device: str | None = None
+    latency_hardware: str | None = None
+
+    def met_by(self, worker: WorkerRow) -> bool:
+        kind = kind_of(worker.device)
+        wanted = (self.device or kind).lower()
+        if not (wanted == kind if wanted in ("cpu", "cuda") else wanted in worker.hardware[kind].lower()):
+            return False
+        if self.latency_device is None:
+            return True
+        hardware = worker.hardware.get(self.latency_device)
+        return hardware is not None and self.latency_hardware in (None, hardware)
+
+    def __str__(self) -> str:
+        worker = f"a worker whose device is {self.device}" if self.device else "a worker"
+        timer = self.latency_hardware or ("a CUDA device" if self.latency_device == "cuda" else None)
+        return f"{worker} that can measure latency on {timer}" if timer else worker
+
+
+def kind_of(device: str) -> str:
+    return device.partition(":")[0]
+
+
+def needs_of(job: JobRow, timed: bool) -> Needs:
+    if timed:
+        return Needs(job.timed_on or job.device, job.spec["latency"]["device"], job.hardware)
+    return Needs(job.device)
+
+
+def live_workers(db: Session) -> Sequence[WorkerRow]:
+    """Oldest first."""
+    return db.scalars(select(WorkerRow).where(WorkerRow.lost_at > now(db)).order_by(WorkerRow.id)).all()
+
+
+def slots_for(job: JobRow, workers: Sequence[WorkerRow]) -> int:
+    timed, untimed = needs_of(job, timed=True), needs_of(job, timed=False)
+    return max(1, sum(timed.met_by(worker) or untimed.met_by(worker) for worker in workers))
+
+
+def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
+    for timed in (True, False) if job.spec["fine_tune"] else (True,):
+        needs = needs_of(job, timed)
+        if not any(map(needs.met_by, workers)):
+            return f"Waiting for {needs}. Start one with `prunery worker`."
+    return None

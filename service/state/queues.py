@@ -1,0 +1,87 @@
+"""Putting work on DBOS's queues, in the same transaction as the rows that describe it.
+
+DBOS limits a worker's concurrency queue by queue, and a device runs one task at a time. So each kind of worker has one
+queue, a worker pulls from that one alone, and a task is put on the queue of a kind that meets its needs.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dbos import DBOSClient, DBOSPortableJSONSerializer
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from service.state.database import Database
+from service.state.fleet import Needs, kind_of, live_workers
+from service.state.tables import OPEN, TaskKind, TaskRow, WorkerRow, new_id
+
+APPLICATION = "prunery"
+# Pinned, so that an upgrade picks up waiting work. A workflow whose steps change needs a new name instead.
+APPLICATION_VERSION = "1"
+JOB_QUEUE = "jobs"
+JOB_WORKFLOW = "advance_job"
+TASK_WORKFLOW = "run_task"
+POLL_SECONDS = 0.25
+
+
+def device_queue(device: str, hardware: dict[str, str]) -> str:
+    return f"{kind_of(device)}-{hashlib.sha256(json.dumps(hardware, sort_keys=True).encode()).hexdigest()[:12]}"
+
+
+class Queues:
+    def __init__(self, database: Database) -> None:
+        self._client = DBOSClient(
+            system_database_engine=database.engine,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=APPLICATION,
+            retry_connection_errors=False,
+            lazy=True,
+        )
+
+    def register(self, device_queue: str) -> None:
+        for queue in (JOB_QUEUE, device_queue):
+            concurrency = 4 if queue == JOB_QUEUE else 1
+            self._client.register_queue(queue, worker_concurrency=concurrency, polling_interval_sec=POLL_SECONDS)
+
+    def wake_job(self, db: Session, job_id: str) -> None:
+        """Have some worker decide what the job does next."""
+        self._enqueue(db, JOB_QUEUE, JOB_WORKFLOW, job_id, priority=1)
+
+    def add_task(self, db: Session, kind: TaskKind, needs: Needs, **columns: Any) -> TaskRow:
+        task = TaskRow(id=new_id(), kind=kind, status="queued", needs=asdict(needs), **columns)
+        self.dispatch(db, task)
+        db.add(task)
+        return task
+
+    def dispatch(self, db: Session, task: TaskRow) -> None:
+        """Queue the task afresh. Any earlier workflow for it finds another id in the row, and does nothing."""
+        task.queue = task.workflow_id = None
+        task.queue = choose_queue(Needs(**task.needs), live_workers(db), queue_lengths(db))
+        if task.queue is not None:
+            # Within a priority the first come is the first served. A job keeps no more tasks open than it has
+            # workers, so jobs take turns whatever their size.
+            priority = 1 if task.kind in ("analyse", "verify") else 2
+            task.workflow_id = self._enqueue(db, task.queue, TASK_WORKFLOW, task.id, priority)
+
+    def _enqueue(self, db: Session, queue: str, workflow: str, row_id: str, priority: int) -> str:
+        handle: Any = self._client.enqueue_in_transaction(
+            db.connection(),
+            {"queue_name": queue, "workflow_name": workflow, "app_version": APPLICATION_VERSION, "priority": priority},
+            row_id,
+        )
+        return handle.get_workflow_id()
+
+
+def queue_lengths(db: Session) -> Counter[str | None]:
+    """Running tasks included."""
+    return Counter(db.scalars(select(TaskRow.queue).where(TaskRow.status.in_(OPEN))))
+
+
+def choose_queue(needs: Needs, workers: Sequence[WorkerRow], lengths: Counter[str | None]) -> str | None:
+    """Of the kinds that fit: one with an idle worker, a GPU if possible, or else the shortest line."""
+    sizes = Counter(worker.queue for worker in workers if needs.met_by(worker))
+    return min(sizes, key=lambda queue: (lengths[queue] // sizes[queue], not queue.startswith("cuda")), default=None)

@@ -1,0 +1,35 @@
+"""A folder of temporary files that does not outlive its process for long, even after SIGKILL."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def scratch_folder(home: Path) -> Iterator[Path]:
+    """The folder stays locked while in use, so one that can be locked was left by a dead process."""
+    root = home / "scratch"
+    root.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        with _locked(root, fcntl.LOCK_EX):
+            for other in root.iterdir():
+                with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    shutil.rmtree(other)
+            folder = Path(tempfile.mkdtemp(dir=root))
+            stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,129 @@
+"""Objects named by their SHA-256, in a folder or on S3. An object appears whole or not at all."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from prunery.errors import InputError, PruneryError, ServerError
+from service.failures import failure_of, is_disk_full
+from service.settings import Settings
+from service.state.tables import new_id
+
+# With two parts in flight, this bounds the memory of an upload to S3.
+PART_BYTES = 16 * 2**20
+
+
+class StoreError(ServerError):
+    """The store or the scratch disk cannot be used just now."""
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def store_errors() -> Iterator[None]:
+    try:
+        yield
+    except PruneryError:
+        raise
+    except Exception as error:  # Each fsspec backend raises its own client's errors.
+        if is_disk_full(error):
+            full = failure_of(error)
+            raise StoreError(full["code"], full["detail"], full["remedy"]) from error
+        raise StoreError(
+            "storage_unavailable",
+            f"The file store failed: {type(error).__name__}: {error}",
+            "Try again. If it goes on, check PRUNERY_STORAGE_URL and that the store is running.",
+        ) from error
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        url = settings.storage_url or str(settings.home / "store")
+        options = {"use_listings_cache": False, "skip_instance_cache": True} | settings.storage_options
+        if "://" in url and not url.startswith(("s3://", "file://")):
+            remedy = "Give s3://bucket/prefix or a folder."
+            raise InputError("bad_setting", "PRUNERY_STORAGE_URL names a kind of store that is not supported.", remedy)
+        try:
+            self._fs, self._root = fsspec.url_to_fs(url, **options)
+        except ImportError as error:
+            remedy = "Install it with: pip install 'prunery[s3]'"
+            raise InputError("missing_extra", "An S3 store needs the s3 extra.", remedy) from error
+        self._is_local = isinstance(self._fs, LocalFileSystem)
+
+    def create(self) -> None:
+        """Make the folder or the bucket, unless it is there."""
+        top = self._root if self._is_local else self._root.split("/")[0]
+        with store_errors(), suppress(FileExistsError):
+            if not self._fs.exists(top):
+                self._fs.mkdir(top)
+
+    def put(self, source: Path, sha256: str) -> None:
+        """`source` must not be changed afterwards: in a folder store, the object may be a hard link to it."""
+        key = self._key(sha256)
+        with store_errors():
+            if self._is_local:
+                _publish(source, Path(key))
+            elif not self._fs.isfile(key):
+                self._fs.put_file(str(source), key, chunksize=PART_BYTES, max_concurrency=2)
+
+    def get(self, sha256: str, target: Path) -> None:
+        with store_errors():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if self._is_local:
+                _link_or_copy(Path(self._key(sha256)), target)
+                return
+            with self.open(sha256) as source, target.open("wb") as copy:
+                shutil.copyfileobj(source, copy, PART_BYTES)
+            if sha256_of(target) != sha256:
+                raise OSError(f"the object {sha256} does not match its checksum")
+
+    def open(self, sha256: str) -> BinaryIO:
+        with store_errors():
+            return self._fs.open(self._key(sha256), "rb", block_size=PART_BYTES)
+
+    def remove(self, sha256: str) -> None:
+        with store_errors(), suppress(FileNotFoundError):
+            self._fs.rm_file(self._key(sha256))
+
+    def _key(self, sha256: str) -> str:
+        return f"{self._root.rstrip('/')}/{sha256[:2]}/{sha256}"
+
+
+def _publish(source: Path, target: Path) -> None:
+    if target.exists():
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_suffix(f".{new_id()}.partial")
+    try:
+        _link_or_copy(source, partial)
+        _sync(partial)
+        partial.replace(target)
+        _sync(target.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

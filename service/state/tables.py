@@ -1,0 +1,229 @@
+"""The tables. They are the only truth about a job: DBOS holds nothing but ids. Times are seconds since 1970."""
+
+import json
+import secrets
+import time
+from typing import Any, ClassVar, Literal
+
+from sqlalchemy import BigInteger, Dialect, Double, ForeignKey, Index, MetaData, Text, TypeDecorator
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from search.records import Status
+from service.schemas import Stage, UploadStatus
+
+OPEN = ("queued", "running")
+UploadKind = Literal["model", "dataset"]
+TaskKind = Literal["analyse", "prepare", "run", "verify"]
+_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+def new_id() -> str:
+    """Sixteen characters that sort by time, so that an id is also a list's cursor."""
+    number = (time.time_ns() // 1_000_000) << 35 | secrets.randbits(35)
+    return "".join(_DIGITS[number >> shift & 31] for shift in range(75, -1, -5))
+
+
+class JsonText(TypeDecorator[Any]):
+    """JSON kept as text, because PostgreSQL's JSON types refuse the NaN of a diverged trial."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value, separators=(",", ":"))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        Literal: Text,
+        float: Double,
+        dict[str, Any]: JsonText,
+        list[int]: JsonText,
+    }
+
+
+class UploadRow(Row):
+    __tablename__ = "uploads"
+    __table_args__ = (Index(None, "kind", "id"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[UploadKind]
+    name: Mapped[str]
+    status: Mapped[UploadStatus]
+    size: Mapped[int | None] = mapped_column(BigInteger)
+    sha256: Mapped[str | None]
+    created_at: Mapped[float]
+    summary: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    error: Mapped[dict[str, Any] | None]
+
+
+class JobRow(Row):
+    """Whoever changes a job, or one of its tasks, trials or log lines, locks this row first."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "status", "id"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    status: Mapped[Status]
+    stage: Mapped[Stage]
+    model_id: Mapped[str] = mapped_column(ForeignKey("uploads.id"), index=True)
+    dataset_id: Mapped[str] = mapped_column(ForeignKey("uploads.id"), index=True)
+    validation_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"), index=True)
+    test_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"), index=True)
+    device: Mapped[str | None]
+    timed_on: Mapped[str | None]
+    spec: Mapped[dict[str, Any]]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    request_sha256: Mapped[str | None]
+
+    created_at: Mapped[float]
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    elapsed: Mapped[float] = mapped_column(default=0)
+    clock_at: Mapped[float | None]
+    """The moment up to which `elapsed` has been counted."""
+
+    revision: Mapped[int] = mapped_column(default=0)
+    """Rises with everything that a watcher should hear of. It is the id of a server-sent event."""
+    round: Mapped[int] = mapped_column(default=0)
+    """Rises when the job is extended or ends, which voids whatever a worker remembers or is about to decide."""
+    runs_started: Mapped[int] = mapped_column(default=0)
+    runs_ended: Mapped[int] = mapped_column(default=0)
+    runs_ranked: Mapped[int] = mapped_column(default=0)
+    """How many had ended when the best and the front were worked out."""
+    trials_started: Mapped[int] = mapped_column(default=0)
+    trials_finished: Mapped[int] = mapped_column(default=0)
+
+    hardware: Mapped[str | None]
+    best_run: Mapped[int | None]
+    best_task_id: Mapped[str | None]
+    best: Mapped[dict[str, Any] | None]
+    error: Mapped[dict[str, Any] | None]
+    front: Mapped[list[int]] = mapped_column(default=list, deferred=True)
+    preparation: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+
+    model: Mapped[UploadRow] = relationship(foreign_keys=model_id)
+    dataset: Mapped[UploadRow] = relationship(foreign_keys=dataset_id)
+
+    @property
+    def upload_ids(self) -> dict[str, str]:
+        ids = {"model": self.model_id, "data": self.dataset_id, "validation": self.validation_id, "test": self.test_id}
+        return {role: upload_id for role, upload_id in ids.items() if upload_id}
+
+
+class TaskRow(Row):
+    """One call into a compute process. It belongs to an upload or to a job."""
+
+    __tablename__ = "tasks"
+    __table_args__ = (Index(None, "job_id", "run", unique=True), Index(None, "job_id", "trial"))
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[TaskKind]
+    status: Mapped[Status] = mapped_column(index=True)
+    upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    run: Mapped[int | None]
+    trial: Mapped[int | None]
+
+    needs: Mapped[dict[str, Any]]
+    queue: Mapped[str | None]
+    workflow_id: Mapped[str | None]
+    """The one DBOS workflow that may run it; null while no worker fits."""
+    worker_id: Mapped[str | None]
+    attempt: Mapped[int] = mapped_column(default=0)
+    """Only the latest attempt may record a result."""
+    failures: Mapped[int] = mapped_column(default=0)
+
+    order: Mapped[dict[str, Any] | None]
+    outcome: Mapped[dict[str, Any] | None]
+    report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    error: Mapped[dict[str, Any] | None]
+
+
+class TrialRow(Row):
+    """A trial as users see it, rewritten from its runs whenever one of them changes."""
+
+    __tablename__ = "trials"
+    __table_args__ = (Index(None, "job_id", "revision"),)
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    revision: Mapped[int]
+    task_id: Mapped[str | None]
+    """The task whose files it offers."""
+    finished_at: Mapped[float | None]
+    elapsed: Mapped[float | None]
+    lock_wait: Mapped[float]
+    figures: Mapped[dict[str, Any]]
+    detail: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+
+
+class LogRow(Row):
+    __tablename__ = "log_lines"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[float]
+    text: Mapped[str]
+
+
+class FileRow(Row):
+    """A name for a stored object. The object stays for as long as any row names it."""
+
+    __tablename__ = "files"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    owner_id: Mapped[str | None] = mapped_column(index=True)
+    """An upload or a task; null while the object is being written, and once it is let go."""
+    expires_at: Mapped[float | None] = mapped_column(index=True)
+    name: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    sha256: Mapped[str] = mapped_column(index=True)
+
+
+class WorkerRow(Row):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    pid_space: Mapped[str]
+    """Workers that share this can tell from a pid whether the other is alive."""
+    pid: Mapped[int]
+    device: Mapped[str]
+    hardware: Mapped[dict[str, Any]]
+    """What it can measure latency on, by `cpu` and `cuda`."""
+    queue: Mapped[str]
+    started_at: Mapped[float]
+    seen_at: Mapped[float]
+    lost_at: Mapped[float]
+    """When it counts as lost, unless it is heard from again."""
+
+
+class TokenRow(Row):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(unique=True)
+    read_only: Mapped[bool]
+    created_at: Mapped[float]
+
+
+class LoginRow(Row):
+    __tablename__ = "logins"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    token_name: Mapped[str] = mapped_column(ForeignKey("tokens.name", ondelete="CASCADE"))
+    expires_at: Mapped[float]

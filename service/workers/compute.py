@@ -1,0 +1,67 @@
+"""The compute process: the only one that holds torch or opens an upload. It talks to its worker in JSON."""
+
+import json
+import os
+import queue
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import BaseModel
+
+from search.records import Order, Run
+from search.spec import JobSpec
+from service.failures import failure_of
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "spec": JobSpec.model_validate,
+    "order": Order.model_validate,
+    "runs": lambda runs: [Run.model_validate(run) for run in runs],
+    **dict.fromkeys(("model", "data", "validation", "test", "prepared", "previous", "files", "path", "out"), Path),
+}
+
+
+def serve_steps(connection: Connection, engine: str, device: str, threads: int | None) -> None:
+    os.setsid()
+    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_receive, args=(connection, requests), daemon=True).start()
+    sending = threading.Lock()
+
+    def send(**message: Any) -> None:
+        with sending:
+            connection.send_bytes(json.dumps(message).encode())
+
+    while True:
+        request = requests.get()
+        try:
+            steps = import_module(f"{engine}.steps")
+            place = steps.Workplace(device=device, threads=threads, progress=lambda line: send(line=line))
+            send(value=_call(steps, request["step"], request["arguments"], place))
+        except Exception as error:
+            send(error=failure_of(error), traceback=traceback.format_exc())
+
+
+def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
+    """The connection closes when the worker dies, however it dies, and this process must not outlive it."""
+    try:
+        while True:
+            requests.put(json.loads(connection.recv_bytes()))
+    finally:
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _call(steps: ModuleType, step: str, arguments: dict[str, Any], place: Any) -> Any:
+    if step == "describe_hardware":
+        return {name.partition(":")[0]: steps.describe_hardware(name) for name in {"cpu", place.device}}
+    values = {
+        name: READERS[name](value) if name in READERS and value is not None else value
+        for name, value in arguments.items()
+    }
+    result = getattr(steps, step)(**values, place=place)
+    return result.model_dump() if isinstance(result, BaseModel) else result

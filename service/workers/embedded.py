@@ -1,0 +1,88 @@
+"""The workers that a server starts on its own machine, and starts again if they die."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from service.settings import Settings
+
+RESTART_PAUSE_SECONDS = 2
+logger = logging.getLogger(__name__)
+
+
+def choose_devices(workers: int | None) -> list[str]:
+    """A worker per visible GPU, else one on the CPU. More workers than GPUs share them."""
+    if workers == 0:
+        return []
+    devices = [f"cuda:{index}" for index in range(_count_gpus())] or ["cpu"]
+    return list(islice(cycle(devices), workers or len(devices)))
+
+
+@contextmanager
+def embedded_workers(
+    settings: Settings, devices: list[str], output: IO[bytes] | None = None
+) -> Iterator[list[subprocess.Popen[bytes]]]:
+    if len(devices) > 1 and settings.compute_threads is None and "OMP_NUM_THREADS" not in os.environ:
+        cores = psutil.cpu_count(logical=False) or 1
+        settings = settings.model_copy(update={"compute_threads": max(1, cores // len(devices))})
+
+    def start(device: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "service.workers", device],
+            env=settings.environment(),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+    def replace_the_dead() -> None:
+        while not stop.wait(RESTART_PAUSE_SECONDS):
+            for index, process in enumerate(processes):
+                if process.poll() is not None:
+                    logger.info("Starting a worker again", extra={"exit_code": process.returncode})
+                    _stop([process])
+                    processes[index] = start(devices[index])
+
+    stop = threading.Event()
+    processes = [start(device) for device in devices]
+    keeper = threading.Thread(target=replace_the_dead, daemon=True)
+    keeper.start()
+    try:
+        yield list(processes)
+    finally:
+        stop.set()
+        keeper.join()
+        _stop(processes)
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + 15
+    for process in processes:
+        try:
+            process.communicate(timeout=max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.communicate()
+
+
+def _count_gpus() -> int:
+    """Only torch knows what it can use, but a machine without a driver need not wait for its import."""
+    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        return 0
+    command = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.device_count() * torch.cuda.is_available())"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    return int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0

@@ -1,0 +1,50 @@
+"""A worker's row: how it says that it is alive, and how the others tell that it is not."""
+
+import os
+import socket
+from contextlib import suppress
+
+import psutil
+from sqlalchemy import delete, update
+from sqlalchemy.orm import Session
+
+from service.settings import Settings
+from service.state.database import now
+from service.state.queues import device_queue
+from service.state.tables import WorkerRow, new_id
+
+
+class Presence:
+    def __init__(self, settings: Settings, device: str, hardware: dict[str, str]) -> None:
+        self.id = new_id()
+        self.queue = device_queue(device, hardware)
+        self._lost_after = settings.lost_after_seconds
+        self._pid_space = _pid_space()
+        self._columns = {"device": device, "hardware": hardware, "host": socket.gethostname(), "pid": os.getpid()}
+
+    def renew(self, db: Session) -> None:
+        """A worker that was given up as lost, and then wakes, joins again."""
+        times = {"seen_at": now(db), "lost_at": now(db) + self._lost_after}
+        if db.scalar(update(WorkerRow).where(WorkerRow.id == self.id).values(times).returning(WorkerRow.id)) is None:
+            names = {"id": self.id, "queue": self.queue, "pid_space": self._pid_space}
+            db.add(WorkerRow(started_at=now(db), **names, **self._columns, **times))
+
+    def leave(self, db: Session) -> None:
+        db.execute(delete(WorkerRow).where(WorkerRow.id == self.id))
+
+    def sees_dead(self, other: WorkerRow) -> bool:
+        """On one machine there is no need to wait for a heartbeat to lapse."""
+        if other.pid_space != self._pid_space:
+            return False
+        try:
+            return psutil.Process(other.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.Error as error:
+            return isinstance(error, psutil.NoSuchProcess)
+
+
+def _pid_space() -> str:
+    """Containers on one host may share its name, but not its pids."""
+    namespace = ""
+    with suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace}"

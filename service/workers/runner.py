@@ -1,0 +1,218 @@
+"""Running one task at a time on the worker's device: claim it, compute, store the files, record the result."""
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from sqlalchemy.orm import Session
+
+from search.records import Report
+from service import queries
+from service.dashboard.report import render_report
+from service.failures import failure_of
+from service.jobs import tasks
+from service.jobs.ledger import tick, write_log
+from service.jobs.tasks import Result
+from service.state.backend import Backend
+from service.state.database import OUTAGES
+from service.state.files import adopt, describe_folder
+from service.state.store import StoreError, store_errors
+from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
+from service.workers.presence import Presence
+from service.workers.supervisor import ComputeProcess, Interrupted, StepFailed
+from service.workers.workspace import Workspace
+
+STORE_PATIENCE_SECONDS = 60
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+
+class Abandoned(BaseException):
+    """Leaves a workflow pending, for its next owner. DBOS would record an `Exception` as the workflow's end."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    task: TaskRow
+    job: JobRow | None
+    upload: tuple[str, str] | None
+    interrupted: threading.Event = field(default_factory=threading.Event)
+    lines: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
+
+
+class Runner:
+    def __init__(self, backend: Backend, presence: Presence, compute: ComputeProcess) -> None:
+        self._backend = backend
+        self._presence = presence
+        self._compute = compute
+        self._workspace = Workspace(backend)
+        self._device = threading.Lock()
+        self._stopping = threading.Event()
+        self._released = threading.Event()
+        self._attempt: Attempt | None = None
+        self._last_job: str | None = None
+
+    def run(self, task_id: str, workflow_id: str) -> None:
+        with self._device:
+            attempt = self.persist(partial(self._claim, task_id, workflow_id))
+            if attempt is None:
+                return
+            self._attempt, self._last_job = attempt, attempt.task.job_id
+            try:
+                ending = self._work(attempt)
+                self.persist(partial(self._record, attempt, ending))
+            finally:
+                self._attempt = None
+                self._workspace.clear()
+
+    def beat(self) -> None:
+        """Say that the worker is alive, move its job's clock on, and stop a task that is no longer wanted."""
+        attempt = self._attempt
+        with self._backend.database.write() as db:
+            if attempt:
+                task, job = tasks.lock_task(db, attempt.task.id)
+                if task is None or not tasks.is_current(task, attempt.task.attempt):
+                    attempt.interrupted.set()
+                elif job:
+                    tick(self._backend, db, job)
+                    _write_lines(db, job, attempt)
+            self._presence.renew(db)
+
+    def tidy(self) -> None:
+        """When idle, give back the disk and the memory that ended jobs took."""
+        if self._device.acquire(blocking=False):
+            try:
+                self._last_job = None
+                if self._workspace.drop_ended_jobs():
+                    self._compute.stop()
+            finally:
+                self._device.release()
+
+    def interrupt(self) -> None:
+        """Stop computing, but keep the workflow's slot so that DBOS hands this worker nothing else."""
+        self._stopping.set()
+        if attempt := self._attempt:
+            attempt.interrupted.set()
+
+    def release(self) -> None:
+        self._released.set()
+        if self._device.acquire(timeout=10):
+            self._compute.stop()
+
+    def persist(self, action: Callable[[], T]) -> T:
+        """Wait out a database outage, however long it lasts."""
+        while not self._stopping.is_set():
+            try:
+                return action()
+            except OUTAGES as error:
+                logger.warning("Waiting for the database: %s", getattr(error, "orig", error))
+                self._stopping.wait(0.5)
+        self._released.wait()
+        raise Abandoned
+
+    def _claim(self, task_id: str, workflow_id: str) -> Attempt | None:
+        with self._backend.database.write() as db:
+            task, job = tasks.lock_task(db, task_id)
+            if task is None or task.status not in OPEN or task.workflow_id != workflow_id:
+                return None
+            tasks.begin(self._backend, db, task, job, self._presence.id, handed_on=task.job_id == self._last_job)
+            self._presence.renew(db)
+            upload = None if job else db.get_one(UploadRow, task.upload_id)
+            return Attempt(task, job, (upload.kind, upload.name) if upload else None)
+
+    def _work(self, attempt: Attempt) -> Result | StepFailed | None:
+        """None when it was interrupted."""
+        task = attempt.task
+        about = {"task": task.id, "kind": task.kind, "job": task.job_id, "trial": task.trial, "attempt": task.attempt}
+        logger.info("Task started", extra=about)
+        if self._stopping.is_set():
+            return None
+        try:
+            call = self._patiently(attempt, partial(self._workspace.set_up, task, attempt.job, attempt.upload))
+            if task.kind == "verify":
+                self._compute.stop()
+            value = self._compute.call(
+                call.step, call.arguments, call.seconds, attempt.interrupted, attempt.lines.append
+            )
+            return self._store(attempt, value)
+        except Interrupted:
+            logger.info("Task interrupted", extra=about)
+            return None
+        except StepFailed as failed:
+            logger.warning("Task failed: %s", failed, extra=about | {"code": failed.error["code"]})
+            if failed.error["code"] == "storage_full":
+                attempt.interrupted.wait(5 * self._backend.settings.heartbeat_seconds)
+            return failed
+        except Exception as error:
+            logger.exception("Task failed", extra=about)
+            return StepFailed(failure_of(error), retry=True)
+
+    def _store(self, attempt: Attempt, value: dict[str, Any]) -> Result:
+        out = self._workspace.out
+        if attempt.task.kind == "run" and not value["has_files"]:
+            return Result(value)
+        if attempt.task.kind == "verify" and attempt.job:
+            self._patiently(attempt, partial(self._write_report_page, attempt.job, Report.model_validate(value)))
+        report = json.loads((out / "report.json").read_bytes()) if attempt.task.kind == "run" else None
+        files = describe_folder(out)
+        held = self.persist(partial(self._backend.files.hold, files))
+        try:
+            for file in files:
+                self._patiently(attempt, partial(self._backend.store.put, out / file.name, file.sha256))
+        except Exception:
+            self.persist(partial(self._discard, held))
+            raise
+        return Result(value, report, files, held)
+
+    def _write_report_page(self, job: JobRow, report: Report) -> None:
+        with self._backend.database.read() as db:
+            _, preparation = queries.search_inputs(db, job.id)
+            trials = queries.all_trials(db, job.id)
+        assert preparation is not None
+        page = render_report(report, preparation, trials, job.name)
+        with store_errors():
+            (self._workspace.out / "report.html").write_text(page, encoding="utf-8")
+
+    def _patiently(self, attempt: Attempt, action: Callable[[], T]) -> T:
+        """Wait out a short outage of the store, rather than throw finished work away."""
+        deadline = time.monotonic() + STORE_PATIENCE_SECONDS
+        while True:
+            try:
+                return self.persist(action)
+            except StoreError as error:
+                if time.monotonic() > deadline:
+                    raise
+                logger.warning("Waiting for the store: %s", error.detail)
+                if attempt.interrupted.wait(1):
+                    raise Interrupted from None
+
+    def _discard(self, held: list[str]) -> None:
+        with self._backend.database.write() as db:
+            adopt(db, held, None)
+
+    def _record(self, attempt: Attempt, ending: Result | StepFailed | None) -> None:
+        with self._backend.database.write() as db:
+            task, job = tasks.lock_task(db, attempt.task.id)
+            if ending and task and tasks.is_current(task, attempt.task.attempt):
+                if job:
+                    _write_lines(db, job, attempt)
+                if isinstance(ending, Result):
+                    tasks.succeed(self._backend, db, task, job, ending)
+                else:
+                    tasks.fail(self._backend, db, task, job, ending.error, ending.retry)
+                return
+            if isinstance(ending, Result):
+                adopt(db, ending.held, None)
+        if task and task.status in OPEN and task.workflow_id == attempt.task.workflow_id:
+            raise Abandoned
+
+
+def _write_lines(db: Session, job: JobRow, attempt: Attempt) -> None:
+    while attempt.lines:
+        write_log(db, job, attempt.lines.popleft())

@@ -1,0 +1,113 @@
+"""A worker's local copies of stored files, and the call into the engine that each kind of task makes."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+
+from service.jobs.history import read_history
+from service.state.backend import Backend
+from service.state.store import store_errors
+from service.state.tables import OPEN, JobRow, TaskRow
+
+CACHED_JOBS = 4
+
+
+@dataclass(frozen=True)
+class Call:
+    step: str
+    arguments: dict[str, Any]
+    seconds: float
+
+
+class Workspace:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._task = backend.scratch / "task"
+        self.out = self._task / "out"
+        # By job, least recently used first. A job's paths stay the same, since the engine caches by them.
+        self._copies: dict[str, dict[str, Path]] = {}
+
+    def set_up(self, task: TaskRow, job: JobRow | None, upload: tuple[str, str] | None) -> Call:
+        """Fetch what the task needs. `upload` is the kind and name of the upload that it analyses."""
+        self.clear()
+        with store_errors():
+            self.out.mkdir(parents=True)
+        if job is None:
+            assert task.upload_id and upload
+            return self._analysis(task.upload_id, *upload)
+        seconds = self._backend.settings.max_step_seconds
+        shared = {"spec": job.spec, "model": self._upload(job, "model"), "out": self.out}
+        if task.kind == "prepare":
+            data = {role: self._upload(job, role) for role in ("data", "validation", "test")}
+            return Call("prepare", shared | data, seconds)
+        shared["prepared"] = self._prepared(job)
+        order = task.order or {}
+        if task.kind == "run":
+            previous = None if order["previous"] is None else self._run_files(job, order["previous"])
+            seconds += order["seconds"] or 0
+            return Call("run_trial", shared | {"order": order, "previous": previous}, seconds)
+        with self._backend.database.read() as db:
+            runs = [run.model_dump() for run in read_history(db, db.get_one(JobRow, job.id)).runs]
+        files = self._run_files(job, order["winner"])
+        return Call("verify", shared | {"runs": runs, "winner": order["winner"], "files": files}, seconds)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._task, ignore_errors=True)
+
+    def drop_ended_jobs(self) -> bool:
+        """Returns whether that leaves the workspace newly empty."""
+        if not self._copies:
+            return False
+        with self._backend.database.read() as db:
+            unfinished = set(db.scalars(select(JobRow.id).where(JobRow.id.in_(self._copies), JobRow.status.in_(OPEN))))
+        for job_id in self._copies.keys() - unfinished:
+            self._drop(job_id)
+        return not self._copies
+
+    def _analysis(self, upload_id: str, kind: str, name: str) -> Call:
+        seconds = self._backend.settings.max_analysis_seconds
+        paths = self._backend.files.fetch(upload_id, self._task / "in")
+        if kind == "dataset":
+            return Call("analyse_dataset", {"path": paths[0]}, seconds)
+        return Call("analyse_model", {"source": paths[0] if paths else name, "out": self.out}, seconds)
+
+    def _upload(self, job: JobRow, role: str) -> Path | None:
+        copies = self._copies_of(job)
+        if role in job.upload_ids and role not in copies:
+            copies[role] = self._backend.files.fetch(job.upload_ids[role], self._folder(job.id) / role)[0]
+        return copies.get(role)
+
+    def _prepared(self, job: JobRow) -> Path:
+        copies = self._copies_of(job)
+        if "prepared" not in copies:
+            folder = self._folder(job.id) / "prepared"
+            self._fetch_task(job, folder, TaskRow.run.is_(None), TaskRow.kind == "prepare")
+            copies["prepared"] = folder
+        return copies["prepared"]
+
+    def _run_files(self, job: JobRow, index: int) -> Path:
+        folder = self._task / "in"
+        self._fetch_task(job, folder, TaskRow.run == index)
+        return folder
+
+    def _fetch_task(self, job: JobRow, folder: Path, *conditions: Any) -> None:
+        with self._backend.database.read() as db:
+            query = select(TaskRow.id).where(TaskRow.job_id == job.id, TaskRow.status == "succeeded", *conditions)
+            task_id = db.scalars(query).one()
+        self._backend.files.fetch(task_id, folder)
+
+    def _copies_of(self, job: JobRow) -> dict[str, Path]:
+        self._copies[job.id] = self._copies.pop(job.id, {})
+        while len(self._copies) > CACHED_JOBS:
+            self._drop(next(iter(self._copies)))
+        return self._copies[job.id]
+
+    def _drop(self, job_id: str) -> None:
+        del self._copies[job_id]
+        shutil.rmtree(self._folder(job_id), ignore_errors=True)
+
+    def _folder(self, job_id: str) -> Path:
+        return self._backend.scratch / job_id
