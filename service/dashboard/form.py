@@ -21,6 +21,7 @@ CLI_FLAGS = {
     "latency.threads": "--threads",
 }
 _CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code"}
+_DATA_ON_THE_FORM = {"size", "mean", "std", "label_column"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
     goal = next((kind for kind in Goal.model_fields if getattr(spec.goal, kind) is not None), "none")
     carried = {
         "cuts": spec.cuts.model_dump(mode="json", exclude_defaults=True, exclude=_CUTS_ON_THE_FORM),
-        "data": spec.data.model_dump(mode="json", exclude_defaults=True),
+        "data": spec.data.model_dump(mode="json", exclude_defaults=True, exclude=_DATA_ON_THE_FORM),
     }
     return JobForm(defaults, given, goal, uploads, {part: own for part, own in carried.items() if own}, CLI_FLAGS)
 

@@ -2,22 +2,20 @@
 
 from typing import Annotated, Literal, get_args
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from search.records import Status
 from search.spec import Goal
 from service import queries
-from service.api.context import Services
+from service.api.context import MAX_NUMBER, NumberCursor, Services, TrialNumber
 from service.dashboard import plots, reference, studies
 from service.dashboard.form import job_form
 from service.dashboard.layers import layer_costs, layer_widths
 from service.dashboard.responses import PageRoute, page
 from service.dashboard.table import DEFAULT_SORT, trial_table
-from service.schemas import Job, JobTrial, LogLine, Model, Upload
-from service.state.tables import LogRow
+from service.schemas import Job, Upload
 
 router = APIRouter(include_in_schema=False, route_class=PageRoute)
 
@@ -59,8 +57,8 @@ def job_page(
 ) -> HTMLResponse:
     with services.database.read() as db:
         job = queries.job_detail(db, job_id)
-        trials = _light_trials(db, job_id)
-        log = _log_tail(db, job_id)
+        trials = queries.all_trials(db, job_id, detail=False)
+        log = queries.log_tail(db, job_id, _LOG_TAIL)
     goal, best = job.spec.goal, job.best.trial if job.best else None
     drawn = job.preparation and {
         "tradeoff": plots.tradeoff(goal, job.preparation, trials, best),
@@ -81,9 +79,7 @@ def importances_fragment(request: Request, services: Services, job_id: str) -> H
 
 
 @router.get("/jobs/{job_id}/log")
-def log_page(
-    request: Request, services: Services, job_id: str, cursor: Annotated[int, Query(ge=0, lt=2**31)] = 0
-) -> HTMLResponse:
+def log_page(request: Request, services: Services, job_id: str, cursor: NumberCursor = 0) -> HTMLResponse:
     with services.database.read() as db:
         job = queries.job_detail(db, job_id)
         lines = queries.log_page(db, job_id, _LOG_LINES_PER_PAGE, cursor)
@@ -95,8 +91,8 @@ def trial_page(
     request: Request,
     services: Services,
     job_id: str,
-    number: Annotated[int, Path(ge=0, lt=2**31)],
-    against: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
+    number: TrialNumber,
+    against: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
 ) -> HTMLResponse:
     numbers = [number] if against is None or against == number else [number, against]
     with services.database.read() as db:
@@ -111,7 +107,7 @@ def model_page(request: Request, services: Services, job_id: str) -> HTMLRespons
     """The model as this job sees it: its cut options decide what is locked, and its data the sensitivity."""
     with services.database.read() as db:
         job = queries.job_detail(db, job_id)
-        upload = Model.model_validate(queries.upload_row(db, "model", job.model), from_attributes=True)
+        upload = queries.model_detail(db, job.model)
     model = job.preparation.model if job.preparation else upload.summary
     sensitivity = job.preparation.sensitivity if job.preparation else {}
     layers = layer_costs(model, sensitivity) if model else []
@@ -129,21 +125,9 @@ def reference_page(request: Request) -> HTMLResponse:
     return page(request, "docs.html", operations=reference.operations(document), shapes=reference.shapes(document))
 
 
-def _light_trials(db: Session, job_id: str) -> list[JobTrial]:
-    return [trial for _, trial in queries.trials_where(db, queries.job_row(db, job_id), detail=False)]
-
-
-def _log_tail(db: Session, job_id: str) -> list[LogLine]:
-    newest = select(LogRow).where(LogRow.job_id == job_id).order_by(LogRow.revision.desc()).limit(_LOG_TAIL)
-    return [LogLine.model_validate(row, from_attributes=True) for row in reversed(db.scalars(newest).all())]
-
-
 def _uploads_of(db: Session, job: Job) -> dict[str, Upload]:
     """Without those that could not be read: the form asks for them again."""
-    ids = {"model": job.model, "dataset": job.dataset, "validation": job.validation, "test": job.test}
-    rows = {
-        field: queries.upload_row(db, "model" if field == "model" else "dataset", upload_id)
-        for field, upload_id in ids.items()
-        if upload_id
-    }
-    return {field: Upload.model_validate(row, from_attributes=True) for field, row in rows.items() if not row.error}
+    datasets = {"dataset": job.dataset, "validation": job.validation, "test": job.test}
+    uploads: dict[str, Upload] = {"model": queries.model_detail(db, job.model)}
+    uploads |= {field: queries.dataset_detail(db, dataset_id) for field, dataset_id in datasets.items() if dataset_id}
+    return {field: upload for field, upload in uploads.items() if not upload.error}

@@ -24,13 +24,14 @@ def study_journal(name: str, spec: JobSpec, preparation: Preparation, trials: Se
 
     from search.study import export_study
 
-    study = export_study(spec, preparation, list(trials))
+    study = export_study(spec, preparation, _scored(trials))
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "study.log"))
         storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
         copy = optuna.create_study(storage=storage, study_name=name, directions=study.directions)
-        if study.metric_names:
-            copy.set_metric_names(study.metric_names)
+        copy.set_metric_names([preparation.metric_name, "speedup"])
+        for key, value in study.user_attrs.items():
+            copy.set_user_attr(key, value)
         copy.add_trials(study.get_trials(deepcopy=False))
         return Path(path).read_bytes()
 
@@ -41,7 +42,7 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]
 
     from search.study import export_study
 
-    scored = [trial for trial in trials if trial.metric is not None and math.isfinite(trial.metric)]
+    scored = _scored(trials)
     if len(scored) < LEAST_TRIALS:
         return {}
     scored = scored[:: math.ceil(len(scored) / _MOST_TRIALS)]
@@ -49,3 +50,7 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]
     scores = evaluator.evaluate(export_study(spec, preparation, scored))
     total = sum(scores.values())
     return {group: score / total for group, score in scores.items()} if total > 0 else {}
+
+
+def _scored(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.metric is not None and math.isfinite(trial.metric)]

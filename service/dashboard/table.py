@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from service.schemas import JobTrial
 
-ROWS = 25
+ROWS = 15
 COLUMNS = ("number", "status", "rung", "origin", "metric", "drop", "speedup", "macs", "params", "seconds")
 DEFAULT_SORT = "-number"
 

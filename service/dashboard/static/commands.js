@@ -19,7 +19,7 @@ export function asCli(job, uploads, flags) {
     if (typeof value === "boolean") lines.push(flag);
     else for (const word of words(value)) lines.push(`${flag} ${quote(word)}`);
   }
-  return continued([...lines, `--server ${quote(location.origin)} --out pruned`]);
+  return continued([...lines, `--server ${quote(location.origin)}`, "--out pruned"]);
 }
 
 function words(value) {

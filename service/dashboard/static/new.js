@@ -32,7 +32,11 @@ function valueOf(control) {
   if (control.type === "checkbox") return String(control.checked) === control.dataset.default ? undefined : control.checked;
   const text = control.value.trim();
   if (text === "" || text === control.dataset.default) return undefined;
-  if ("list" in control.dataset) return text.split(/[\s,]+/).filter(Boolean);
+  if (control.dataset.list) {
+    // A word that is no number is sent as it is, for the server to name.
+    const asNumber = (word) => (control.dataset.list === "number" && Number.isFinite(Number(word)) ? Number(word) : word);
+    return text.split(/[\s,]+/).filter(Boolean).map(asNumber);
+  }
   return control.type === "number" ? Number(text) : text;
 }
 
@@ -42,6 +46,7 @@ function update() {
     part.hidden = !values.split("|").includes(chosen(name));
     for (const control of part.querySelectorAll("input")) control.disabled = part.hidden;
   }
+  byId("goal.max_drop").required = chosen("kind") === "max_drop";
   const hub = hubName();
   const named = hub === null ? uploads : { ...uploads, model: { name: hub || "timm:NAME", hub: hub || "timm:NAME" } };
   byId("command").querySelector("pre").textContent =

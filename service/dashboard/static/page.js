@@ -4,7 +4,7 @@ import { request } from "./api.js";
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (!button) return;
-  const text = button.previousElementSibling;
+  const text = button.nextElementSibling;
   try {
     await navigator.clipboard.writeText(text.textContent);
     button.textContent = "Copied";

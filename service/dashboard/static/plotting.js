@@ -37,7 +37,8 @@ export async function draw(element, traces, layout, onPoint) {
   await Plotly.react(element, traces, { ...theme(element), ...layout }, {
     displaylogo: false,
     showSendToCloud: false,
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+    modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
+    doubleClick: "autosize",
   });
   if (!first) return;
   new ResizeObserver(() => element.offsetParent && Plotly.Plots.resize(element)).observe(element);

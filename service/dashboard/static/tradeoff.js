@@ -40,9 +40,10 @@ export function drawTradeoff(element, data, cost, onPoint) {
   ];
   const [x, y] = goalBounds(data, cost, [data.dense, ...points]);
   return draw(element, traces, {
-    xaxis: axis(data.axes[cost], { range: x.range, uirevision: cost }),
-    yaxis: axis(data.label, { range: y.range }),
-    shapes: x.limited || y.limited ? [goalRegion(x.goal, y.goal)] : [],
+    // Not `range`: Plotly lets a range that changes with the data override the user's zoom.
+    xaxis: axis(data.axes[cost], { autorangeoptions: { include: x.range }, uirevision: cost }),
+    yaxis: axis(data.label, { autorangeoptions: { include: y.range } }),
+    shapes: x.limited || y.limited ? [goalRegion(x.goal, y.goal, cost === "speedup" ? "top right" : "top left")] : [],
     annotations: points.length ? [] : [note("No trial has finished yet.")],
   }, onPoint);
 }
@@ -60,14 +61,14 @@ function goalBounds(data, cost, points) {
   });
 }
 
-function goalRegion([x0, x1], [y0, y1]) {
+function goalRegion([x0, x1], [y0, y1], textposition) {
   return {
     type: "rect",
     layer: "below",
     x0, x1, y0, y1,
     fillcolor: `${colour("bar")}1a`,
     line: { color: colour("bar"), width: 1, dash: "dot" },
-    label: { text: "Goal", textposition: "top left", padding: 5, font: { color: colour("accent") } },
+    label: { text: "Goal", textposition, padding: 5, font: { color: colour("accent") } },
   };
 }
 

@@ -17,6 +17,8 @@ export class Upload {
     this.sending = null;
     this.attempt = null;
     this.input.addEventListener("change", () => this.input.files[0] && this.choose(this.input.files[0]));
+    this.remove = field.querySelector(".drop button");
+    this.remove?.addEventListener("click", () => this.clear());
     for (const name of ["dragenter", "dragleave", "drop"]) {
       this.input.addEventListener(name, () => this.drop.classList.toggle("over", name === "dragenter"));
     }
@@ -60,6 +62,17 @@ export class Upload {
     this.show(["✓ Ready", ...facts.map(([count, noun]) => `${compact.format(count)} ${noun}`)].join(" · "));
   }
 
+  clear() {
+    this.attempt?.abort();
+    [this.id, this.name] = [null, null];
+    this.show(this.field.dataset.hint);
+    this.drop.classList.remove("filled");
+    this.input.removeAttribute("aria-invalid");
+    this.field.querySelector(".error").textContent = "";
+    this.input.focus();
+    this.onChange();
+  }
+
   refuse(problem) {
     this.id = null;
     this.show("Choose another file");
@@ -72,7 +85,8 @@ export class Upload {
   show(state, share) {
     const progress = this.field.querySelector("progress");
     this.drop.classList.add("filled");
-    this.drop.querySelector("strong").textContent = this.name;
+    this.drop.querySelector("strong").textContent = this.name ?? "Drop a file, or browse";
+    if (this.remove) this.remove.hidden = this.name === null;
     this.drop.querySelector("small").textContent = state;
     progress.hidden = share === undefined;
     progress.value = share ?? 0;

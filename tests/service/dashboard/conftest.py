@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.service.dashboard.browser import complaints_of, find_chromium, open_browser
+from tests.service.servers import Server, fake_settings
+
+PATIENCE_MS = 20_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = find_chromium()
+    if chromium is None:
+        give_up = pytest.fail if os.environ.get("PRUNERY_TEST_REQUIRE_ALL") == "1" else pytest.skip
+        give_up("There is no chromium on the PATH.")
+    expect.set_options(timeout=PATIENCE_MS)
+    with open_browser(chromium) as opened:
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1440, "height": 1000}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        yield context.new_page()
+
+
+@pytest.fixture
+def complaints(page):
+    """Must be empty when the test ends. A test that provokes one looks at it and clears the list."""
+    found = complaints_of(page)
+    yield found
+    assert found == []
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A server with the fake engine, whose home the tests may write made-up jobs into."""
+    with Server(fake_settings(tmp_path_factory.mktemp("home"))) as running:
+        yield running

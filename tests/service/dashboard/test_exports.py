@@ -1,0 +1,91 @@
+"""What can be taken away, and pages as plain HTTP."""
+
+import csv
+import io
+import re
+
+import httpx
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from service.dashboard.studies import LEAST_TRIALS, importances
+from tests.service.client import Api, refusal
+from tests.service.dashboard.made_up import made_up_job
+
+FORMULA = '=HYPERLINK("x","<b>")'
+
+
+@pytest.fixture
+def api(site):
+    with Api(site.url) as client:
+        yield client
+
+
+def test_the_csv_has_every_ratio_and_no_formula(site, api):
+    job = made_up_job(FORMULA)
+    job.trials[1].drop = -0.25
+    response = api.get(f"/jobs/{job.store(site.settings)}/trials.csv")
+    assert response.headers["content-disposition"] == 'attachment; filename="trials.csv"'
+    rows = list(csv.DictReader(io.StringIO(response.text)))
+    for row, trial in zip(rows, job.trials, strict=True):
+        assert float(row["metric"]) == trial.metric
+        assert {name: float(row[f"ratio:{name}"]) for name in trial.ratios} == trial.ratios
+    assert (rows[4]["job"], rows[4]["dropped"]) == (f"'{FORMULA}", f"'{FORMULA}.block")
+    assert rows[1]["drop"] == "-0.25"
+    assert not any(cell.startswith("=") for row in rows for cell in (*row, *row.values()))
+
+
+def test_optuna_opens_the_study(site, api, tmp_path):
+    job = made_up_job("exported")
+    job.trials[0].metric = float("nan")
+    path = tmp_path / "study.log"
+    path.write_bytes(api.get(f"/jobs/{job.store(site.settings)}/study.log").raise_for_status().content)
+    study = optuna.load_study(study_name="exported", storage=JournalStorage(JournalFileBackend(str(path))))
+    assert study.metric_names == ["accuracy", "speedup"]
+    assert [(trial.params, trial.values) for trial in study.trials] == [
+        (trial.ratios, [trial.metric, trial.speedup]) for trial in job.trials[1:]
+    ]
+
+
+def test_there_is_no_study_before_the_search(api):
+    job = api.submit(device="no such device")
+    refusal(api.get(f"/jobs/{job}/study.log"), 409, "no_result")
+    assert len(api.get(f"/jobs/{job}/trials.csv").text.splitlines()) == 1
+    api.delete(f"/jobs/{job}")
+
+
+def test_importances_find_the_group_that_decides():
+    job = made_up_job("g", trials=80)
+    for trial in job.trials:
+        trial.metric, trial.speedup = 92 - trial.ratios["g.2"], 2
+    scores = importances(job.spec, job.preparation, job.trials)
+    assert max(scores, key=scores.get) == "g.2"
+    assert sum(scores.values()) == pytest.approx(1)
+    assert importances(job.spec, job.preparation, job.trials[: LEAST_TRIALS - 1]) == {}
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/jobs/nosuchjob", 404),
+        ("/new?from=nosuchjob", 404),
+        ("/jobs/{job}/trials/999", 404),
+        ("/jobs/{job}/trials/0?against=999", 404),
+        ("/jobs/{job}/trials/first", 422),
+        ("/jobs/{job}?page=last", 422),
+        ("/?status=sleeping", 422),
+    ],
+)
+def test_a_wrong_address_gets_a_page_and_not_json(site, path, status):
+    response = httpx.get(site.url + path.format(job=made_up_job().store(site.settings)), trust_env=False)
+    assert response.status_code == status
+    assert "See all jobs" in response.text
+
+
+def test_the_reference_lists_every_route_and_its_links_resolve(site):
+    text = httpx.get(f"{site.url}/docs", trust_env=False).text
+    paths = httpx.get(f"{site.url}/openapi.json", trust_env=False).json()["paths"]
+    assert "/api/v1/jobs" in paths
+    assert [path for path in paths if f">{path}</code>" not in text] == []
+    assert {"JobRequest", "Goal"} <= set(re.findall(r'href="#(.+?)"', text)) <= set(re.findall(r' id="(.+?)"', text))

@@ -1,0 +1,68 @@
+"""From the empty page to a pruned model, in Chromium, with the real engine."""
+
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import expect
+from torch import nn
+
+import prunery
+from service.settings import Settings
+from tests.service.client import Api
+from tests.service.servers import Server
+
+TRIALS = 6
+
+
+@pytest.fixture
+def empty_server(browser, tmp_path):
+    with Server(Settings(home=tmp_path / "home")) as running:
+        yield running
+
+
+def test_from_the_empty_page_to_a_model_that_loads(empty_server, page, complaints, tmp_path):
+    torch.manual_seed(0)
+    dense = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3)).eval()
+    x = torch.randn(600, 8)
+    prunery.export(dense, (x[:2],), tmp_path / "small.pt2")
+    np.savez(tmp_path / "train.npz", x=x.numpy())
+
+    page.goto(empty_server.url)
+    page.get_by_role("link", name="Start your first job").click()
+    page.get_by_label("Model file", exact=True).set_input_files(tmp_path / "small.pt2")
+    page.get_by_label("Training data", exact=True).set_input_files(tmp_path / "train.npz")
+    expect(page.locator("#model-hint")).to_contain_text("Ready")
+    page.get_by_role("radio", name="MACs").check()
+    page.get_by_label("Minutes").fill("")
+    page.get_by_label("Trials", exact=True).fill(str(TRIALS))
+    page.get_by_text("Timing, cuts and more").click()
+    page.get_by_label("Fine-tune").uncheck()
+    page.get_by_role("button", name="Start the job").click()
+
+    page.wait_for_url("**/jobs/*")
+    page.evaluate("window.neverReloaded = true")
+    expect(page.locator("#status")).to_contain_text("Succeeded")
+    expect(page.locator("#trials tbody tr")).to_have_count(TRIALS)
+    expect(page.locator(".headline")).to_contain_text("goal met")
+    assert page.evaluate("window.neverReloaded")
+
+    with Api(empty_server.url) as api:
+        job = page.url.rpartition("/")[2]
+        front = {trial["number"]: trial for trial in api.trials(job) if trial["on_front"]}
+        assert "report.html" in [file["name"] for file in api.job(job)["files"]]
+    rings = page.locator("#tradeoff .scatterlayer .trace").filter(has=page.locator("path.js-line")).locator(".point")
+    expect(rings).to_have_count(len(front))
+    rings.first.click(force=True)
+    page.wait_for_url("**/trials/*")
+    trial = front[int(page.url.rpartition("/")[2])]
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="model.pt2").click()
+    download.value.save_as(tmp_path / "pruned.pt2")
+    pruned = torch.export.load(tmp_path / "pruned.pt2").module()
+    assert pruned(x[:5]).shape == (5, 3)
+    assert _parameters(pruned) == trial["params"] < _parameters(dense)
+
+
+def _parameters(model):
+    return sum(parameter.numel() for parameter in model.parameters())

@@ -1,0 +1,71 @@
+"""The figures behind the tables and plots."""
+
+import json
+import math
+
+from search.records import CurvePoint, LayerSummary
+from search.spec import Goal
+from service.dashboard import plots
+from service.dashboard.layers import layer_widths
+from service.dashboard.table import ROWS, trial_table
+from service.schemas import RungResult
+from tests.service.dashboard.made_up import made_up_job
+
+
+def test_a_layer_loses_the_outputs_of_each_of_its_groups():
+    job = made_up_job("g", groups=3)
+    fused = LayerSummary(
+        name="fused", operator="linear", width=300, macs=1, params=1, time_ms=None, groups={"g.0": 192, "g.1": 64}
+    )
+    job.preparation.model.layers.append(fused)
+    trial = job.trials[0].model_copy(update={"widths": {"g.0": 48, "g.1": 60, "g.2": 64}, "dropped": ["g.block"]})
+    kept = {row.name: row.kept for row in layer_widths(job.preparation.model, [trial])}
+    assert kept == {"g.0": [48], "g.1": [60], "g.2": [0], "fused": [300 - 3 * 16 - 4]}
+
+
+def test_trials_without_the_figure_come_last_in_both_directions():
+    trials = made_up_job(trials=ROWS + 2).trials
+    trials[3].metric, trials[5].metric = None, math.nan
+    for sort in ("metric", "-metric"):
+        metrics = [trial.metric for trial in trial_table(trials, sort, 1).rows]
+        assert metrics == sorted(metrics, reverse=sort == "-metric")
+        assert [trial.number for trial in trial_table(trials, sort, 99).rows] == [3, 5]
+    assert trial_table(trials, "ratios", 1).rows[0].number == ROWS + 1
+
+
+def test_the_record_counts_every_rung_but_only_results_that_meet_the_goal():
+    job = made_up_job(trials=2)
+
+    def result(seconds, metric, met):
+        return RungResult(rung=0, metric=metric, drop=92 - metric, speedup=2, goal_met=met, elapsed_seconds=seconds)
+
+    job.trials[0].results = [result(2, 88, True), result(4, 90, True)]
+    job.trials[1].results = [result(1, 91, False), result(3, 87, True)]
+    points = plots.history(job.spec.goal, job.preparation, job.trials)["points"]
+    assert [(point["number"], point["record"]) for point in points] == [(1, None), (0, 88), (1, 88), (0, 90)]
+    job.preparation.higher_is_better = False
+    assert plots.history(job.spec.goal, job.preparation, job.trials)["points"][-1]["record"] == 87
+
+
+def test_the_goal_region_follows_the_direction_of_the_metric():
+    job = made_up_job()
+    goal = Goal(macs=0.25, max_drop=50)
+    limits = plots.tradeoff(goal, job.preparation, job.trials, None)["goal"]
+    assert limits == {"metric": 42, "speedup": None, "macs": 25, "params": None}
+    job.preparation.higher_is_better = False
+    assert plots.tradeoff(goal, job.preparation, job.trials, None)["goal"]["metric"] == 138
+
+
+def test_a_diverged_trial_leaves_the_plots_valid_json():
+    job = made_up_job(trials=3)
+    job.trials[1].metric = job.trials[1].results[0].metric = math.nan
+    job.trials[1].curve = [CurvePoint(step=0, seconds=0, loss=math.inf)]
+    drawn = [
+        plots.tradeoff(job.spec.goal, job.preparation, job.trials, 0),
+        plots.history(job.spec.goal, job.preparation, job.trials),
+        plots.curves(job.trials),
+    ]
+    tradeoff, history, _ = json.loads(json.dumps(drawn, allow_nan=False))
+    assert (
+        [point["number"] for point in tradeoff["points"]] == [point["number"] for point in history["points"]] == [0, 2]
+    )

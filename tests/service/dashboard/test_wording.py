@@ -1,0 +1,46 @@
+import math
+
+import pytest
+
+from search.spec import Budget, Goal
+from service.dashboard import wording
+from tests.service.dashboard.made_up import made_up_job
+
+
+@pytest.mark.parametrize(
+    ("goal", "figures", "sentence"),
+    [
+        ({"speedup": 2}, {"speedup": 2.14, "drop": 0.42}, "2.1x faster, 0.4 points lost, goal met"),
+        ({"speedup": 2}, {"speedup": 1.97, "drop": 0, "goal_met": False}, "1.9x faster, nothing lost, goal not met"),
+        (
+            {"macs": 0.5},
+            {"speedup": 0.88, "drop": -0.3},
+            "49% of the MACs, 0.88x the speed, 0.3 points gained, goal met",
+        ),
+        ({"max_drop": 5}, {"speedup": 2.3, "drop": 4, "higher_is_better": False}, "2.3x faster, 4.0% worse, goal met"),
+        ({}, {"speedup": 3, "drop": 0.04}, "3.0x faster, 0.04 points lost"),
+    ],
+)
+def test_the_headline_says_what_was_reached(goal, figures, sentence):
+    report = made_up_job().report
+    pruned = report.pruned.model_copy(update={"macs": report.dense.macs * 49 // 100})
+    changes = {"spec": {"goal": goal}, "pruned": pruned, "goal_met": True} | figures
+    assert wording.headline(report.model_copy(update=changes)) == sentence
+
+
+def test_goals_and_budgets_read_as_phrases():
+    assert wording.goal_text(Goal(macs=0.35, max_drop=1), True) == "Keep 35% of the MACs, drop at most 1 point"
+    assert wording.goal_text(Goal(max_drop=0), False) == "Drop at most 0%"
+    assert wording.budget_text(Budget()) == "10 minutes"
+    assert wording.budget_text(Budget(trials=2000, minutes=1)) == "2,000 trials or 1 minute"
+
+
+def test_figures_keep_their_digits_at_any_size():
+    assert [wording.amount(count) for count in (12, 999_600, 40_813_000, None)] == [
+        "12",
+        "1 M",
+        "40.8 M",
+        wording.MISSING,
+    ]
+    assert [wording.figure(value) for value in (91.734, 0.01234, math.nan)] == ["91.73", "0.0123", wording.MISSING]
+    assert [wording.duration(seconds) for seconds in (0.42, 59.7, 3725)] == ["0.4 s", "1 min 0 s", "1 h 2 min"]
