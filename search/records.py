@@ -120,7 +120,7 @@ class Preparation(Record):
     samples: dict[str, int]
     """Of `train`, `validation` and `test`."""
     sensitivity: dict[str, float]
-    """Divergence from the dense model with half of one group removed, or one branch dropped."""
+    """Divergence from the dense model with one branch dropped, or, scaled from a probe, half of one group removed."""
     warnings: list[str]
     seconds: float
     space: dict[str, Any]

@@ -43,6 +43,12 @@ def node_macs(analysis: Analysis) -> Counter[str]:
     return counts
 
 
+def activation_sizes(analysis: Analysis) -> list[int]:
+    """The elements, per sample, of each new tensor that a call makes."""
+    entries = _entries(analysis)
+    return [round(share * math.prod(map(_length, axes))) for kind, _, share, axes in entries if kind == "elements"]
+
+
 def _entries(analysis: Analysis) -> Iterator[tuple[Kind, list[str], float, Axes]]:
     """Each thing to count: its kind, the nodes that need it, a constant and the axes that multiply it."""
     coupling, graph, share = analysis.coupling, analysis.network.graph, 1 / _batch(analysis)
@@ -54,7 +60,7 @@ def _entries(analysis: Analysis) -> Iterator[tuple[Kind, list[str], float, Axes]
             readers[id(tensors[node.target])].append(node)
         elif node.op == "call_function" and node.name in coupling.axes:
             yield "calls", [node.name], 1, []
-            if not _is_view(node):
+            if not _is_view(node) and node.name not in coupling.weights:
                 yield "elements", [node.name], share, coupling.axes[node.name]
     for key, tensor in {id(tensor): tensor for tensor in tensors.values() if isinstance(tensor, nn.Parameter)}.items():
         if nodes := readers[key]:

@@ -52,7 +52,9 @@ def couple(network: Network) -> Coupling:
                 continue
             infos = [info] if isinstance(info, TensorInfo) else info or []
             made = [ledger.new_axes(entry) if entry else None for entry in infos]
-            _apply_rule(Op(node, [shape for shape in made if shape is not None], ledger, found.axes, found.weights), found)
+            _apply_rule(
+                Op(node, [shape for shape in made if shape is not None], ledger, found.axes, found.weights), found
+            )
             if isinstance(info, TensorInfo):
                 found.axes[node.name] = made[0] or []
             else:

@@ -123,7 +123,9 @@ class Checks:
     def _permuted(self, order: Callable[[Axes], dict[int, Ids]], which: Mapping[str, Axes]) -> Network:
         network = self._analysis.network
         tensors = network.tensors
-        tensors |= {name: like(tensors[name], take(tensors[name].detach(), order(axes))) for name, axes in which.items()}
+        tensors |= {
+            name: like(tensors[name], take(tensors[name].detach(), order(axes))) for name, axes in which.items()
+        }
         return Network.build(network.copy_graph(), tensors, network.signature, {})
 
     @torch.no_grad()

@@ -36,7 +36,9 @@ class Gram:
 
     def without(self, alive: NDArray[np.bool_]) -> tuple[Tensor, Tensor]:
         """The best weights [outputs, kept columns] for the inputs that remain, and the shift of each output."""
-        gone, stay = (self.columns(torch.as_tensor(np.flatnonzero(side)).to(self.mean.device)) for side in (~alive, alive))
+        gone, stay = (
+            self.columns(torch.as_tensor(np.flatnonzero(side)).to(self.mean.device)) for side in (~alive, alive)
+        )
         stand_in = torch.linalg.solve(self.inverse[gone][:, gone], self.inverse[gone][:, stay])
         matrix = self.matrix[:, stay] - self.matrix[:, gone] @ stand_in
         shift = self.matrix @ self.mean - matrix @ self.mean[stay]

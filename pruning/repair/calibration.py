@@ -81,5 +81,8 @@ class Calibration:
             else:
                 candidates.append(torch.arange(count))
         share = min(1.0, wanted / sum(map(len, candidates)))
-        chosen = (rows[torch.randperm(len(rows), generator=generator)[: max(1, int(len(rows) * share))]] for rows in candidates)
+        chosen = (
+            rows[torch.randperm(len(rows), generator=generator)[: max(1, int(len(rows) * share))]]
+            for rows in candidates
+        )
         return [rows.sort().values.to(view.inputs()[0].device) for rows in chosen]

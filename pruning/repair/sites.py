@@ -105,7 +105,9 @@ class SiteView:
         self.groups: int = argument(self.node, "groups") if site.is_conv else 1
         # Where a branch was dropped, the layer reads another node than it did in the dense graph.
         self._input: fx.Node = next(
-            source for source in self.node.all_input_nodes if source.name not in (site.consumer.weight, site.consumer.bias)
+            source
+            for source in self.node.all_input_nodes
+            if source.name not in (site.consumer.weight, site.consumer.bias)
         )
 
     @property
@@ -147,7 +149,9 @@ class SiteView:
         """[rows, outputs] of tensors shaped like the layer's output."""
         if not self.site.is_conv:
             return torch.cat([value.reshape(-1, value.shape[-1])[at] for value, at in zip(values, rows, strict=True)])
-        return torch.cat([_at(value.movedim(1, -1), at, value.ndim - 1) for value, at in zip(values, rows, strict=True)])
+        return torch.cat(
+            [_at(value.movedim(1, -1), at, value.ndim - 1) for value, at in zip(values, rows, strict=True)]
+        )
 
     def input_rows(self, rows: list[Tensor]) -> Tensor:
         """[groups, rows, columns]: what the layer reads to make those rows of its output."""

@@ -41,7 +41,7 @@ def race(
     dense: Call, candidate: Call, device: str, threads: int, seconds: float, turns: int, overhead_ms: float = 0
 ) -> Race:
     """Time both for at least so many seconds and turns. `overhead_ms` is added to every call of each."""
-    with alone_on(device), _quiet(threads), torch.no_grad():
+    with alone_on(device), quiet(threads), torch.no_grad():
         calls = [_calls_per_turn(call, device) for call in (dense, candidate)]
         pairs: list[list[float]] = []
         deadline = time.perf_counter() + seconds
@@ -52,7 +52,7 @@ def race(
 
 
 @contextmanager
-def _quiet(threads: int) -> Iterator[None]:
+def quiet(threads: int) -> Iterator[None]:
     before, collecting = torch.get_num_threads(), gc.isenabled()
     torch.set_num_threads(threads)
     gc.disable()

@@ -32,7 +32,9 @@ def in_torch(network: Network, inputs: Sequence[Tensor], options: LatencyOptions
 def in_onnxruntime(network: Network, inputs: Sequence[Tensor], options: LatencyOptions, device: str) -> Call:
     inputs = [tensor.cpu() for tensor in inputs]
     model = to_onnx(network if network.device.type == "cpu" else network.to("cpu"), tuple(inputs))
-    return onnx_call(open_session(model, options.threads, device), dict(zip(network.signature.inputs, inputs, strict=True)))
+    return onnx_call(
+        open_session(model, options.threads, device), dict(zip(network.signature.inputs, inputs, strict=True))
+    )
 
 
 def open_session(model: bytes, threads: int, device: str = "cpu") -> Any:

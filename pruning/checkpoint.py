@@ -1,0 +1,65 @@
+"""The files of a pruned model."""
+
+import json
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from pruning.archive.writer import write
+from pruning.graph.network import Network
+from pruning.graph.shrink import Cut
+
+MODEL_FILE, WEIGHTS_FILE, RECIPE_FILE, ONNX_FILE = "model.pt2", "weights.safetensors", "recipe.json", "model.onnx"
+RECIPE_VERSION = 1
+_EXTRAS = ("preprocessing.json", "tokenizer.json")
+
+
+def write_checkpoint(cut: Cut, dense: Network, sparsity: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write(cut.network, folder / MODEL_FILE)
+    _write_weights(cut.network, folder / WEIGHTS_FILE)
+    shapes = {name: list(tensor.shape) for name, tensor in dense.tensors.items()}
+    recipe = {
+        "format_version": RECIPE_VERSION,
+        "sparsity": sparsity,
+        "tensors": {
+            name: {"shape": shapes[name], "keep": {str(dim): index.tolist() for dim, index in kept.items()}}
+            for name, kept in cut.indices.items()
+        },
+        "dropped": [{"name": name, "tensors": tensors} for name, tensors in cut.dropped.items()],
+        "rewrites": [asdict(rewrite) for rewrite in cut.rewrites],
+    }
+    (folder / RECIPE_FILE).write_text(json.dumps(recipe), encoding="utf-8")
+    for name in _EXTRAS:
+        if name in cut.network.extras:
+            (folder / name).write_text(cut.network.extras[name], encoding="utf-8")
+
+
+@torch.no_grad()
+def load_weights(network: Network, folder: Path) -> None:
+    tensors = network.tensors
+    for name, values in load_file(folder / WEIGHTS_FILE).items():
+        tensors[name].copy_(values)
+
+
+def compressed_bytes(network: Network) -> int:
+    """The size of the parameters under deflate, as in a zip or gzip file."""
+    raw = (
+        tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy() for tensor in network.module.parameters()
+    )
+    return sum(len(zlib.compress(values.data)) for values in raw)
+
+
+def _write_weights(network: Network, path: Path) -> None:
+    """A tied tensor is stored once; the metadata maps its other names to the first."""
+    first: dict[int, str] = {}
+    tensors, aliases = {}, {}
+    for name, tensor in network.tensors.items():
+        if first.setdefault(id(tensor), name) == name:
+            tensors[name] = tensor.detach().cpu().contiguous()
+        else:
+            aliases[name] = first[id(tensor)]
+    save_file(tensors, path, aliases)

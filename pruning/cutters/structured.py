@@ -1,0 +1,70 @@
+"""Removing whole units and branches."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pruning.cutters.base import Curve, Cutter, Knob, Widths
+from pruning.graph.analysis import Analysis
+from pruning.graph.controls import least_width, ratio_caps
+from pruning.graph.counting import count_costs
+from pruning.graph.shrink import Cut, shrink
+from pruning.graph.stepping import Stepper
+from pruning.options import CutOptions
+from pruning.ranking.criteria import CRITERIA
+from pruning.ranking.grams import Gram
+from pruning.repair.calibration import Calibration, visit
+from pruning.repair.refit import refit
+from pruning.repair.statistics import recalibrate
+
+
+class StructuredCutter(Cutter):
+    def __init__(self, analysis: Analysis, options: CutOptions) -> None:
+        super().__init__(analysis, options)
+        caps, outputs = ratio_caps(analysis, options), {layer.name: layer.outputs for layer in analysis.layers}
+        self._groups = {group.name: group for group in analysis.groups}
+        self.costs = count_costs(analysis)
+        self.knobs = [
+            Knob(
+                group.name,
+                group.width,
+                least_width(group.width, group.layers, caps),
+                group.layers,
+                max(1, int((analysis.locate(outputs[group.layers[0]])[0] == position).sum()) // group.width),
+            )
+            for position, group in enumerate(analysis.groups)
+        ]
+
+    def rank(self, knob: Knob, grams: Mapping[str, Gram]) -> Curve:
+        ranking = CRITERIA[self.options.criterion or "reconstruction"](self.analysis, self._groups[knob.name], grams)
+        self.state[knob.name] = ranking.order
+        return lambda widths: ranking.errors[knob.width - widths]
+
+    def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut:
+        kept = {name: np.sort(self.state[name][-width:]) for name, width in widths.items()}
+        return shrink(self.analysis, kept, dropped)
+
+    def repair(self, cut: Cut, widths: Widths, calibration: Calibration) -> None:
+        refit(cut, calibration)
+        recalibrate(cut.network, calibration.batches)
+
+    @torch.no_grad()
+    def probe(
+        self,
+        knob: Knob,
+        width: int,
+        calibration: Calibration,
+        grams: Mapping[str, Gram],
+        inputs: Sequence[Sequence[Tensor]],
+    ) -> list[list[Tensor]]:
+        cut = self.cut({knob.name: width})
+        stepper = Stepper(cut.network, inputs)
+        for view in visit(cut.network, calibration.sites, stepper):
+            alive = cut.alive[view.site.consumer.axis.span]
+            if view.node.name in grams and not alive.all():
+                matrix, shift = grams[view.node.name].without(alive)
+                rows = torch.as_tensor(cut.alive[view.site.outputs.span], device=matrix.device)
+                view.write(matrix[rows], shift[rows])
+        return stepper[cut.network.graph.output_node().name]

@@ -1,0 +1,105 @@
+"""Scoring a model against the dense one on a fixed set of rows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pruning.data.batch import Batch
+from pruning.data.dataset import Dataset
+from pruning.graph.ledger import Ids
+from pruning.tasks.base import WORST, Task
+from pruning.tasks.intervals import Comparison, compare
+from pruning.timing.lock import give_way
+
+Model = Callable[..., list[Tensor]]
+_CACHE_BYTES = 400 * 2**20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a dataset, in batches."""
+
+    dataset: Dataset
+    chunks: list[Ids]
+    fixed_batch: int | None
+
+    @classmethod
+    def sample(cls, dataset: Dataset, count: int, size: int, fixed_batch: int | None, seed: int) -> "Rows":
+        """Texts of like length share a batch, so that little of it is padding."""
+        chosen = np.random.default_rng(seed).permutation(len(dataset))[:count]
+        if dataset.lengths is not None:
+            chosen = chosen[np.argsort(dataset.lengths[chosen], kind="stable")]
+        parts = math.ceil(len(chosen) / (fixed_batch or size))
+        return cls(dataset, np.array_split(chosen, parts), fixed_batch)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.chunks))
+
+    def batch(self, position: int, device: torch.device | str) -> Batch:
+        """A model with a fixed batch gets a short chunk's rows repeated."""
+        chunk = self.chunks[position]
+        return self.dataset.batch(np.resize(chunk, self.fixed_batch or len(chunk))).to(device)
+
+    def batches(self, device: torch.device | str) -> Iterator[Batch]:
+        return (self.batch(position, device) for position in range(len(self.chunks)))
+
+
+@dataclass(frozen=True)
+class Score:
+    comparison: Comparison
+    divergence: float
+
+
+class Scorer:
+    """Keeps the dense model's outputs while they fit, and computes the rest again each time."""
+
+    def __init__(self, dense: Model, task: Task, rows: Rows, device: torch.device | str, seed: int) -> None:
+        self.task, self.rows = task, rows
+        self._dense, self._device, self._seed = dense, device, seed
+        self._outputs: dict[int, list[Tensor]] = {}
+        self._items: dict[int, list[Any]] = {}
+        self._cached_bytes = 0
+
+    def dense_items(self) -> list[Any]:
+        for position in range(len(self.rows.chunks)):
+            if position not in self._items:
+                self._dense_outputs(position, self.rows.batch(position, self._device))
+        return [item for position in sorted(self._items) for item in self._items[position]]
+
+    def dense_score(self) -> Comparison:
+        return compare(self.task, self.dense_items(), self.dense_items(), self._seed)
+
+    @torch.no_grad()
+    def score(self, model: Model) -> Score:
+        items, divergence = [], 0.0
+        for position, batch in enumerate(self.rows.batches(self._device)):
+            outputs, count = _call(model, batch), len(self.rows.chunks[position])
+            items += self.task.collect(outputs, batch)[:count]
+            divergence += self.divergence(outputs, position, batch) * count / len(self.rows)
+        return Score(compare(self.task, items, self.dense_items(), self._seed), divergence)
+
+    def divergence(self, outputs: Sequence[Tensor], position: int, batch: Batch) -> float:
+        value = float(self.task.divergence(outputs, self._dense_outputs(position, batch), batch))
+        return max(value, 0.0) if math.isfinite(value) else WORST
+
+    @torch.no_grad()
+    def _dense_outputs(self, position: int, batch: Batch) -> list[Tensor]:
+        if position in self._outputs:
+            return self._outputs[position]
+        outputs = _call(self._dense, batch)
+        if position not in self._items:
+            self._items[position] = self.task.collect(outputs, batch)[: len(self.rows.chunks[position])]
+        if self._cached_bytes < _CACHE_BYTES:
+            self._outputs[position] = outputs
+            self._cached_bytes += sum(output.nbytes for output in outputs)
+        return outputs
+
+
+def _call(model: Model, batch: Batch) -> list[Tensor]:
+    give_way()
+    return model(*(tensor.clone() for tensor in batch.inputs))

@@ -1,0 +1,1 @@
+"""Fine-tuning by distillation from the dense model."""

@@ -1,0 +1,141 @@
+"""The fine-tuning loop."""
+
+import itertools
+import math
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pruning.data.batch import Batch
+from pruning.data.dataset import Dataset
+from pruning.graph.analysis import Analysis
+from pruning.graph.network import Network
+from pruning.graph.shrink import Cut
+from pruning.repair.statistics import has_batch_norm
+from pruning.scoring import Rows
+from pruning.tasks.base import Task
+from pruning.timing.lock import give_way
+from pruning.training.augment import augment, harmless_changes
+from pruning.training.pair import Pair
+
+# How far one step may move a layer's output, relative to its size. Batch norm absorbs much larger steps.
+PACE_WITH_NORMS, PACE = 0.25, 0.05
+_LEAST_BATCH_FOR_NORMS = 16
+_WARM_UP = 0.04
+_CURVE_POINTS = 50
+_CACHE_BYTES = 800 * 2**20
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Fine-tuning ends at whichever of `seconds` and `steps` comes first."""
+
+    data: Dataset
+    task: Task
+    batch: int
+    seconds: float | None
+    steps: int | None
+    seed: int
+    masked: Collection[str] = ()
+    """Tensors whose zeros stay zero."""
+
+
+Point = tuple[int, float, float]
+"""Step, seconds and mean loss."""
+
+
+def distil(analysis: Analysis, cut: Cut, lesson: Lesson) -> list[Point]:
+    """Train the cut network, in place, to match the dense one's outputs and inner features."""
+    start, channels_last = time.monotonic(), any(tensor.ndim == 4 for tensor in cut.network.tensors.values())
+    while True:
+        try:
+            return _attempt(analysis, cut, lesson, channels_last, start)
+        except torch.OutOfMemoryError:
+            if lesson.batch == 1 or cut.network.signature.fixed_batch:
+                raise
+            lesson = replace(lesson, batch=lesson.batch // 2)
+        except RuntimeError:
+            # A graph may view its activations in a way that only their original layout allows.
+            if not channels_last:
+                raise
+            channels_last = False
+
+
+def _attempt(analysis: Analysis, cut: Cut, lesson: Lesson, channels_last: bool, start: float) -> list[Point]:
+    network = cut.network
+    batch_size = min(network.signature.fixed_batch or lesson.batch, len(lesson.data))
+    train_norms = has_batch_norm(network) and batch_size >= _LEAST_BATCH_FOR_NORMS
+    pair = Pair(analysis, cut, lesson.task, train_norms, channels_last)
+    optimiser = _optimiser(pair.student, PACE_WITH_NORMS if train_norms else PACE)
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+    zeros = [(tensor, tensor == 0) for name, tensor in pair.student.tensors.items() if name in lesson.masked]
+    mixed = network.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    curve, losses = list[Point](), list[Tensor]()
+    for step, (batch, taught) in enumerate(_lessons(analysis.network, pair, lesson), start=1):
+        progress = _progress(lesson, step - 0.5, time.monotonic() - start)
+        if progress >= 1:
+            break
+        for group in optimiser.param_groups:
+            group["lr"] = group["peak"] * min(progress / _WARM_UP, step / 5, 1) * (1 - progress)
+        with torch.autocast("cuda", torch.bfloat16, enabled=mixed):
+            loss = pair.loss(batch, taught)
+        optimiser.zero_grad()
+        loss.backward()
+        if torch.nn.utils.clip_grad_norm_(weights, 5.0, foreach=True).isfinite():
+            optimiser.step()
+            losses.append(loss.detach())
+        with torch.no_grad():
+            for tensor, zero in zeros:
+                tensor.masked_fill_(zero, 0)
+        if losses and progress * _CURVE_POINTS >= len(curve):
+            curve.append((step, time.monotonic() - start, float(torch.stack(losses).mean())))
+            losses.clear()
+        give_way()
+    with torch.no_grad():
+        for tensor, trained in zip(network.tensors.values(), pair.student.tensors.values(), strict=True):
+            tensor.copy_(trained)
+    return curve
+
+
+def _progress(lesson: Lesson, steps: float, seconds: float) -> float:
+    by_clock = 0 if lesson.seconds is None else seconds / max(lesson.seconds, 1e-9)
+    return max(by_clock, steps / (lesson.steps or math.inf))
+
+
+def _optimiser(student: Network, pace: float) -> torch.optim.Optimizer:
+    """Adam, with each tensor's rate set by its own scale and fan-in, so that no model needs a rate chosen for it."""
+    groups = []
+    for weight in student.module.parameters():
+        if weight.requires_grad and weight.numel():
+            scale = float(weight.detach().float().norm()) / math.sqrt(max(int(weight.count_nonzero()), 1))
+            fan_in = weight[0].numel() if weight.squeeze().ndim > 1 else 0
+            peak = pace * (scale / math.sqrt(max(fan_in, 64)) if fan_in else max(scale, 0.1) / 50)
+            groups.append({"params": [weight], "peak": peak})
+    half = any(group["params"][0].dtype == torch.float16 for group in groups)
+    return torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-4 if half else 1e-8, fused=True)
+
+
+def _lessons(dense: Network, pair: Pair, lesson: Lesson) -> Iterator[tuple[Batch, list[Tensor]]]:
+    """Endless batches with what the teacher makes of them. Those that would come again unchanged are kept."""
+    device, images, random = dense.device, lesson.data.image_inputs, np.random.default_rng(lesson.seed)
+    generator = torch.Generator().manual_seed(lesson.seed)
+    rows = Rows.sample(lesson.data, len(lesson.data), lesson.batch, dense.signature.fixed_batch, lesson.seed)
+    changes = harmless_changes(dense, lesson.task, rows.batch(0, device), images)
+    room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _CACHE_BYTES * (not changes)
+    kept: dict[int, tuple[Batch, list[Tensor]]] = {}
+    for position in itertools.chain.from_iterable(random.permutation(len(rows.chunks)) for _ in itertools.count()):
+        batch, taught = kept.get(position) or (rows.batch(position, device), [])
+        if not changes and not taught:
+            taught = pair.teach(batch)
+        if position not in kept and room > 0:
+            kept[position] = batch, taught
+            room -= sum(tensor.nbytes for tensor in (*batch.inputs, *taught))
+        if changes:
+            batch = augment(batch, images, changes, generator)
+            taught = pair.teach(batch)
+        yield batch, taught

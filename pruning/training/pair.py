@@ -1,0 +1,85 @@
+"""The dense model and a cut one, wired to show their inner features side by side."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from prunery._modes import set_training
+from pruning.data.batch import Batch
+from pruning.graph.analysis import Analysis
+from pruning.graph.branches import find_branches
+from pruning.graph.ledger import Ids
+from pruning.graph.network import Network
+from pruning.graph.shrink import Cut
+from pruning.tasks.base import Task
+
+_MOST_FEATURES = 9
+FEATURE_WEIGHT = 3.0
+
+
+class Pair:
+    """The student is a copy of the cut network, so that a failed attempt leaves that as it was."""
+
+    def __init__(self, analysis: Analysis, cut: Cut, task: Task, train_norms: bool, channels_last: bool) -> None:
+        self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
+        features = _choose_features(analysis, cut)
+        self._kept = [cut.kept(analysis.coupling.axes[name]) for name in features]
+        self.teacher = _showing(analysis.network, features, False).map_tensors(self._laid_out)
+        self.student = _showing(cut.network, features, train_norms).map_tensors(lambda x: self._laid_out(x).clone())
+        for tensor in self.student.tensors.values():
+            tensor.requires_grad_(isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
+
+    @torch.no_grad()
+    def teach(self, batch: Batch) -> list[Tensor]:
+        shown = self.teacher(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
+        return [*shown[: self._outputs], *map(_select, shown[self._outputs :], self._kept)]
+
+    def loss(self, batch: Batch, taught: Sequence[Tensor]) -> Tensor:
+        shown, count = self.student(*(self._laid_out(tensor).clone() for tensor in batch.inputs)), self._outputs
+        loss = self._task.divergence(shown[:count], taught[:count], batch)
+        for ours, theirs in zip(shown[count:], taught[count:], strict=True):
+            if batch.mask is not None and ours.shape[:2] == batch.mask.shape:
+                ours, theirs = ours[batch.mask], theirs[batch.mask]
+            error = nn.functional.mse_loss(ours.float(), theirs.float()) / theirs.float().square().mean().clamp_min(
+                1e-12
+            )
+            loss = loss + FEATURE_WEIGHT * error / len(self._kept)
+        return loss
+
+    def _laid_out(self, tensor: Tensor) -> Tensor:
+        return (
+            tensor.contiguous(memory_format=torch.channels_last) if self._channels_last and tensor.ndim == 4 else tensor
+        )
+
+
+def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
+    """Residual sums, spread over the depth and ending with the last; in a model without them, the layers' inputs."""
+    present, axes = {node.name for node in cut.network.graph.nodes}, analysis.coupling.axes
+    sums = [branch.join for branch in find_branches(analysis.network.graph, analysis.coupling)]
+    inputs = [consumer.input for consumer in analysis.ledger.consumers[1:] if consumer.input]
+    names = [
+        name
+        for name in dict.fromkeys(sums or inputs)
+        if name in present
+        and name not in analysis.coupling.weights
+        and not any(axis.dynamic and analysis.groups_on(axis) for axis in axes[name])
+    ]
+    return names[:: -max(1, math.ceil(len(names) / _MOST_FEATURES))]
+
+
+def _showing(network: Network, features: list[str], train_norms: bool) -> Network:
+    graph = network.copy_graph()
+    nodes, output = {node.name: node for node in graph.nodes}, graph.output_node()
+    output.args = ((*output.args[0], *(nodes[name] for name in features)),)  # type: ignore[misc]
+    if train_norms:
+        set_training(graph, True, dropout=False)
+    return Network.build(graph, network.tensors, network.signature, {})
+
+
+def _select(value: Tensor, kept: dict[int, Ids]) -> Tensor:
+    for dim, index in kept.items():
+        # Indexing keeps a channels-last layout, which index_select does not.
+        value = value[(slice(None),) * dim + (torch.as_tensor(index, device=value.device),)]
+    return value

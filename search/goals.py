@@ -1,0 +1,65 @@
+"""How a trial stands against the goal. Importing this does not import torch."""
+
+from dataclasses import dataclass
+
+from search.records import Figures, Preparation
+from search.space import CostName
+from search.spec import Goal, JobSpec
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One result, in the terms that the search compares."""
+
+    cost: float
+    """As a share of the dense model's."""
+    divergence: float
+    drop: float
+    drop_bound: float
+
+
+@dataclass(frozen=True)
+class Judge:
+    goal: Goal
+    cost_name: CostName
+    dense: Figures
+
+    @classmethod
+    def of(cls, spec: JobSpec, preparation: Preparation) -> "Judge":
+        return cls(spec.goal, preparation.space["cost"], preparation.dense)
+
+    @property
+    def target(self) -> float | None:
+        """The share of the dense cost to reach, if the goal names one."""
+        return 1 / self.goal.speedup if self.goal.speedup else self.goal.macs or self.goal.params
+
+    def cost(self, macs: int, params: int, speedup: float) -> float:
+        shares = {"macs": macs / max(self.dense.macs, 1), "params": params / max(self.dense.params, 1)}
+        return shares.get(self.cost_name, 1 / speedup)
+
+    def meets(self, cost: float, drop: float) -> bool:
+        return self.shortfall(cost) == 0 and self.excess(drop) == 0
+
+    def shortfall(self, cost: float) -> float:
+        return max(0.0, cost - (self.target or cost))
+
+    def excess(self, drop: float) -> float:
+        return 0.0 if self.goal.max_drop is None else max(0.0, drop - self.goal.max_drop)
+
+    def rank(self, standing: Standing) -> tuple[float, ...]:
+        """Lower is better. Divergence decides between equals: it is far less noisy than a metric on a few rows."""
+        excess = self.excess(standing.drop_bound)
+        if self.target:
+            return self.shortfall(standing.cost), excess > 0, standing.divergence
+        return excess, standing.cost, standing.divergence
+
+
+def dominates(one: tuple[float, float], other: tuple[float, float]) -> bool:
+    return one[0] <= other[0] and one[1] <= other[1]
+
+
+def knee_score(standing: Standing, among: list[Standing]) -> float:
+    """How far above the line from the dense model to the cheapest trial it lies; the knee scores highest."""
+    cheapest = min(among, key=lambda other: other.cost)
+    saved = (1 - standing.cost) / max(1 - cheapest.cost, 1e-6)
+    return saved - standing.divergence / max(cheapest.divergence, 1e-12)

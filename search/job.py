@@ -1,0 +1,108 @@
+"""A prepared job, opened in a compute process."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from safetensors.numpy import load_file
+
+from pruning.archive.reader import read
+from pruning.cutters.base import Cutter
+from pruning.cutters.structured import StructuredCutter
+from pruning.cutters.unstructured import UnstructuredCutter
+from pruning.data.dataset import Dataset
+from pruning.data.splits import Splits, open_splits
+from pruning.graph.analysis import Analysis, analyse
+from pruning.graph.controls import restrict
+from pruning.graph.network import Network
+from pruning.graph.stepping import sized_for
+from pruning.options import CutOptions
+from pruning.repair.calibration import Calibration
+from pruning.scoring import Rows, Scorer
+from search.records import Preparation
+from search.space import Effort, Space
+from search.spec import JobSpec
+from search.stopwatch import Stopwatch, typical_inputs
+from search.workplace import Workplace
+
+DATA_FOLDER, RANKS_FILE, PREPARATION_FILE = "data", "ranks.safetensors", "preparation.json"
+
+
+@dataclass
+class Job:
+    spec: JobSpec
+    place: Workplace
+    splits: Splits
+    cutter: Cutter
+    effort: Effort
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.cutter.analysis
+
+    @property
+    def dense(self) -> Network:
+        return self.analysis.network
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        batches = list(self.rows(self.splits.train, self.effort.calibration).batches(self.place.device))
+        return Calibration(self.analysis, batches, self.spec.seed)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.scorer_on(self.splits.validation, self.effort.validation)
+
+    @cached_property
+    def stopwatch(self) -> Stopwatch:
+        options = self.spec.latency
+        inputs = typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or options.batch)
+        return Stopwatch(self.dense, inputs, options, self.place.timing_device(options))
+
+    def scorer_on(self, data: Dataset, count: int) -> Scorer:
+        return Scorer(self.dense, self.splits.task, self.rows(data, count), self.place.device, self.spec.seed)
+
+    def rows(self, data: Dataset, count: int) -> Rows:
+        return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)
+
+
+def analyse_for(network: Network, splits: Splits, device: str) -> Analysis:
+    """Dynamic sizes are taken from a typical sample, since MACs depend on them."""
+    sample = typical_inputs(splits.validation, least_batch(network))
+    sized = sized_for(network.with_extras(splits.extras), sample)
+    return analyse(sized if device == "cpu" else sized.to(device))
+
+
+def least_batch(network: Network) -> int:
+    signature = network.signature
+    leading = next(iter(signature.inputs.values())).shape[:1]
+    ranges = [signature.ranges.get(getattr(size, "expression", ""), (1, None)) for size in leading]
+    return signature.fixed_batch or max([1, *(least for least, _ in ranges)])
+
+
+def make_cutter(analysis: Analysis, options: CutOptions) -> Cutter:
+    return (StructuredCutter if options.sparsity == "structured" else UnstructuredCutter)(analysis, options)
+
+
+def without_unproven(analysis: Analysis, unproven: dict[str, str]) -> Analysis:
+    branches = [branch for branch in analysis.branches if f"branch {branch.name}" not in unproven]
+    return analysis.without(unproven).with_branches(branches)
+
+
+_opened: dict[tuple[Path, str], tuple[Job, Preparation]] = {}
+
+
+def open_job(spec: JobSpec, model: Path, prepared: Path, place: Workplace) -> tuple[Job, Preparation]:
+    """The latest job stays open, with the dense outputs that it has gathered."""
+    key = (prepared, place.device)
+    if key not in _opened:
+        _opened.clear()
+        preparation = Preparation.model_validate_json((prepared / PREPARATION_FILE).read_bytes())
+        space, splits = Space.model_validate(preparation.space), open_splits(prepared / DATA_FOLDER)
+        analysis = without_unproven(restrict(analyse_for(read(model), splits, place.device), spec.cuts), space.unproven)
+        job = Job(spec, place, splits, make_cutter(analysis, spec.cuts), space.effort)
+        job.cutter.state = load_file(prepared / RANKS_FILE)
+        _opened[key] = job, preparation
+    job, preparation = _opened[key]
+    job.spec, job.place = spec, place
+    return job, preparation

@@ -1,0 +1,202 @@
+"""Everything that a job measures once, before its first trial."""
+
+import math
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from prunery.errors import InputError
+from pruning.archive.reader import read
+from pruning.archive.writer import write
+from pruning.cutters.base import Cutter
+from pruning.cutters.unstructured import NO_FASTER
+from pruning.data.splits import Splits, open_splits, prepare_splits
+from pruning.graph.analysis import Analysis
+from pruning.graph.controls import restrict
+from pruning.graph.counting import activation_sizes
+from pruning.graph.proof import Proof, prove
+from search.cost_model import counted_share
+from search.effort import plan_effort
+from search.job import DATA_FOLDER, PREPARATION_FILE, RANKS_FILE, Job, analyse_for, least_batch, make_cutter
+from search.records import Figures, Preparation, Timing
+from search.sensitivity import Sensitivity, measure_sensitivity
+from search.space import CostName, Dimension, Droppable, Space, Timed
+from search.spec import JobSpec
+from search.stopwatch import FINAL, GLANCE, typical_inputs
+from search.summary import summarise, why_nothing_can_be_cut
+from search.widths import probe_latency, width_options
+from search.workplace import Workplace
+
+# Shares of the budget by which probing must be over.
+_SENSITIVITY_SHARE, _LATENCY_SHARE = 0.22, 0.3
+_QUICK_MODEL_MS = 20
+_WORTHWHILE_SAVING = 0.9
+
+
+def prepare(
+    spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, place: Workplace
+) -> Preparation:
+    start, seconds = time.monotonic(), spec.budget.seconds or math.inf
+    place.timing_device(spec.latency)
+    network = read(model)
+    place.progress("Reading the data")
+    prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER)
+    splits = open_splits(out / DATA_FOLDER)
+
+    place.progress("Finding what can be cut, and proving it")
+    analysis = restrict(analyse_for(network, splits, place.device), spec.cuts)
+    _check_goal(spec, make_cutter(analysis, spec.cuts))
+    proof = _prove(spec, analysis, splits, place)
+    job = _new_job(spec, place, splits, proof.analysis)
+    _check_goal(spec, job.cutter)
+
+    place.progress("Scoring and timing the dense model")
+    scoring_start, task = time.monotonic(), splits.task
+    task.check_dense(job.scorer.dense_items())
+    row_seconds = (time.monotonic() - scoring_start) / len(job.scorer.rows)
+    timing_start = time.monotonic()
+    timing = job.stopwatch.compare(job.stopwatch.dense_call, job.stopwatch.dense_call, (0.1, 1))
+    export_seconds = time.monotonic() - timing_start
+    summary = summarise(job.analysis, spec.cuts, typical_inputs(splits.validation, least_batch(network)))
+
+    place.progress(f"Probing {len(job.cutter.knobs)} groups and {len(job.analysis.branches)} residual branches")
+    sensitivity = measure_sensitivity(job, start + _SENSITIVITY_SHARE * seconds)
+    space = _make_space(job, sensitivity, timing, start + _LATENCY_SHARE * seconds)
+    space.unproven = proof.failed
+    space.verify_seconds = _verify_seconds(job, timing, row_seconds, export_seconds)
+
+    scored = job.scorer.dense_score()
+    preparation = Preparation(
+        model=summary,
+        task=task.name,
+        metric_name=task.metric_name,
+        higher_is_better=task.higher_is_better,
+        dense=Figures(
+            metric=scored.dense_metric,
+            metric_interval=scored.dense_interval,
+            macs=summary.macs,
+            params=summary.params,
+            latency_ms=timing.latency_ms + space.call_overhead_ms,
+        ),
+        hardware=timing.hardware,
+        samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": len(splits.test)},
+        sensitivity={
+            **sensitivity.branches,
+            **{knob.name: sensitivity.damage(knob, [math.ceil(knob.width / 2)])[0] for knob in job.cutter.knobs},
+        },
+        warnings=[
+            *summary.warnings,
+            *splits.warnings,
+            *proof_warnings(proof),
+            *_search_warnings(job, space, sensitivity),
+        ],
+        seconds=time.monotonic() - start,
+        space=space.model_dump(mode="json"),
+    )
+    save_file(job.cutter.state, out / RANKS_FILE)
+    (out / PREPARATION_FILE).write_text(preparation.model_dump_json(), encoding="utf-8")
+    return preparation
+
+
+def proof_warnings(proof: Proof) -> list[str]:
+    found = [f"{name} stays whole, because {reason}." for name, reason in proof.failed.items()]
+    if not proof.could_fail:
+        found.append("The proofs showed nothing: on this input the model's layers ignore the order of their units.")
+    return found
+
+
+def _prove(spec: JobSpec, analysis: Analysis, splits: Splits, place: Workplace) -> Proof:
+    if spec.cuts.sparsity == "unstructured":
+        return Proof(analysis, {}, True)
+    inputs = typical_inputs(splits.validation, analysis.network.signature.fixed_batch or 2)
+    return prove(analysis, [tensor.to(place.device) for tensor in inputs], spec.seed)
+
+
+def _new_job(spec: JobSpec, place: Workplace, splits: Splits, analysis: Analysis) -> Job:
+    cutter = make_cutter(analysis, spec.cuts)
+    macs, probes = round(float(cutter.costs.macs(*cutter.costs.dense))), len(cutter.knobs) + len(analysis.branches)
+    sizes = activation_sizes(analysis)
+    effort = plan_effort(spec, place.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
+    return Job(spec, place, splits, cutter, effort)
+
+
+def _check_goal(spec: JobSpec, cutter: Cutter) -> None:
+    if not cutter.knobs and not cutter.analysis.branches:
+        remedy = "`prunery inspect` lists every lock. Loosen the cut options, or try unstructured sparsity."
+        raise InputError("nothing_to_cut", why_nothing_can_be_cut(cutter.analysis), remedy)
+    goal, given = spec.goal, spec.cuts.alignment
+    name: CostName = "macs" if goal.macs else "params"
+    widths = [width_options(cutter, knob, given, True)[0] for knob in cutter.knobs]
+    least = float(counted_share(cutter.costs, name)(np.array(widths), ~cutter.costs.dense[1]))
+    if (goal.macs or goal.params or 1) < least:
+        raise InputError(
+            "goal_unreachable",
+            f"The goal is to keep {goal.macs or goal.params:g} of the {'MACs' if goal.macs else 'parameters'}, but "
+            f"{least:.3g} of them remain with everything cut that the model's structure and the options allow.",
+            f"Ask for {name} of at least {math.ceil(least * 1000) / 1000:g}. `prunery inspect` shows what is locked.",
+        )
+
+
+def _make_space(job: Job, sensitivity: Sensitivity, dense: Timing, deadline: float) -> Space:
+    spec, cutter, branches = job.spec, job.cutter, job.analysis.branches
+    cost: CostName = "latency"
+    if spec.goal.macs or spec.goal.params or spec.cuts.sparsity == "unstructured":
+        cost = "macs" if spec.goal.macs else "params"
+    alignment, timings, overhead = spec.cuts.alignment, list[Timed](), 0.0
+    if spec.latency.runtime == "torch" and dense.latency_ms < _QUICK_MODEL_MS:
+        overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
+    if cost == "latency":
+        job.place.progress(f"Finding the widths that {spec.latency.runtime} runs fastest")
+        alignment, timings = probe_latency(job, deadline)
+        job.place.progress(f"Widths will be multiples of {alignment or 1}")
+        if not spec.goal.speedup and min(timed.share for timed in timings) > _WORTHWHILE_SAVING:
+            cost, alignment = "macs", spec.cuts.alignment
+    dimensions = [
+        Dimension(
+            name=knob.name,
+            options=(options := width_options(cutter, knob, alignment, spec.cuts.alignment is not None)),
+            damage=sensitivity.damage(knob, options),
+            shared=len(knob.layers) > 1 and not any(set(knob.layers) <= set(branch.layers) for branch in branches),
+            branches=[at for at, branch in enumerate(branches) if set(knob.layers) <= set(branch.layers)],
+        )
+        for knob in cutter.knobs
+    ]
+    return Space(
+        dimensions=dimensions,
+        branches=[Droppable(name=name, damage=damage) for name, damage in sensitivity.branches.items()],
+        costs=cutter.costs,
+        cost=cost,
+        timings=timings,
+        call_overhead_ms=overhead,
+        effort=job.effort,
+    )
+
+
+def _call_overhead_ms(job: Job) -> float:
+    """A loaded file checks and unpacks its arguments on every call, which counts in a quick model."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(job.dense, Path(folder) / "dense.pt2")
+        loaded = job.stopwatch.file_call(Path(folder) / "dense.pt2")
+    timing = job.stopwatch.compare(job.stopwatch.dense_call, loaded, GLANCE)
+    return max(0.0, timing.latency_ms * (1 - timing.speedup))
+
+
+def _verify_seconds(job: Job, dense: Timing, row_seconds: float, export_seconds: float) -> float:
+    scoring = 1.7 * row_seconds * len(job.splits.test)
+    timing = max(FINAL[0], (FINAL[1] + 1) * 1.6 * dense.latency_ms / 1000)
+    files = len(job.dense.graph.nodes) / 100 + job.dense.count_parameters() / 1e7
+    return 2 + scoring + timing + files + min(export_seconds, 30)
+
+
+def _search_warnings(job: Job, space: Space, sensitivity: Sensitivity) -> list[str]:
+    found = []
+    if sensitivity.skipped:
+        found.append(f"The budget left no time for {sensitivity.skipped} probes, so the plans are rougher than usual.")
+    if job.spec.cuts.sparsity == "unstructured":
+        found.append(NO_FASTER)
+    elif space.cost == "macs" and not job.spec.goal.macs:
+        found.append("Cuts barely change this model's latency at this batch size, so the search traded MACs instead.")
+    return found

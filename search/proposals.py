@@ -1,0 +1,149 @@
+"""The plan of the next trial.
+
+Optuna does not propose widths, most of which would miss the goal. It proposes how much more or less each group
+matters than its probe said, and the allocator turns that into ratios that meet the goal.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import optuna
+from numpy.typing import NDArray
+from optuna.distributions import BaseDistribution, FloatDistribution
+
+from search.allocation import Allocator
+from search.cost_model import LatencyModel, Share, counted_share
+from search.goals import Judge, Standing
+from search.records import Origin, Run
+from search.space import Plan, Space, Timed
+from search.standings import latest_timings, standings
+
+SPEED_MARGIN = 1.03
+"""Plans aim this far past a speed-up goal, so that the goal still holds when the winner is timed again."""
+_GROUP_RANGE = 0.5
+_TRENDS = {"late": 1.5, "shared": 2.0, "depth": 2.0}
+_OPEN_RANGE = (0.15, 0.9)
+_ATTEMPTS = 8
+_REMEMBERED = 200
+_COST_EXPONENT = 3.0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plan: Plan
+    origin: Origin
+    params: dict[str, float]
+
+
+class Proposer:
+    def __init__(self, space: Space, judge: Judge, runs: Sequence[Run], seed: int) -> None:
+        self._space, self._judge, self._seed = space, judge, seed
+        self._first = [run for run in runs if run.order.rung == 0]
+        self._table = standings(judge, runs)
+        self._latency = LatencyModel(space, self._timings(runs)) if space.cost == "latency" else None
+        self._share: Share = self._latency or counted_share(space.costs, space.cost)
+        self._allocator = Allocator(space, self._share)
+
+    def propose(self) -> Proposal | None:
+        """None when nothing new can be found."""
+        number = len(self._first)
+        tried = [(run.order.widths, run.order.dropped) for run in self._first if run.status != "cancelled"]
+        if not any(run.order.origin == "uniform" and run.status != "cancelled" for run in self._first):
+            return Proposal(self._on_budget(self._budget(0), None), "uniform", {})
+        for attempt in range(_ATTEMPTS):
+            is_plain = attempt == 0 and (number == 1 or self._is_retry_due())
+            params = dict.fromkeys(self._distributions(), 0.0) if is_plain else self._ask(number, attempt)
+            # A small space soon runs out of plans right at the budget, so later attempts look a little below it.
+            budget = self._budget(number - 1) * (1 - 0.002 * attempt**2 * (1 + number / 20))
+            plan = self._on_budget(budget, params)
+            if self._space.describe(plan)[::2] not in tried:
+                return Proposal(plan, "allocated" if is_plain else "optuna", params)
+        return None
+
+    def _is_retry_due(self) -> bool:
+        """The plain allocation again, while the first timings are still correcting the cost model."""
+        return self._latency is not None and self._judge.target is not None and len(self._first) in (2, 5)
+
+    def _budget(self, position: int) -> float:
+        if target := self._judge.target:
+            return target / SPEED_MARGIN if self._latency else target * (1 - 1e-9)
+        smallest = self._space.smallest
+        floor = float(self._share(smallest.widths, smallest.dropped))
+        low, high = (floor + (1 - floor) * share for share in _OPEN_RANGE)
+        # Steps of the golden ratio cover the range evenly, however soon the search stops.
+        return low + (high - low) * ((0.5 + position * 0.618034) % 1)
+
+    def _on_budget(self, budget: float, params: dict[str, float] | None) -> Plan:
+        def plan_for(budget: float) -> Plan:
+            if params is None:
+                return self._allocator.uniform(budget)
+            return self._allocator.allocate(budget, *self._weights(params))
+
+        plan = plan_for(budget)
+        return plan_for(budget / self._latency.correction(plan)) if self._latency else plan
+
+    def _weights(self, params: dict[str, float]) -> tuple[NDArray, NDArray]:
+        dimensions, branches = self._space.dimensions, self._space.branches
+        late, shared, depth = (params.get(name, 0.0) for name in _TRENDS)
+        groups = np.array([params[f"group {entry.name}"] + shared * entry.shared for entry in dimensions])
+        drops = np.array([params[f"branch {branch.name}"] + depth for branch in branches])
+        groups, drops = (np.exp(logs + late * np.linspace(-1, 1, len(logs))) for logs in (groups, drops))
+        return groups, drops
+
+    def _distributions(self) -> dict[str, BaseDistribution]:
+        space = self._space
+        used = {"late": True, "shared": any(entry.shared for entry in space.dimensions), "depth": space.branches}
+        ranges = {name: reach for name, reach in _TRENDS.items() if used[name]}
+        ranges |= {f"group {dimension.name}": _GROUP_RANGE for dimension in space.dimensions}
+        ranges |= {f"branch {branch.name}": _GROUP_RANGE for branch in space.branches}
+        return {name: FloatDistribution(-reach, reach) for name, reach in ranges.items()}
+
+    def _ask(self, number: int, attempt: int) -> dict[str, float]:
+        """Our tables are the only record, so the study is rebuilt for each question, with a seed of its own."""
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        seed, distributions = (
+            int(np.random.default_rng([self._seed, number, attempt]).integers(2**31)),
+            self._distributions(),
+        )
+        if attempt >= _ATTEMPTS // 2:
+            random = np.random.default_rng(seed)
+            return {name: float(random.normal(0, 1)) for name in distributions}
+        study = optuna.create_study(
+            sampler=optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
+        )
+        values = self._objective()
+        for run in [run for run in self._first if run.order.notes.get("params")][-_REMEMBERED:]:
+            if (value := values.get(run.order.index)) is None and run.status not in ("queued", "running"):
+                continue
+            params = {
+                name: float(np.clip(run.order.notes["params"][name], d.low, d.high))
+                for name, d in distributions.items()
+            }  # type: ignore[attr-defined]
+            state = optuna.trial.TrialState.RUNNING if value is None else optuna.trial.TrialState.COMPLETE
+            study.add_trial(
+                optuna.trial.create_trial(state=state, value=value, params=params, distributions=distributions)
+            )
+        return study.ask(distributions).params
+
+    def _objective(self) -> dict[int, float]:
+        """Log divergence, less what the trial's cost explains, so that trials at unlike costs can be compared."""
+        table: dict[int, Standing] = {
+            run.order.index: self._table[run.order.index] for run in self._first if run.order.index in self._table
+        }
+        costs = np.log([max(standing.cost, 1e-6) for standing in table.values()])
+        losses = np.log([standing.divergence + 1e-12 for standing in table.values()])
+        if self._judge.target or len(set(costs.round(3))) < 5:
+            values = losses + _COST_EXPONENT * np.maximum(costs, math.log(self._judge.target or 1e-6) - 0.1)
+        else:
+            values = losses - np.polynomial.Polynomial.fit(costs, losses, 2)(costs)
+        return dict(zip(table, values.tolist(), strict=True))
+
+    def _timings(self, runs: Sequence[Run]) -> list[Timed]:
+        timings, measured = latest_timings(runs), []
+        for order in (run.order for run in self._first if run.order.trial in timings):
+            plan = self._space.plan(order.widths, order.dropped)
+            share = 1 / timings[order.trial].speedup
+            measured.append(Timed(widths=plan.widths.tolist(), dropped=plan.dropped.tolist(), share=share))
+        return [*self._space.timings, *measured[-_REMEMBERED:]]

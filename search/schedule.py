@@ -1,0 +1,174 @@
+"""What a job does next. Importing this does not import torch.
+
+A round spends one budget: first trials, then a brief fine-tune of the better ones, then the finalist. Extending a
+job starts another round, which knows every earlier result.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from search.goals import Judge
+from search.promotion import Promoter
+from search.proposals import Proposer
+from search.records import Finish, Order, Preparation, Run, Wait
+from search.space import Space
+from search.spec import MAX_TRIALS, JobSpec
+from search.standings import best_run, latest_timings, standings, undominated
+
+_TRIAL_SHARE, _TRIAL_SHARE_WHEN_COUNTED, _BRIEF_SHARE = 0.2, 0.45, 0.1
+_CONTENDERS = 3
+_PATIENCE = 40
+_HOPELESS = 4
+
+
+def decide(
+    spec: JobSpec, preparation: Preparation, runs: Sequence[Run], elapsed: float, slots: int
+) -> Order | Wait | Finish:
+    """`elapsed` is the job's seconds so far, and `slots` the number of workers that can serve it."""
+    round_ = _Round(spec, preparation, runs, elapsed, max(slots, 1))
+    order = round_.next_trial()
+    if order is None and spec.fine_tune:
+        order = round_.next_promotion()
+    if order is not None:
+        return order
+    return Wait() if round_.open_runs else Finish(winner=best_run(spec, preparation, runs))
+
+
+class _Round:
+    def __init__(
+        self, spec: JobSpec, preparation: Preparation, runs: Sequence[Run], elapsed: float, slots: int
+    ) -> None:
+        self._spec, self._runs, self._elapsed, self._slots = spec, runs, elapsed, slots
+        self._space, self._judge = Space.model_validate(preparation.space), Judge.of(spec, preparation)
+        self._table = standings(self._judge, runs)
+        self.open_runs = [run for run in runs if run.status in ("queued", "running")]
+        self._trials = [run for run in runs if run.order.rung == 0]
+
+        budget = [spec.budget.trials, spec.budget.minutes]
+        self._own = [run for run in runs if run.order.notes["budget"] == budget]
+        self._start = self._own[0].order.notes["start"] if self._own else elapsed
+        self._notes = {"budget": budget, "start": self._start}
+        self._end = (spec.budget.seconds or math.inf) - self._space.verify_seconds
+
+    def next_trial(self) -> Order | None:
+        if not self._wants_trial():
+            return None
+        proposal = Proposer(self._space, self._judge, self._runs, self._spec.seed).propose()
+        if proposal is None:
+            return None
+        widths, ratios, dropped = self._space.describe(proposal.plan)
+        return Order(
+            index=len(self._runs),
+            trial=len(self._trials),
+            rung=0,
+            origin=proposal.origin,
+            widths=widths,
+            ratios=ratios,
+            dropped=dropped,
+            timed=True,
+            notes={**self._notes, "params": proposal.params, "rivals": self._rivals()},
+        )
+
+    def next_promotion(self) -> Order | None:
+        if not self._table or any(run.order.rung == 0 for run in self.open_runs):
+            return None
+        promoter = Promoter(self._judge, self._runs)
+        brief, final = ([run.order for run in self._own if run.order.rung == rung] for rung in (1, 2))
+        each = self._span * _BRIEF_SHARE * min(self._slots, _CONTENDERS) / _CONTENDERS
+        is_worth_a_rung = each > self._overhead or self._spec.goal.speedup is not None
+        if self._judge.target is None and self._spec.goal.max_drop is not None:
+            return None if self.open_runs else self._probe_limit(promoter, len(brief), len(final), is_worth_a_rung)
+        taken = {order.trial for order in brief}
+        wanted = max(_CONTENDERS, self._slots) if is_worth_a_rung and len(self._table) > 1 else 0
+        if not final and (trial := promoter.contender(taken)) is not None:
+            # A speed-up that fades when timed again earns the next trial a look.
+            all_faded = taken and not self.open_runs and not any(map(promoter.is_safe, taken))
+            if len(brief) < wanted or (all_faded and promoter.is_safe(trial) and len(brief) < 2 * wanted):
+                return self._promote(trial, 1, each)
+        if final or self.open_runs:
+            return None
+        return self._promote(promoter.finalist(taken), 2, math.inf)
+
+    def _probe_limit(self, promoter: Promoter, brief: int, final: int, is_worth_a_rung: bool) -> Order | None:
+        """With only `max_drop`, each fine-tune shows how bold the next may be."""
+        if brief < _CONTENDERS and not final and is_worth_a_rung:
+            return self._promote(promoter.boldest_within_limit(1), 1, self._span * _BRIEF_SHARE / 2)
+        if final < _CONTENDERS:
+            seconds = (self._end - self._elapsed) / (_CONTENDERS - final) - self._overhead
+            return self._promote(promoter.boldest_within_limit(2), 2, seconds)
+        return None
+
+    def _promote(self, trial: int | None, rung: int, seconds: float) -> Order | None:
+        seconds = min(seconds, self._end - self._elapsed - self._overhead)
+        if trial is None or seconds <= 0:
+            return None
+        last = next(run for run in reversed(self._runs) if run.order.trial == trial and run.order.index in self._table)
+        has_files = last.outcome is not None and last.outcome.has_files
+        start = last if has_files else self._trials[trial]
+        is_counted = len(self._trials) >= (self._spec.budget.trials or math.inf)
+        steps = self._space.effort.steps if rung == 2 else self._space.effort.steps // 8
+        changes: dict[str, Any] = {
+            "index": len(self._runs),
+            "rung": rung,
+            "timed": rung == 1 and self._space.cost == "latency",
+            "previous": last.order.index if has_files else None,
+            "seconds": seconds if math.isfinite(seconds) else None,
+            "steps": steps if is_counted or not math.isfinite(seconds) else None,
+            "notes": {
+                **self._notes,
+                "divergence": self._table[start.order.index].divergence,
+                "timing": self._timing(trial),
+            },
+        }
+        return last.order.model_copy(update=changes)
+
+    def _wants_trial(self) -> bool:
+        count, limit = len(self._trials), self._spec.budget.trials
+        if count >= (limit or MAX_TRIALS) or any(run.order.rung for run in self._own):
+            return False
+        if not self._table:
+            return sum(run.status == "failed" for run in self._own) < _HOPELESS and (
+                self._elapsed < self._end or not self.open_runs
+            )
+        share = (_TRIAL_SHARE_WHEN_COUNTED if limit else _TRIAL_SHARE) if self._spec.fine_tune else 1
+        if self._judge.target and all(self._judge.shortfall(entry.cost) for entry in self._table.values()):
+            share = max(share, 0.6)
+        if count < 2:
+            share = 1
+        if self._elapsed + self._overhead > self._start + share * self._span:
+            return False
+        return bool(limit) or not self._spec.fine_tune or not self._has_stalled()
+
+    def _has_stalled(self) -> bool:
+        """Whether the latest trials brought nothing that the ones before had not."""
+        trials = [run.order.index for run in self._own if run.order.index in self._table]
+        if len(trials) <= _PATIENCE:
+            return False
+        if self._judge.target:
+            return min(trials, key=lambda index: self._judge.rank(self._table[index])) < trials[-_PATIENCE]
+        return len(trials) > 2 * _PATIENCE
+
+    @property
+    def _span(self) -> float:
+        return max(self._end - self._start, 0)
+
+    @property
+    def _overhead(self) -> float:
+        """What a run takes apart from fine-tuning."""
+        return statistics.median(run.outcome.seconds for run in self._trials if run.outcome)
+
+    def _rivals(self) -> list[dict[str, float]]:
+        """What a new trial must beat for its files to be worth writing."""
+        table = {
+            run.order.index: self._table[run.order.index] for run in self._runs if run.outcome and run.outcome.has_files
+        }
+        chosen = set(undominated({index: (entry.cost, entry.drop) for index, entry in table.items()}))
+        if table:
+            chosen.add(min(table, key=lambda index: self._judge.rank(table[index])))
+        return [asdict(table[index]) for index in sorted(chosen)]
+
+    def _timing(self, trial: int) -> dict[str, Any]:
+        return latest_timings(self._runs)[trial].model_dump()

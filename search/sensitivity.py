@@ -1,0 +1,86 @@
+"""Measuring how much each group and branch matters."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pruning.cutters.base import Curve, Knob
+from pruning.ranking.grams import Gram, measure_grams
+from pruning.timing.lock import give_way
+from search.job import Job
+
+_PROBED_ERROR = 0.25
+_FLOOR = 1e-9
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    curves: dict[str, Curve]
+    scales: dict[str, float]
+    """Divergence from the dense model per unit of a curve's error."""
+    branches: dict[str, float]
+    skipped: int
+    """Probes that there was no time for."""
+
+    def damage(self, knob: Knob, widths: list[int]) -> list[float]:
+        return (self.scales[knob.name] * self.curves[knob.name](np.array(widths))).tolist()
+
+
+@torch.no_grad()
+def measure_sensitivity(job: Job, deadline: float) -> Sensitivity:
+    """A curve says how a group's error grows; one probe says what that error does to the model's outputs."""
+    grams, knobs, curves = measure_grams(job.calibration), job.cutter.knobs, {}
+    for knob in knobs:
+        give_way()
+        curves[knob.name] = job.cutter.rank(knob, grams)
+    prober = _Prober(job, grams)
+    scales: dict[str, float] = {}
+    branches: dict[str, float] = {}
+    # Shuffled, so that if time runs out the probes made are a fair sample of the rest.
+    tasks = [*knobs, *job.analysis.branches]
+    for position in np.random.default_rng(job.spec.seed).permutation(len(tasks)):
+        task = tasks[position]
+        if time.monotonic() > deadline and (scales or not knobs):
+            break
+        if isinstance(task, Knob):
+            scales[task.name] = prober.scale(task, curves[task.name])
+        else:
+            branches[task.name] = prober.drop(task.name)
+    skipped = len(tasks) - len(scales) - len(branches)
+    usual, worst = float(np.median([*scales.values()] or [1])), max(branches.values(), default=1e3)
+    scales = {knob.name: scales.get(knob.name, usual) for knob in knobs}
+    return Sensitivity(
+        curves, scales, {entry.name: branches.get(entry.name, worst) for entry in job.analysis.branches}, skipped
+    )
+
+
+class _Prober:
+    def __init__(self, job: Job, grams: Mapping[str, Gram]) -> None:
+        self._job, self._grams = job, grams
+        self._scorer = job.scorer_on(job.splits.validation, job.effort.probe)
+        self._batches = list(self._scorer.rows.batches(job.place.device))
+
+    def scale(self, knob: Knob, curve: Curve) -> float:
+        """Probe a deep cut, but not one that wrecks the model, which would tell nothing."""
+        deepest = math.ceil(knob.width * self._job.cutter.probed_share)
+        widths = np.unique(np.linspace(min(deepest, knob.width - 1), knob.width - 1, 32).astype(int).clip(1))
+        width = int(widths[min(np.searchsorted(-curve(widths), -_PROBED_ERROR), len(widths) - 1)])
+        outputs = self._job.cutter.probe(knob, width, self._job.calibration, self._grams, self._inputs())
+        return self._divergence(outputs) / max(float(curve(np.array(width))), 1e-12)
+
+    def drop(self, branch: str) -> float:
+        network = self._job.cutter.cut({}, [branch]).network
+        give_way()
+        return self._divergence([network(*inputs) for inputs in self._inputs()])
+
+    def _inputs(self) -> list[list[Tensor]]:
+        return [[tensor.clone() for tensor in batch.inputs] for batch in self._batches]
+
+    def _divergence(self, outputs: list[list[Tensor]]) -> float:
+        pairs = enumerate(zip(outputs, self._batches, strict=True))
+        return max(float(np.mean([self._scorer.divergence(got, at, batch) for at, (got, batch) in pairs])), _FLOOR)

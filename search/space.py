@@ -1,0 +1,98 @@
+"""The search space of one job, as plain tables. Importing this does not import torch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from pruning.costs import Costs
+
+CostName = Literal["macs", "params", "latency"]
+
+
+class Dimension(BaseModel):
+    name: str
+    options: list[int]
+    """The widths to choose from, ascending to the dense width."""
+    damage: list[float]
+    """The expected divergence from the dense model at each option."""
+    shared: bool
+    """Several layers produce it, as they do a residual stream."""
+    branches: list[int]
+    """The branches that it goes with."""
+
+
+class Droppable(BaseModel):
+    name: str
+    damage: float
+
+
+class Timed(BaseModel):
+    """A plan's latency as a share of the dense model's."""
+
+    widths: list[int]
+    dropped: list[bool]
+    share: float
+
+
+class Effort(BaseModel):
+    """How many rows each step uses."""
+
+    calibration: int
+    probe: int
+    validation: int
+    scoring_batch: int
+    training_batch: int
+    steps: int
+    """Of a finalist, when the clock does not decide."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    widths: NDArray[np.int64]
+    dropped: NDArray[np.bool_]
+
+
+class Space(BaseModel):
+    dimensions: list[Dimension]
+    branches: list[Droppable]
+    costs: Costs
+    cost: CostName
+    """What the search trades accuracy for."""
+    timings: list[Timed] = []
+    call_overhead_ms: float = 0
+    """What calling a loaded file adds to the graph's own time."""
+    effort: Effort
+    verify_seconds: float = 0
+    unproven: dict[str, str] = {}
+
+    @cached_property
+    def inside(self) -> NDArray[np.bool_]:
+        """[branch, dimension]"""
+        table = np.zeros((len(self.branches), len(self.dimensions)), dtype=bool)
+        for column, dimension in enumerate(self.dimensions):
+            table[dimension.branches, column] = True
+        return table
+
+    @property
+    def smallest(self) -> Plan:
+        widths = np.array([dimension.options[0] for dimension in self.dimensions], dtype=np.int64)
+        return Plan(widths, np.ones(len(self.branches), dtype=bool))
+
+    def plan(self, widths: dict[str, int], dropped: list[str]) -> Plan:
+        return Plan(
+            np.array([widths[dimension.name] for dimension in self.dimensions], dtype=np.int64),
+            np.array([branch.name in dropped for branch in self.branches], dtype=bool),
+        )
+
+    def describe(self, plan: Plan) -> tuple[dict[str, int], dict[str, float], list[str]]:
+        """Widths, ratios and dropped branches, by name."""
+        gone = self.inside[plan.dropped].any(axis=0)
+        widths, ratios = {}, {}
+        for dimension, width, is_gone in zip(self.dimensions, plan.widths.tolist(), gone, strict=True):
+            widths[dimension.name] = dimension.options[-1] if is_gone else width
+            ratios[dimension.name] = 1.0 if is_gone else round(1 - width / dimension.options[-1], 6)
+        return widths, ratios, [branch.name for branch, drop in zip(self.branches, plan.dropped, strict=True) if drop]

@@ -1,0 +1,105 @@
+"""From a job's runs to its trials, its front and its best. Importing this does not import torch."""
+
+from collections.abc import Iterable, Sequence
+
+from search.goals import Judge, Standing, knee_score
+from search.records import Preparation, Run, Timing, Trial
+from search.spec import JobSpec
+
+
+def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Trial:
+    """A trial that has a result keeps it, whatever becomes of a later rung."""
+    runs = sorted(runs, key=lambda run: run.order.index)
+    done = [run for run in runs if run.status == "succeeded" and run.outcome]
+    shown = (done or runs)[-1]
+    order, outcome = shown.order, shown.outcome
+    trial = Trial(
+        number=order.trial,
+        status=shown.status,
+        rung=order.rung,
+        origin=order.origin,
+        ratios=order.ratios,
+        widths=order.widths,
+        dropped=order.dropped,
+        error=runs[-1].error,
+    )
+    if not done or outcome is None:
+        return trial
+    judge, timing = Judge.of(spec, preparation), latest_timings(done)[order.trial]
+    figures = {name: getattr(outcome, name) for name in ("metric", "drop", "divergence", "macs", "params", "curve")}
+    return trial.model_copy(
+        update={
+            **figures,
+            "run": order.index,
+            "latency_ms": timing.latency_ms,
+            "speedup": timing.speedup,
+            "timing": timing,
+            "goal_met": judge.meets(judge.cost(outcome.macs, outcome.params, timing.speedup), outcome.drop_bound),
+            "seconds": sum(run.outcome.seconds for run in done if run.outcome),
+        }
+    )
+
+
+def latest_timings(runs: Iterable[Run]) -> dict[int, Timing]:
+    """By trial. Later rungs time for longer, and were not picked for a lucky figure."""
+    return {run.order.trial: run.outcome.timing for run in runs if run.outcome and run.outcome.timing}
+
+
+def standings(judge: Judge, runs: Sequence[Run]) -> dict[int, Standing]:
+    """By run index, for the runs that succeeded."""
+    timings = latest_timings(runs)
+    return {
+        run.order.index: Standing(
+            judge.cost(result.macs, result.params, timings[run.order.trial].speedup),
+            result.divergence,
+            result.drop,
+            result.drop_bound,
+        )
+        for run in runs
+        if run.status == "succeeded" and (result := run.outcome)
+    }
+
+
+def best_run(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> int | None:
+    judge = Judge.of(spec, preparation)
+    table = standings(judge, runs)
+    orders = [run.order for run in runs if run.order.index in table and run.outcome and run.outcome.has_files]
+    if not orders:
+        return None
+    if judge.target or spec.goal.max_drop is not None:
+        return min((order.index for order in reversed(orders)), key=lambda index: judge.rank(table[index]))
+    top, among = max(order.rung for order in orders), list(table.values())
+    furthest = (order.index for order in reversed(orders) if order.rung == top)
+    return max(furthest, key=lambda index: knee_score(table[index], among))
+
+
+def front(spec: JobSpec, preparation: Preparation, trials: Iterable[Trial]) -> list[int]:
+    """The trials that no other beats on both the metric and the job's cost, cheapest first."""
+    judge = Judge.of(spec, preparation)
+    return undominated(
+        {
+            trial.number: (judge.cost(trial.macs or 0, trial.params or 0, trial.speedup), trial.drop)
+            for trial in trials
+            if trial.speedup and trial.drop is not None
+        }
+    )
+
+
+def undominated(points: dict[int, tuple[float, float]]) -> list[int]:
+    found: list[int] = []
+    for key in sorted(points, key=lambda key: (points[key], key)):
+        if not found or points[key][1] < points[found[-1]][1]:
+            found.append(key)
+    return found
+
+
+def worth_keeping(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> set[int]:
+    """The best, the front and the finalists."""
+    table = standings(Judge.of(spec, preparation), runs)
+    latest = {run.order.trial: run.order for run in runs if run.order.index in table}
+    on_front = undominated(
+        {trial: (table[order.index].cost, table[order.index].drop) for trial, order in latest.items()}
+    )
+    kept = {order.index for trial, order in latest.items() if trial in on_front or order.rung == 2}
+    best = best_run(spec, preparation, runs)
+    return kept if best is None else kept | {best}

@@ -1,0 +1,125 @@
+"""Measuring the winner afresh from its files, on data that the search never saw."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from prunery.errors import PruneryError
+from pruning.archive.onnx import to_onnx
+from pruning.archive.reader import read
+from pruning.archive.writer import write
+from pruning.checkpoint import MODEL_FILE, ONNX_FILE
+from pruning.graph.counting import node_macs
+from pruning.graph.network import Network
+from pruning.timing.runtimes import onnx_call, open_session
+from search.goals import Judge
+from search.job import Job, analyse_for
+from search.records import OnnxCheck, Preparation, Report, Run, Timing
+from search.reports import REPORT_FILE, figures, sparsity_of, write_report
+from search.stopwatch import FINAL, Stopwatch, open_file
+
+_ONNX_TOLERANCE = 1e-2
+
+
+def verify_winner(
+    job: Job, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
+) -> Report:
+    trial, spec = runs[winner].order.trial, job.spec
+    job.place.progress(f"Verifying trial {trial} from its files, on {len(job.splits.test)} test samples")
+    shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
+    pruned = read(out / MODEL_FILE)
+    loaded = open_file(out / MODEL_FILE, job.dense.signature, job.place.device)
+    scored = job.scorer_on(job.splits.test, len(job.splits.test)).score(loaded).comparison
+    onnx = _write_onnx(pruned, job.stopwatch, out)
+    timing = time_files(job.dense, job.stopwatch, out)
+
+    sparsity = sparsity_of(job.dense, pruned) if spec.cuts.sparsity == "unstructured" else None
+    macs = node_macs(analyse_for(pruned, job.splits, "cpu")).total()
+    params = pruned.count_parameters() - (sparsity.zeros if sparsity else 0)
+    judge = Judge.of(spec, preparation)
+    cost = judge.cost(macs, params, timing.speedup)
+    report = Report(
+        trial=trial,
+        goal_met=judge.meets(cost, scored.drop),
+        verified=True,
+        metric_name=preparation.metric_name,
+        higher_is_better=preparation.higher_is_better,
+        timed_shapes=[list(tensor.shape) for tensor in job.stopwatch.inputs],
+        samples=len(job.splits.test),
+        uniform=_against_uniform(runs, trial),
+        sparsity=sparsity,
+        onnx=onnx,
+        spec=spec.model_dump(mode="json"),
+        warnings=[*preparation.warnings, *_warnings(judge, cost, scored.drop, timing, onnx)],
+        **figures(scored, timing, (preparation.dense.macs, preparation.dense.params), (macs, params)),
+    )
+    write_report(report, out)
+    return report
+
+
+def time_files(dense: Network, stopwatch: Stopwatch, folder: Path, length: tuple[float, int] = FINAL) -> Timing:
+    """Time the delivered file against the dense model, written and loaded in the same way."""
+    options = stopwatch.options
+    if options.runtime == "onnxruntime" and (folder / ONNX_FILE).exists():
+        session = open_session((folder / ONNX_FILE).read_bytes(), options.threads, stopwatch.device)
+        named = dict(zip(dense.signature.inputs, stopwatch.inputs, strict=True))
+        return stopwatch.compare(stopwatch.dense_call, onnx_call(session, named), length)
+    if options.runtime != "torch":
+        return stopwatch.time(read(folder / MODEL_FILE), length)
+    with tempfile.TemporaryDirectory() as scratch:
+        write(dense, Path(scratch) / MODEL_FILE)
+        calls = [stopwatch.file_call(Path(place) / MODEL_FILE) for place in (scratch, folder)]
+    return stopwatch.compare(calls[0], calls[1], length)
+
+
+@torch.no_grad()
+def _write_onnx(pruned: Network, stopwatch: Stopwatch, out: Path) -> OnnxCheck:
+    try:
+        model = to_onnx(pruned, stopwatch.inputs)
+        got = onnx_call(open_session(model, 1), dict(zip(pruned.signature.inputs, stopwatch.inputs, strict=True)))()
+    except PruneryError as error:
+        return OnnxCheck(written=False, reason=error.detail)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        return OnnxCheck(written=False, reason=f"ONNX Runtime cannot run it: {str(error).splitlines()[0][:300]}")
+    expected = [output.double().nan_to_num(0, 0, 0).numpy() for output in pruned(*stopwatch.inputs)]
+    gaps = [
+        np.abs(np.nan_to_num(a.astype(float), posinf=0, neginf=0) - b).max(initial=0)
+        for a, b in zip(got, expected, strict=True)
+    ]
+    if any(gap > _ONNX_TOLERANCE * max(np.abs(b).max(initial=0), 1) for gap, b in zip(gaps, expected, strict=True)):
+        return OnnxCheck(written=False, max_difference=max(gaps), reason="Its outputs differ from those of model.pt2.")
+    (out / ONNX_FILE).write_bytes(model)
+    return OnnxCheck(written=True, max_difference=max(gaps))
+
+
+def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | None:
+    repaired = {run.order.trial: run for run in runs if run.order.rung == 0 and run.outcome}
+    uniform = next((run for run in repaired.values() if run.order.origin == "uniform"), None)
+    if uniform is None or not (theirs := uniform.outcome) or not (ours := repaired[winner].outcome):
+        return None
+    return {
+        "trial": uniform.order.trial,
+        "metric": theirs.metric,
+        "macs": theirs.macs,
+        "speedup": theirs.timing.speedup if theirs.timing else 1,
+        "winner_metric": ours.metric,
+    }
+
+
+def _warnings(judge: Judge, cost: float, drop: float, timing: Timing, onnx: OnnxCheck) -> list[str]:
+    found = []
+    if judge.shortfall(cost) and judge.goal.speedup:
+        found.append(f"The goal was {judge.goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x.")
+    elif judge.shortfall(cost):
+        found.append(f"The goal was to keep {judge.target:g}, but the nearest model keeps {cost:.3g}.")
+    if judge.excess(drop):
+        found.append(f"The drop on the test data is {drop:.2f}, above the limit of {judge.goal.max_drop:g}.")
+    if timing.speedup_interval[0] <= 1 and not judge.goal.speedup and judge.cost_name != "params":
+        found.append("The pruned model is not measurably faster at this batch size. A speedup goal searches for speed.")
+    if not onnx.written:
+        found.append(f"There is no model.onnx. {onnx.reason}")
+    return found

@@ -1,0 +1,34 @@
+"""Where a step runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from prunery.errors import InputError
+from pruning.options import LatencyOptions
+from pruning.timing.lock import working_on
+
+
+@dataclass(frozen=True)
+class Workplace:
+    device: str = "cpu"
+    threads: int | None = None
+    progress: Callable[[str], None] = lambda line: None
+    """Receives the lines of the job's log."""
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        with working_on(self.device):
+            yield
+
+    def timing_device(self, options: LatencyOptions) -> str:
+        if options.device == "cpu":
+            return "cpu"
+        if not torch.cuda.is_available():
+            detail = "Latency is to be measured on CUDA, but this machine has no GPU that torch can use."
+            raise InputError("no_cuda", detail, "Measure latency on the CPU, or run on a machine with a GPU.")
+        return self.device if self.device.startswith("cuda") else "cuda:0"
