@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from pruning.data.batch import Batch
-from pruning.data.source import Decoded, Feed
+from pruning.data.source import NO_LABEL, Decoded, Feed
 from pruning.data.store import ColumnReader
-from pruning.tasks.base import NO_LABEL, Task
+from pruning.tasks.base import Task
 
 
 class Dataset:

@@ -42,9 +42,8 @@ class Files:
         self._scratch, self._copies = scratch, dict[str, Path]()
         kept = {_clean(name): opener for name, opener in openers.items() if single or not _is_clutter(name)}
         levels = zip(*{tuple(name.split("/")[:-1]) for name in kept}, strict=False)
-        self.wrapper = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-        """The folders that held everything."""
-        self._openers = {"/".join(name.split("/")[len(self.wrapper) :]): opener for name, opener in kept.items()}
+        wrapper = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+        self._openers = {"/".join(name.split("/")[len(wrapper) :]): opener for name, opener in kept.items()}
         self.names = sorted(self._openers)
 
     def with_suffix(self, *suffixes: str) -> list[str]:

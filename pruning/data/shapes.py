@@ -37,6 +37,13 @@ def describe_sizes(sizes: Sequence[int | Dynamic], signature: Signature) -> str:
     return "x".join(map(describe, sizes)) or "a single value"
 
 
+def describe_inputs(signature: Signature) -> str:
+    inputs = signature.inputs.items()
+    return ", ".join(
+        f"{name} ({dtype_name(info)}, {describe_sizes(info.shape[1:], signature)})" for name, info in inputs
+    )
+
+
 def channel_axis(info: TensorInfo) -> int | None:
     """1 or 3 for an input that is shaped like a batch of images."""
     if len(info.shape) != 4:

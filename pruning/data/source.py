@@ -13,6 +13,8 @@ from pruning.data.preprocessing import Preprocessing
 from pruning.data.store import Column, ColumnWriter
 from pruning.graph.network import Network
 
+NO_LABEL = -1
+"""Pads labels of unequal size, and marks a pixel or token that is not scored."""
 Role = Literal["train", "validation", "test"]
 LabelKind = Literal["values", "masks", "boxes"]
 _ROLE_WORDS: dict[Role, str] = {

@@ -20,11 +20,11 @@ from pruning.data.division import Share, divide
 from pruning.data.options import DataOptions
 from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, preprocessing_of
 from pruning.data.readers import read_parts
-from pruning.data.source import Decoded, Decoding, Parts, Role, Source, listed
+from pruning.data.source import NO_LABEL, Decoded, Decoding, Parts, Role, Source, listed
 from pruning.data.store import ColumnReader
 from pruning.graph.network import Network
 from pruning.tasks import choose_task, task_named
-from pruning.tasks.base import NO_LABEL, Evidence, Labels, Task
+from pruning.tasks.base import Evidence, Labels, Task
 
 _MANIFEST = "splits.json"
 _PROBE_ROWS = 2
@@ -67,7 +67,13 @@ def prepare_splits(
     decoding = Decoding(network, options, preprocessing_of(network.extras, options), folder)
     with ExitStack() as stack:
         sources = _choose_sources(data, validation, test, stack, decoding)
-        decoded = {role: source.decode(decoding) for role, source in sources.items()}
+        distinct = {id(source): source for source in sources.values()}
+        by_source = {key: source.decode(decoding) for key, source in distinct.items()}
+    decoded = {role: by_source[id(source)] for role, source in sources.items()}
+    for role, given in (("validation", validation), ("test", test)):
+        # Competitions ship their test folder without labels.
+        if not given and role in decoded and decoded["train"].labels and not decoded[role].labels:
+            decoding.warn(f"{decoded.pop(role).title} has no labels and was not used.")
     shares = divide(decoded, folder, seed, decoding.warn)
     task = choose_task(_gather_evidence(shares, decoding))
     for role, share in shares.items():
@@ -78,7 +84,7 @@ def prepare_splits(
         task=task.name,
         settings=asdict(task),
         warnings=decoding.warnings,
-        validation_given="validation" in sources,
+        validation_given="validation" in decoded,
         extras={} if preprocessing == Preprocessing() else {PREPROCESSING_FILE: preprocessing.as_text()},
     )
     (folder / _MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
@@ -146,6 +152,7 @@ def _gather_evidence(shares: dict[Role, Share], decoding: Decoding) -> Evidence:
         batch=batch,
         outputs=dict(zip(network.signature.outputs, outputs, strict=True)),
         labels=labels,
+        from_text=any(feed.kind == "tokens" for feed in shares["validation"].decoded.feeds),
         options=decoding.options,
         preprocessing=decoding.preprocessing,
         run=partial(_run, network, "the data"),

@@ -15,8 +15,6 @@ from pruning.data.options import DataOptions
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.source import LabelKind, Role, listed
 
-NO_LABEL = -1
-"""Pads labels of unequal size, and marks a pixel or token that is not scored."""
 WORST = 1e12
 """Stands for the error of a candidate whose outputs are not finite, because JSON has no infinity."""
 Items = Sequence[Any]
@@ -48,6 +46,8 @@ class Evidence:
     """The dense model's, on `batch`."""
     labels: dict[Role, Labels]
     """Empty, or for validation and test at least."""
+    from_text: bool
+    """Whether the inputs were tokenised from text, rather than given as arrays."""
     options: DataOptions
     preprocessing: Preprocessing
     run: Callable[[tuple[Tensor, ...]], list[Tensor]]

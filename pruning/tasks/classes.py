@@ -8,20 +8,28 @@ from difflib import get_close_matches
 import numpy as np
 
 from prunery.errors import InputError
-from pruning.data.source import Role, listed
-from pruning.tasks.base import NO_LABEL, Evidence
+from pruning.data.source import NO_LABEL, Role, listed
+from pruning.tasks.base import Evidence
 
-_GIVE_MAP = 'Give label_map with the class number of each, such as {"cat": 0, "dog": 1}.'
+ANY_CLASS = 2**24
+"""The class count of a model that does not show how many it has."""
+_GIVE_MAP = (
+    'Give label_map with the class number of each, such as {"cat": 0, "dog": 1}. '
+    "If they are not labels, set the task to agreement."
+)
 
 
-def match_names(evidence: Evidence, classes: int) -> dict[str, int]:
-    """The class of each name: by the user's map, else the model's own names, else number, else a warned guess."""
+def match_names(evidence: Evidence, classes: int, used: set[str] | None = None) -> dict[str, int]:
+    """The class of each name: by the user's map, else the model's own names, else number, else a warned guess.
+
+    Where the data lists more names than it uses, only the `used` ones have to match.
+    """
     given, model = evidence.options.label_map, evidence.preprocessing
     names = sorted({name for labels in evidence.labels.values() for name in labels.names or ()})
     known = _known_names(model.labels, model.label_ids)
     known |= {_plain(name): {number} for name, number in given.items()}
     matched = {name: min(found) for name in names if len(found := known.get(_plain(name), set())) == 1} | given
-    left = [name for name in names if name not in matched]
+    left = [name for name in names if name not in matched and (used is None or name in used)]
     if not left:
         return matched
     if all(re.fullmatch(r"[0-9]{1,9}", name) for name in names) and not given:
@@ -40,18 +48,20 @@ def match_names(evidence: Evidence, classes: int) -> dict[str, int]:
     }
     if len(own) == len(names) and max(own.values()) < classes:
         return own
-    if len(names) != classes:
+    spellings = {_plain(name): name for name in reversed(names)}
+    if len(spellings) != classes:
         detail = (
-            f"The data names {len(names)} classes ({listed(names)}), but the model has {classes} and carries no "
+            f"The data names {len(spellings)} classes ({listed(names)}), but the model has {classes} and carries no "
             "names, so there is no telling which is which."
         )
         raise InputError("label_names", detail, _GIVE_MAP)
-    ordered = sorted(names, key=own.__getitem__) if len(own) == len(names) else names
+    ordered = sorted(spellings.values(), key=own.__getitem__ if len(own) == len(names) else str)
     evidence.warn(
         f"The model carries no class names, so the data's were numbered in sorted order: {listed(ordered)}. "
         "If the model was trained with another order, give label_map."
     )
-    return {name: number for number, name in enumerate(ordered)}
+    numbers = {_plain(name): number for number, name in enumerate(ordered)}
+    return {name: numbers[_plain(name)] for name in names}
 
 
 def class_numbers(values: np.ndarray, names: list[str] | None, mapping: dict[str, int]) -> np.ndarray:
@@ -91,7 +101,7 @@ def classes_in_use(
     if restrict and len(everywhere) < 2 and evidence.labels["validation"].kind != "boxes":
         detail = "The data has one class only, so a model restricted to the classes present is always right."
         raise InputError("data_too_small", detail, "Give data of several classes, or set classes to all.")
-    if len(everywhere) < classes:
+    if len(everywhere) < classes < ANY_CLASS:
         evidence.warn(
             f"The data covers {len(everywhere):,} of the model's {classes:,} classes. The others are unprotected: "
             "pruning may harm them unseen."

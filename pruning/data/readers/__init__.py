@@ -6,7 +6,7 @@ from typing import Any
 
 from prunery.errors import InputError
 from pruning.data.files import Files, open_files, refusing_damage
-from pruning.data.readers import arrays  # noqa: F401 (each registers its reader)
+from pruning.data.readers import arrays, images, tables, text  # noqa: F401 (each registers its reader)
 from pruning.data.readers.registry import READERS
 from pruning.data.source import Parts, listed
 

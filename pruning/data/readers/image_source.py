@@ -1,0 +1,115 @@
+"""Decoding image files, and their labels with them, for a model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from prunery.errors import InputError
+from pruning.data.files import Files, need_disk, refusing_damage
+from pruning.data.options import Resize
+from pruning.data.pictures import Placement, UnreadableImage, framing_for, open_image, pixel_feed
+from pruning.data.readers.boxes import Boxes
+from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
+from pruning.data.source import NO_LABEL, Decoded, Decoding, Feed, LabelKind
+from pruning.graph.network import Signature
+
+_MAX_FILE_BYTES = 256 * 2**20
+_LABEL_TYPES = {"values": np.int64, "masks": np.int16, "boxes": np.float32}
+_USUAL_RESIZE: dict[LabelKind, Resize] = {"values": "crop", "masks": "stretch", "boxes": "pad"}
+
+
+@dataclass
+class ImageSource:
+    files: Files
+    title: str
+    images: list[str]
+    kind: LabelKind = "values"
+    labels: dict[str, int | str | Boxes] = field(default_factory=dict)
+    """For every image or for none: a place in `names`, the mask's file, or boxes."""
+    names: list[str] | None = None
+    numbers: list[int] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def describe(self) -> dict[str, Any]:
+        labels = f"{len(self.names or ())} classes" if self.kind == "values" else self.kind
+        return {"rows": len(self.images), "fields": {"image": "file"} | ({"label": labels} if self.labels else {})}
+
+    def decode(self, decoding: Decoding) -> Decoded:
+        inputs = list(decoding.network.signature.inputs.values())
+        place = self._image_input(decoding.network.signature)
+        framing = framing_for(inputs[place], decoding, "stretch" if len(inputs) > 1 else _USUAL_RESIZE[self.kind])
+        need_disk(decoding.folder, len(self.images) * framing.height * framing.width * framing.channels, self.title)
+        unreadable = []
+        with decoding.writer(np.uint8) as pixels, decoding.writer(_LABEL_TYPES[self.kind]) as labels:
+            for name in self.images:
+                try:
+                    image = self._open(name)
+                    row = framing.pixels(image)
+                    if self.labels:
+                        labels.append(self._label(self.labels[name], image.size, framing.place(*image.size)))
+                    pixels.append(row)
+                except UnreadableImage as error:
+                    unreadable.append(f"{name[:200]} ({error})")
+        self._report(unreadable, decoding)
+        column = pixels.finish()
+        feeds = [Feed(kind="pixel_mask", column=column, dtype=dtype_name(info)) for info in inputs]
+        feeds[place] = pixel_feed(column, inputs[place], decoding, 255)
+        return Decoded(
+            title=self.title,
+            feeds=feeds,
+            image_inputs=[0] if len(feeds) == 1 and feeds[0].channels_first else [],
+            labels=labels.finish() if self.labels else None,
+            label_kind=self.kind,
+            label_names=self.names,
+            label_numbers=self.numbers,
+        )
+
+    def _image_input(self, signature: Signature) -> int:
+        """The model may take a mask of the real pixels besides."""
+        images = [place for place, info in enumerate(signature.inputs.values()) if channel_axis(info)]
+        masks = [name for name, info in signature.inputs.items() if len(info.shape) == 3 and "mask" in name]
+        if len(images) != 1 or len(masks) != len(signature.inputs) - 1:
+            detail = f"{self.title} holds images, but the model takes {describe_inputs(signature)}."
+            raise InputError("data_shape", detail, "Give an .npz with one array for each input.")
+        return images[0]
+
+    def _open(self, name: str) -> Image.Image:
+        with refusing_damage(self.files.title_of(name)):
+            return open_image(self.files.read(name, _MAX_FILE_BYTES))
+
+    def _label(self, label: int | str | Boxes, size: tuple[int, int], placement: Placement) -> np.ndarray:
+        if isinstance(label, int):
+            return np.array(label)
+        if isinstance(label, str):
+            return placement.apply(self._mask(label, size), Image.Resampling.NEAREST, NO_LABEL)
+        rows = label.rows.copy()
+        scale, offset = np.divide(placement.size, label.span or size), np.array(placement.offset)
+        corners = rows[:, 1:5].reshape(-1, 2, 2) * scale + offset
+        corners = corners.clip(np.maximum(offset, 0), np.minimum(offset + placement.size, placement.canvas))
+        rows[:, 1:5] = corners.reshape(-1, 4)
+        return rows[(corners[:, 1] > corners[:, 0]).all(1)]
+
+    def _mask(self, name: str, size: tuple[int, int]) -> Image.Image:
+        try:
+            mask = self._open(name)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"its mask: {error}") from error
+        if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.05:
+            sizes = f"{mask.height}x{mask.width}, but its image is {size[1]}x{size[0]}"
+            detail = f"The mask {self.files.title_of(name)} is {sizes}."
+            raise InputError("label_form", detail, "Give each mask its image's shape and rotation.")
+        values = np.atleast_3d(np.asarray(mask))
+        if values.shape[2] >= 3 and (values[..., :3] != values[..., :1]).any():
+            detail = f"The mask {self.files.title_of(name)} is in colour, and nothing says which class a colour is."
+            raise InputError("label_form", detail, "Save masks as grey or palette PNGs whose values are class numbers.")
+        return Image.fromarray(np.minimum(np.nan_to_num(values[..., 0].astype(np.float32)), 2**15 - 1).astype(np.int32))
+
+    def _report(self, unreadable: list[str], decoding: Decoding) -> None:
+        shown = ", ".join(unreadable[:5]) + (", ..." if len(unreadable) > 5 else "")
+        count = f"{len(unreadable):,} of the {len(self.images):,} images in {self.title} could not be read"
+        if len(unreadable) > len(self.images) / 2:
+            raise InputError("data_unreadable", f"{count}: {shown}.", "Save them as JPEG or PNG.")
+        for note in [*self.notes, f"{count} and went unused: {shown}."] if unreadable else self.notes:
+            decoding.warn(note)

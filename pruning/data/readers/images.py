@@ -1,0 +1,123 @@
+"""Folders of images: unlabelled, in class folders, with masks, or with YOLO or COCO boxes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import numpy as np
+
+from prunery.errors import InputError
+from pruning.data.files import Files
+from pruning.data.pictures import SUFFIXES
+from pruning.data.readers.boxes import Boxes, coco_files, yolo_boxes, yolo_names
+from pruning.data.readers.image_source import ImageSource
+from pruning.data.readers.layout import Place, class_folders, places_of
+from pruning.data.readers.registry import reader
+from pruning.data.source import Parts, Role, listed
+
+_OTHER_DATA = (".npy", ".npz", ".safetensors", ".csv", ".tsv", ".jsonl", ".parquet")
+
+
+@reader("images", rank=10)
+def read_images(files: Files, stack: ExitStack) -> Parts:
+    pictures, others = files.with_suffix(*SUFFIXES), files.with_suffix(*_OTHER_DATA)
+    if len(pictures) <= len(others):
+        return {}
+    places = places_of([*pictures, *files.with_suffix(".txt")])
+    images = {name: places[name] for name in pictures}
+    texts = {name: place for name, place in places.items() if name not in images}
+    parts = _with_coco(files, images) or _with_yolo(files, images, texts) or _with_masks(files, images)
+    parts = parts or _with_classes(files, images)
+    for source in parts.values():
+        if not source.labels and (unread := others + files.with_suffix(".xml")):
+            source.notes.append(f"{listed(unread, 3)} in {files.title} went unread, so the images have no labels.")
+    return {**parts}
+
+
+def _with_coco(files: Files, images: dict[str, Place]) -> dict[Role | None, ImageSource]:
+    parts: dict[Role | None, ImageSource] = {}
+    cocos = coco_files(files, images)
+    for file_role, coco in cocos.items():
+        for role, names in _by_role({name: images[name] for name in coco.boxes}).items():
+            role = file_role or role
+            source = parts.setdefault(role, ImageSource(files, _title(files, role), [], "boxes", {}))
+            source.images += names
+            source.labels |= {name: coco.boxes[name] for name in names}
+            source.names, source.numbers = coco.names, coco.numbers
+            if coco.missing:
+                source.notes.append(f"{len(coco.missing):,} annotated images are missing: {listed(coco.missing)}.")
+    return parts
+
+
+def _with_yolo(files: Files, images: dict[str, Place], texts: dict[str, Place]) -> dict[Role | None, ImageSource]:
+    partners = _partners(images, texts)
+    if not partners:
+        return {}
+    names, parts = yolo_names(files), {}
+    for role, members in _by_role(images).items():
+        source = parts[role] = ImageSource(files, _title(files, role), members)
+        bare = [name for name in members if name not in partners]
+        if len(bare) < len(members):
+            source.kind, source.names, source.numbers = "boxes", names, list(range(len(names or ())))
+            source.labels = {name: yolo_boxes(files, partners[name], names) for name in members if name in partners}
+            source.labels |= dict.fromkeys(bare, Boxes(np.empty((0, 6)), None))
+            if bare:
+                note = (
+                    f"{len(bare):,} images in {source.title} have no label file and count as empty: {listed(bare, 3)}."
+                )
+                source.notes.append(note)
+    return parts
+
+
+def _with_masks(files: Files, images: dict[str, Place]) -> dict[Role | None, ImageSource]:
+    photos = {name: place for name, place in images.items() if not place.among_labels}
+    masks = {name: place for name, place in images.items() if place.among_labels}
+    partners = _partners(photos, masks)
+    if not partners:
+        if masks and photos and not any(place.folders for place in photos.values()):
+            detail = f"No mask in {files.title} is named like an image: {listed(masks, 2)} against {listed(photos, 2)}."
+            raise InputError("label_form", detail, "Name each mask like its image: images/a.jpg and masks/a.png.")
+        return {}
+    parts = {}
+    for role, members in _by_role(photos).items():
+        parts[role] = ImageSource(files, _title(files, role), members, "masks")
+        _keep_labelled(parts[role], {name: partners[name] for name in members if name in partners}, "have no mask")
+    return parts
+
+
+def _with_classes(files: Files, images: dict[str, Place]) -> dict[Role | None, ImageSource]:
+    parts = {}
+    for role, members in _by_role(images).items():
+        source = parts[role] = ImageSource(files, _title(files, role), members)
+        classes = class_folders({name: images[name] for name in members})
+        if 0 < len(classes) < len(members) / 2:
+            detail = f"Only {len(classes):,} of the {len(members):,} images in {source.title} are in class folders."
+            raise InputError("label_form", detail, "Put every image in its class's folder, or none in any.")
+        source.names = sorted(set(classes.values())) or None
+        codes = {name: code for code, name in enumerate(source.names or ())}
+        _keep_labelled(source, {name: codes[folder] for name, folder in classes.items()}, "are in no class folder")
+    return parts
+
+
+def _keep_labelled(source: ImageSource, labels: Mapping[str, int | str], lack: str) -> None:
+    if labels:
+        if bare := [name for name in source.images if name not in labels]:
+            source.notes.append(f"{len(bare):,} images in {source.title} {lack} and were left out: {listed(bare, 3)}.")
+        source.images, source.labels = list(labels), {**labels}
+
+
+def _partners(images: dict[str, Place], labels: dict[str, Place]) -> dict[str, str]:
+    by_key = {place.key: name for name, place in labels.items()}
+    found = {name: by_key.get(place.key) or by_key.get((None, *place.key[1:])) for name, place in images.items()}
+    return {name: partner for name, partner in found.items() if partner}
+
+
+def _by_role(images: dict[str, Place]) -> dict[Role | None, list[str]]:
+    groups: dict[Role | None, list[str]] = defaultdict(list)
+    for name, place in images.items():
+        groups[place.role].append(name)
+    return groups
+
+
+def _title(files: Files, role: Role | None) -> str:
+    return f"{files.title} ({role})" if role else files.title

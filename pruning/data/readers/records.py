@@ -1,0 +1,79 @@
+"""Tables whose rows are typed records: JSON Lines, a JSON list, and Parquet."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from prunery.errors import InputError
+from pruning.data.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, Files, refusing_damage
+from pruning.data.readers.encodings import encoding_notes, lines_of, read_text, text_encoding
+from pruning.data.readers.table import Row, Table
+
+_MAX_JSON_BYTES = 256 * 2**20
+_MAX_CELLS = 10**9
+_ONE_OBJECT_A_LINE = 'Write one object on each line, such as {"text": "...", "label": 1}.'
+
+
+def read_json(files: Files, name: str) -> Table:
+    title, encoding = files.title_of(name), text_encoding(files, name)
+    opening = next((line.strip() for line in lines_of(files, name, encoding, whole=False) if line.strip()), "")
+
+    def parse(text: str, where: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                "data_unreadable", f"The JSON in {where} is not valid: {error}.", _ONE_OBJECT_A_LINE
+            ) from error
+
+    def values() -> Iterator[tuple[str, Any]]:
+        if opening.startswith("[") and not name.lower().endswith((".jsonl", ".ndjson")):
+            listed = parse(read_text(files, name, _MAX_JSON_BYTES), title)
+            yield from ((f"item {number} of {title}", value) for number, value in enumerate(listed, 1))
+            return
+        for number, line in enumerate(lines_of(files, name, encoding), 1):
+            if line.strip():
+                yield (where := f"line {number} of {title}"), parse(line, where)
+
+    def objects() -> Iterator[tuple[str, dict[str, Any]]]:
+        for where, value in values():
+            if not isinstance(value, dict | str):
+                raise InputError("table_shape", f"There is no JSON object in {where}.", _ONE_OBJECT_A_LINE)
+            yield where, value if isinstance(value, dict) else {"text": value}
+
+    keys = list({key: None for _, record in islice(objects(), 1000) for key in record})
+
+    def rows() -> Iterator[Row]:
+        return ((where, [_encodable(record.get(key)) for key in keys]) for where, record in objects())
+
+    return Table(title, list(map(_encodable, keys)), rows, encoding_notes(title, encoding))
+
+
+def read_parquet(files: Files, name: str) -> Table:
+    title, path = files.title_of(name), files.on_disk(name)
+    with refusing_damage(title, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
+        columns, metadata = file.schema_arrow.names, file.metadata
+        size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    if (
+        size > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size)
+        or metadata.num_rows * len(columns) > _MAX_CELLS
+    ):
+        detail = f"{title} expands to {metadata.num_rows:,} rows and {size / 1e9:.1f} GB."
+        raise InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")
+
+    def rows() -> Iterator[Row]:
+        with refusing_damage(title, pyarrow.ArrowException, OverflowError), pyarrow.parquet.ParquetFile(path) as file:
+            blocks = ([column.to_pylist() for column in block.columns] for block in file.iter_batches(1024))
+            for number, cells in enumerate((cells for block in blocks for cells in zip(*block, strict=True)), 1):
+                yield f"row {number} of {title}", cells
+
+    return Table(title, columns, rows)
+
+
+def _encodable(value: Any) -> Any:
+    """JSON can spell half a surrogate pair, which tokenizers and databases refuse."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

@@ -1,0 +1,65 @@
+"""Plain text: packed into rows of tokens for a language model, and one sample a line for any other."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from prunery.errors import InputError
+from pruning.data.files import Files
+from pruning.data.readers.encodings import FALLBACK, encoding_notes, encoding_of, lines_of
+from pruning.data.readers.registry import reader
+from pruning.data.shapes import describe_inputs
+from pruning.data.source import Decoded, Decoding, Parts, Role, role_of_file
+from pruning.data.tokens import Tokenising, takes_text
+
+
+@reader("text", rank=40)
+def read_plain_text(files: Files, stack: ExitStack) -> Parts:
+    groups: dict[Role | None, dict[str, str]] = defaultdict(dict)
+    names = files.with_suffix(".txt", ".text", ".md", ".raw", ".tokens")
+    names = [name for name in names if PurePosixPath(name).stem.lower() not in ("readme", "license", "licence")]
+    for name in files.names if files.single else names:
+        encoding = encoding_of(files, name)
+        # Nearly any bytes pass as Windows-1252, so that counts only for a file that claims to be text.
+        if encoding and (encoding != FALLBACK or name in names):
+            groups[None if files.single else role_of_file(name)][name] = encoding
+    return {
+        role: TextSource(files, f"{files.title} ({role})" if role else files.title, encodings)
+        for role, encodings in groups.items()
+    }
+
+
+@dataclass
+class TextSource:
+    files: Files
+    title: str
+    encodings: dict[str, str]
+    """By member."""
+
+    def describe(self) -> dict[str, Any]:
+        return {"rows": sum(bool(line.strip()) for line in self._lines(whole=False)), "fields": {"text": "text"}}
+
+    def decode(self, decoding: Decoding) -> Decoded:
+        if not takes_text(signature := decoding.network.signature):
+            detail = f"{self.title} is plain text, but the model takes {describe_inputs(signature)}."
+            raise InputError("data_format", detail, "Give an .npz, a table or a folder of images that suits the model.")
+        tokenising = Tokenising(decoding, self.title)
+        if tokenising.predicts_tokens:
+            feeds = tokenising.packed(self._lines(whole=False))
+        else:
+            feeds = tokenising.rows((line.strip(),) for line in self._lines(whole=True) if line.strip())
+        if not feeds[0].column.rows:
+            raise InputError("data_empty", f"{self.title} holds no text.", "Save or upload the file again.")
+        for name, encoding in self.encodings.items():
+            for note in encoding_notes(self.files.title_of(name), encoding):
+                decoding.warn(note)
+        return Decoded(title=self.title, feeds=feeds)
+
+    def _lines(self, whole: bool) -> Iterator[str]:
+        for place, (name, encoding) in enumerate(self.encodings.items()):
+            if place:
+                yield "\n"
+            yield from lines_of(self.files, name, encoding, whole)

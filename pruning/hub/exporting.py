@@ -1,0 +1,122 @@
+"""From a hub's model to a `.pt2` whose sizes are as free as the model allows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import prunery
+from prunery.errors import InputError, ServerError
+from pruning.archive.reader import read
+from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, Preprocessing
+from pruning.data.shapes import fits
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: nn.Module
+    example: dict[str, Tensor]
+    """By argument name."""
+    other_size: dict[str, Tensor]
+    """The same call at another length or image size. The axes that differ are tried as dynamic."""
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    tokenizer: str | None = None
+    keywords: bool = False
+
+
+def export_loaded(loaded: Loaded, path: Path) -> None:
+    extras = {PREPROCESSING_FILE: loaded.preprocessing.as_text()}
+    extras |= {TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}
+    args, kwargs = _call(loaded, loaded.example)
+    varying = {
+        name: [axis for axis in range(1, tensor.ndim) if tensor.shape[axis] != loaded.other_size[name].shape[axis]]
+        for name, tensor in loaded.example.items()
+    }
+    if any(varying.values()) and (expected := _at_other_size(loaded)) is not None:
+        try:
+            prunery.export(loaded.model, args, path, kwargs=kwargs, dynamic=varying, extras=extras)
+            if _gives(path, loaded.other_size, expected):
+                return
+        except InputError:
+            pass  # Tracing pinned a size, which the plain export below accepts.
+    prunery.export(loaded.model, args, path, kwargs=kwargs, extras=extras)
+
+
+def random_images(channels: int, height: int, width: int) -> Tensor:
+    return torch.randn(2, channels, height, width, generator=torch.Generator().manual_seed(0))
+
+
+def other_images(channels: int, height: int, width: int) -> Tensor:
+    return random_images(channels, height + 32, width + 64)
+
+
+def imagenet_ids(labels: list[str]) -> list[str]:
+    """The WordNet ids that name ImageNet's folders, if these are its thousand classes and timm is there to ask."""
+    if len(labels) != 1000 or not (labels[0].startswith("tench") and labels[-1].startswith("toilet tissue")):
+        return []
+    try:
+        from timm.data import ImageNetInfo
+    except ImportError:
+        return []
+    return list(ImageNetInfo().label_names())
+
+
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
+    """A model that is not there is the user's mistake; a hub that cannot be reached is not."""
+    try:
+        yield
+    except prunery.PruneryError:
+        raise
+    except Exception as error:  # Each library, and each HTTP client under it, has its own kinds.
+        statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
+        said = str(error).strip().partition("\n")[0][:300]
+        if statuses & {401, 403, 404}:
+            remedy = "Check the name. For a private or gated model, set HF_TOKEN where the worker runs."
+            raise InputError("model_not_found", f"The hub does not offer {name}.", remedy) from error
+        if isinstance(error, OSError) or type(error).__module__.startswith("http"):
+            remedy = "Check the worker's network, or export the model yourself and upload the .pt2."
+            raise ServerError("hub_unreachable", f"{name} could not be downloaded: {said}", remedy) from error
+        remedy = "Load the model in your own code and export it with prunery.export."
+        raise InputError("model_unsupported", f"{name} could not be loaded: {said}", remedy) from error
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _call(loaded: Loaded, inputs: dict[str, Tensor]) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
+    return ((), inputs) if loaded.keywords else (tuple(inputs.values()), {})
+
+
+def _at_other_size(loaded: Loaded) -> Tensor | None:
+    """The model's first output, or None if it takes one size only."""
+    args, kwargs = _call(loaded, loaded.other_size)
+    try:
+        with torch.no_grad():
+            result = loaded.model.eval()(*args, **kwargs)
+    except (AssertionError, RuntimeError, ValueError):
+        return None
+    while not isinstance(result, Tensor):
+        result = next(iter(result.values() if isinstance(result, dict) else result))
+    return result
+
+
+def _gives(path: Path, inputs: dict[str, Tensor], expected: Tensor) -> bool:
+    """Tracing can bake in what it saw at one size without saying so."""
+    network = read(path)
+    signature = network.signature
+    if not all(fits(inputs[name].shape[1:], info, signature) for name, info in signature.inputs.items()):
+        return False
+    try:
+        with torch.no_grad():
+            got = network(*(inputs[name] for name in signature.inputs))[0]
+    except (RuntimeError, IndexError):
+        return False
+    return got.shape == expected.shape and bool((got - expected).abs().max() <= 1e-3 * expected.abs().max())

@@ -1,0 +1,82 @@
+"""COCO's mean average precision by pycocotools, and the same figure for resampled images."""
+
+import contextlib
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from pruning.tasks.heads import MAX_DETECTIONS
+
+Scene = tuple[np.ndarray, np.ndarray]
+"""One image's detections and true boxes: rows of class and four corners, then the score or whether it is a crowd."""
+
+
+def mean_average_precision(scenes: Sequence[Scene]) -> float:
+    """Over the overlaps 0.5 to 0.95, from 0 to 100."""
+    evaluation = _match(scenes)
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation.accumulate()
+    precision = evaluation.eval["precision"]
+    return 100 * float(precision[precision >= 0].mean()) if (precision >= 0).any() else 0.0
+
+
+def resampled_precision(scenes: Sequence[Scene], draws: np.ndarray) -> np.ndarray:
+    """The mAP with each image counted as often as each row of `draws` says.
+
+    Which detection matches which box does not depend on the other images, so pycocotools matches once. Its own
+    accumulation would take longer for one resample than this takes for hundreds.
+    """
+    evaluation, by_class = _match(scenes), defaultdict(list)
+    for result in filter(None, evaluation.evalImgs):
+        by_class[result["category_id"]].append(result)
+    total, classes = np.zeros(len(draws)), np.zeros(len(draws))
+    for results in by_class.values():
+        images = [result["image_id"] for result in results]
+        objects = draws[:, images] @ [np.count_nonzero(result["gtIgnore"] == 0) for result in results]
+        order = np.argsort(-np.concatenate([result["dtScores"] for result in results]), kind="stable")
+        weights = draws[:, np.repeat(images, [len(result["dtScores"]) for result in results])[order]]
+        matched = np.hstack([result["dtMatches"] for result in results])[:, order] > 0
+        counted = ~np.hstack([result["dtIgnore"] for result in results])[:, order].astype(bool)
+        for hits, scored in zip(matched & counted, counted, strict=True):
+            true, seen = weights[:, hits].cumsum(1), (weights * scored).cumsum(1)[:, hits]
+            best_from_here = np.maximum.accumulate((true / np.maximum(seen, 1))[:, ::-1], axis=1)[:, ::-1]
+            levels = np.searchsorted(evaluation.params.recThrs, true / np.maximum(objects, 1)[:, None], "right")
+            total += (best_from_here * np.diff(levels, axis=1, prepend=0)).sum(1)
+        classes += objects > 0
+    return 100 * total / np.maximum(classes, 1) / len(evaluation.params.recThrs) / len(evaluation.params.iouThrs)
+
+
+def _match(scenes: Sequence[Scene]) -> COCOeval:
+    classes = sorted({int(kind) for _, truth in scenes for kind in truth[:, 0]})
+
+    def dataset(side: int, last: str) -> COCO:
+        rows = [(image, row) for image, scene in enumerate(scenes) for row in scene[side].tolist()]
+        coco = COCO()
+        coco.dataset = {
+            "images": [{"id": image} for image in range(len(scenes))],
+            "categories": [{"id": kind} for kind in classes],
+            "annotations": [
+                {
+                    "id": number,
+                    "image_id": image,
+                    "category_id": int(kind),
+                    "bbox": [left, top, right - left, bottom - top],
+                    "area": (right - left) * (bottom - top),
+                    last: value,
+                }
+                for number, (image, (kind, left, top, right, bottom, value)) in enumerate(rows, 1)
+            ],
+        }
+        coco.createIndex()
+        return coco
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(dataset(1, "iscrowd"), dataset(0, "score"), "bbox")
+        evaluation.params.areaRng, evaluation.params.areaRngLbl = [[-np.inf, np.inf]], ["all"]
+        evaluation.params.maxDets = [MAX_DETECTIONS]
+        evaluation.evaluate()
+    return evaluation

@@ -1,0 +1,109 @@
+"""Finding objects, scored by COCO's mean average precision."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prunery.errors import InputError
+from pruning.data.batch import Batch
+from pruning.tasks.average_precision import mean_average_precision, resampled_precision
+from pruning.tasks.base import Evidence, Items, Resampler, Task, near_chance
+from pruning.tasks.classes import class_numbers, classes_in_use, match_names
+from pruning.tasks.heads import Head, find_head
+from pruning.tasks.losses import softened_kl
+from pruning.tasks.registry import task
+
+TEMPERATURE = 2.0
+_CHANCE = 1.0
+
+
+@task(rank=10)
+@dataclass(frozen=True)
+class Detection(Task):
+    name = "detection"
+    metric_name = "mAP"
+    needs = (
+        "YOLO or COCO labels, and raw predictions laid out like YOLO's (boxes and scores from 0 to 1 in one output) "
+        "or DETR's (logits, and boxes from 0 to 1)"
+    )
+
+    head: dict[str, Any]
+    mapping: dict[str, int] = field(default_factory=dict)
+    classes: list[int] | None = None
+
+    @classmethod
+    def configure(cls, evidence: Evidence) -> Self | None:
+        splits = evidence.labels.values()
+        if not splits or any(labels.kind != "boxes" for labels in splits):
+            return None
+        for labels in splits:
+            if not any(chunk.size for chunk in labels.chunks()):
+                raise InputError("data_empty", f"A split of {labels.title} has no boxes.", "Give more labelled images.")
+        head = find_head(evidence, len(evidence.labels["validation"].names or ()) or None)
+        if head is None:
+            return None
+        used = {
+            labels.names[int(code)]
+            for labels in splits
+            for chunk in labels.chunks()
+            for code in np.unique(chunk[..., 0])
+            if labels.names and code >= 0
+        }
+        found = cls(asdict(head), match_names(evidence, head.classes, used))
+
+        def kinds(labels: np.ndarray, names: list[str] | None) -> np.ndarray:
+            return class_numbers(labels[..., 0][labels[..., 0] >= 0], names, found.mapping)
+
+        return replace(found, classes=classes_in_use(evidence, head.classes, kinds))
+
+    def targets(self, labels: np.ndarray, names: list[str] | None) -> Tensor:
+        labels[..., 0] = class_numbers(labels[..., 0], names, self.mapping)
+        return torch.from_numpy(labels)
+
+    def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
+        """Scores count everywhere; boxes count as much as the dense model believes in them."""
+        head = Head(**self.head)
+        extents = _extents(batch)
+        (corners, scores), (dense_corners, dense_scores) = (
+            head.candidates(x, extents) for x in (outputs, dense_outputs)
+        )
+        belief = dense_scores.amax(2)
+        objects = belief.sum().clamp_min(len(belief))
+        if head.format == "detr":
+            score_loss = softened_kl(outputs[head.output], dense_outputs[head.output], TEMPERATURE).sum()
+        else:
+            score_loss = softened_kl(scores.logit(1e-6)[..., None], dense_scores.logit(1e-6)[..., None], 1).sum()
+        sizes = (dense_corners[..., 2:] - dense_corners[..., :2]).abs().clamp_min(4).repeat(1, 1, 2)
+        shift = torch.nn.functional.smooth_l1_loss(corners / sizes, dense_corners / sizes, reduction="none", beta=0.1)
+        return (score_loss + (shift.sum(2) * belief).sum()) / objects
+
+    def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
+        assert batch.target is not None
+        found = Head(**self.head).detections(outputs, _extents(batch), self.classes)
+        return [(rows, truth[truth[:, 0] >= 0]) for rows, truth in zip(found, batch.target.cpu().numpy(), strict=True)]
+
+    def metric(self, items: Items, dense_items: Items) -> float:
+        return mean_average_precision(items)
+
+    def resampler(self, items: Items, dense_items: Items) -> Resampler:
+        return partial(resampled_precision, items)
+
+    def check_dense(self, dense_items: Items) -> None:
+        if (score := self.metric(dense_items, dense_items)) >= _CHANCE:
+            return
+        classless = [tuple(rows * [0, 1, 1, 1, 1, 1] for rows in scene) for scene in dense_items]
+        if self.metric(classless, classless) > 5 * _CHANCE:
+            likely = "It finds the objects, so the classes are probably numbered otherwise."
+        else:
+            likely = f"Probably the preprocessing differs, or box_format is not {self.head['format']}."
+        raise near_chance(f"{score:.1f} mAP", likely)
+
+
+def _extents(batch: Batch) -> Tensor:
+    assert batch.extents is not None
+    return batch.extents

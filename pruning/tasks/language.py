@@ -1,0 +1,82 @@
+"""Predicting the next token, scored by perplexity."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pruning.data.batch import Batch
+from pruning.tasks.base import WORST, Evidence, Items, SummedTask, near_chance
+from pruning.tasks.losses import real_tokens, softened_kl
+from pruning.tasks.registry import task
+
+
+@task(rank=20)
+@dataclass(frozen=True)
+class LanguageModelling(SummedTask):
+    name = "language-modelling"
+    metric_name = "perplexity"
+    higher_is_better = False
+    needs = "a model that takes token ids and scores each next token from the earlier ones alone"
+
+    output: int
+    ids: int
+    """The input that holds the tokens."""
+    vocabulary: int
+
+    @classmethod
+    def configure(cls, evidence: Evidence) -> Self | None:
+        logits, inputs = evidence.prediction, evidence.batch.inputs
+        whole = [i for i, x in enumerate(inputs) if not x.is_floating_point() and x.shape == logits.shape[:2]]
+        if logits.ndim != 3 or not whole:
+            return None
+        ids = max(whole, key=lambda place: int(inputs[place].max()))
+        found = cls(evidence.output, ids, logits.shape[2])
+        if int(inputs[ids].max()) >= found.vocabulary or not found._is_causal(evidence):
+            return None
+        if evidence.options.task or (evidence.from_text and not evidence.labels):
+            return found
+        # Arrays do not say what they are: they count as text if the model predicts them, whatever y repeats of them.
+        items = found.collect(list(evidence.outputs.values()), evidence.batch)
+        return None if found._near_chance(items) else found
+
+    def targets(self, labels: np.ndarray, names: list[str] | None) -> None:
+        return None
+
+    def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
+        ours, dense = (real_tokens(each[self.output], batch.mask) for each in (outputs, dense_outputs))
+        return softened_kl(ours, dense, temperature=1).mean()
+
+    def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
+        logits = outputs[self.output].detach()
+        ids = batch.inputs[self.ids].to(logits.device).long()
+        real = torch.ones_like(ids).bool() if batch.mask is None else batch.mask.to(logits.device)
+        items = []
+        for scores, tokens, scored in zip(logits, ids, real[:, :-1] & real[:, 1:], strict=True):
+            losses = F.cross_entropy(scores[:-1].float(), tokens[1:], reduction="none")[scored]
+            items.append((float(losses.nan_to_num(WORST, WORST).double().sum()), len(losses)))
+        return items
+
+    def score(self, totals: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(totals[..., 0] / np.maximum(totals[..., 1], 1), math.log(WORST)))
+
+    def check_dense(self, dense_items: Items) -> None:
+        if self._near_chance(dense_items):
+            score = f"a perplexity of {self.metric(dense_items, dense_items):,.0f}, near chance ({self.vocabulary:,})"
+            raise near_chance(score, "Probably the tokenizer is another model's, or the model is untrained.")
+
+    def _near_chance(self, items: Items) -> bool:
+        return self.metric(items, items) > self.vocabulary / 2
+
+    def _is_causal(self, evidence: Evidence) -> bool:
+        """Changing the later tokens leaves the scores after the first one as they were."""
+        inputs = list(evidence.batch.inputs)
+        tokens = inputs[self.ids] = inputs[self.ids].clone()
+        tokens[:, 1:] = (tokens[:, 1:] == 0).to(tokens.dtype)
+        before, after = evidence.prediction.float(), evidence.run(tuple(inputs))[self.output].float()
+        return bool((before - after)[:, 0].abs().max() <= 1e-3 * (before - after).abs().max())
