@@ -33,6 +33,7 @@ def create_app(backend: Backend) -> FastAPI:
         title="Prunery",
         version=version("prunery"),
         summary="Automated pruning search for PyTorch models.",
+        docs_url=None,
         redoc_url=None,
         responses=REFUSALS,
         generate_unique_id_function=lambda route: route.name,

@@ -80,6 +80,8 @@ class ObjectStore(Program):
             "s3.localSocket": folder / "s3.sock",
             "filer.localSocket": folder / "filer.sock",
             "master.peers": "none",
+            "master.electionTimeout": "200ms",
+            "master.heartbeatInterval": "50ms",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 1024,
             "volume.max": 100,

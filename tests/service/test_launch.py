@@ -1,0 +1,92 @@
+import os
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from prunery.errors import InputError, ServerError
+from service.launch import running_server, serve, work
+from service.settings import Settings
+from service.state.backend import open_backend, open_database
+from service.state.scratch import scratch_folder
+from service.state.store import StoreError, store_errors
+from tests.service.client import Api
+from tests.service.fake_engine import Script
+from tests.service.servers import fake_settings, is_alive, wait_for
+
+
+def test_a_private_server_enforces_the_time_limit_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    for name in ("search", "service", "pruning"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the working directory is on the path')")
+    monkeypatch.chdir(tmp_path)
+    with running_server(fake_settings(tmp_path / "home", max_step_seconds=3)) as url, Api(url) as api:
+        job_id = api.submit(Script(hang=[1]), trials=2)
+        wait_for(lambda: len(api.trials(job_id)) == 2)
+        worker = psutil.Process(api.workers()[0]["pid"])
+        family = [worker, *worker.children(recursive=True)]
+        assert api.ended(job_id)["status"] == "succeeded"
+        assert api.trials(job_id)[1]["error"]["code"] == "time_limit"
+    wait_for(lambda: not any(map(is_alive, family)))
+    assert not list((tmp_path / "home" / "scratch").iterdir())
+
+
+def test_a_worker_that_cannot_start_is_reported(tmp_path):
+    settings = fake_settings(tmp_path, engine="absent")
+    with pytest.raises(ServerError, match="No module named 'absent'"), running_server(settings):
+        pass
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_neither_the_api_nor_a_worker_loads_torch(server):
+    with Api(server) as api:
+        worker = psutil.Process(wait_for(api.workers)[0]["pid"])
+
+    def has_torch(process):
+        return "libtorch" in Path(f"/proc/{process.pid}/maps").read_text()
+
+    assert not has_torch(worker) and not has_torch(worker.parent())
+    assert any(map(has_torch, worker.children()))
+
+
+def test_a_busy_port_and_an_unknown_device_are_bad_input(tmp_path, monkeypatch):
+    monkeypatch.setattr("service.launch.configure_logs", lambda settings: None)
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
+        serve(fake_settings(tmp_path, port=taken.getsockname()[1]))
+    with pytest.raises(InputError, match="cuda:N"):
+        work(fake_settings(tmp_path), "gpu")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("PORT", "many"), ("STORAGE_OPTIONS", "{"), ("DATABASE_URL", "mysql://db/x"), ("STORAGE_URL", "ftp://files/x")],
+)
+def test_a_bad_setting_is_named(tmp_path, monkeypatch, variable, value):
+    monkeypatch.setenv(f"PRUNERY_{variable}", value)
+    with pytest.raises(InputError, match=f"(?i){variable}"), open_backend(Settings.load(home=tmp_path)):
+        pass
+
+
+def test_a_database_from_a_later_version_is_left_alone(tmp_path):
+    with open_database(Settings(home=tmp_path)):
+        pass
+    with closing(sqlite3.connect(tmp_path / "prunery.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(ServerError, match="later version"), open_database(Settings(home=tmp_path)):
+        pass
+
+
+def test_scratch_of_the_dead_goes_and_that_of_the_living_stays(tmp_path):
+    with scratch_folder(tmp_path) as living:
+        (tmp_path / "scratch" / "dead").mkdir()
+        with scratch_folder(tmp_path) as new:
+            assert set((tmp_path / "scratch").iterdir()) == {living, new}
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_named():
+    with pytest.raises(StoreError, match="lack of space"), store_errors():
+        Path("/dev/full").write_bytes(b"weights")
