@@ -4,22 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from search.spec import Goal, JobSpec
+from service.cli.specs import FIELDS
 from service.schemas import Job, Upload
 
-# The options of `prunery run`, by the request's field. A switch's flag is the one that leaves the default.
-CLI_FLAGS = {
-    "goal.speedup": "--speedup",
-    "goal.macs": "--macs",
-    "goal.params": "--params",
-    "goal.max_drop": "--max-drop",
-    "budget.minutes": "--minutes",
-    "budget.trials": "--trials",
-    "seed": "--seed",
-    "latency.runtime": "--runtime",
-    "latency.device": "--latency-device",
-    "latency.batch": "--batch",
-    "latency.threads": "--threads",
-}
 _CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code"}
 _DATA_ON_THE_FORM = {"size", "mean", "std", "label_column"}
 
@@ -33,13 +20,17 @@ class JobForm:
     uploads: dict[str, Upload]
     carried: dict[str, Any]
     """The parts of an earlier request that the form has no control for. They are sent again as they were."""
-    flags: dict[str, str]
+
+    @property
+    def flags(self) -> list[tuple[str, str]]:
+        """Each field of the request, by its dotted path, with its option of `prunery run`."""
+        return [(path, name.replace("_", "-")) for name, path in FIELDS.items()]
 
 
 def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
     defaults = _by_path(JobSpec().model_dump())
     if earlier is None:
-        return JobForm(defaults, {"budget.minutes": 10}, "speedup", {}, {}, CLI_FLAGS)
+        return JobForm(defaults, {"budget.minutes": 10}, "speedup", {}, {})
     spec = earlier.spec
     given = _by_path(spec.model_dump(exclude_none=True)) | {"name": earlier.name, "device": earlier.device}
     goal = next((kind for kind in Goal.model_fields if getattr(spec.goal, kind) is not None), "none")
@@ -47,7 +38,7 @@ def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
         "cuts": spec.cuts.model_dump(mode="json", exclude_defaults=True, exclude=_CUTS_ON_THE_FORM),
         "data": spec.data.model_dump(mode="json", exclude_defaults=True, exclude=_DATA_ON_THE_FORM),
     }
-    return JobForm(defaults, given, goal, uploads, {part: own for part, own in carried.items() if own}, CLI_FLAGS)
+    return JobForm(defaults, given, goal, uploads, {part: own for part, own in carried.items() if own})
 
 
 def _by_path(spec: dict[str, Any]) -> dict[str, Any]:

@@ -61,11 +61,11 @@ def job_page(
         log = queries.log_tail(db, job_id, _LOG_TAIL)
     goal, best = job.spec.goal, job.best.trial if job.best else None
     drawn = job.preparation and {
-        "tradeoff": plots.tradeoff(goal, job.preparation, trials, best),
+        "tradeoff": plots.tradeoff(job.spec, job.preparation, trials, best),
         "history": plots.history(goal, job.preparation, trials),
     }
     table = trial_table(trials, sort, page_number)
-    axis = plots.goal_axis(goal)
+    axis = plots.goal_axis(job.spec)
     return page(request, "job.html", job=job, table=table, plots=drawn, axis=axis, has_goal=goal != Goal(), log=log)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 from search.records import Preparation
-from search.spec import Goal
+from search.spec import Goal, JobSpec
 from service.dashboard.wording import goal_text, metric_label
 from service.schemas import JobPreparation, JobTrial, RungResult
 
@@ -25,15 +25,17 @@ class _Contest:
     higher_is_better: bool = True
 
 
-def goal_axis(goal: Goal) -> str:
-    return "macs" if goal.macs else "params" if goal.params else "speedup"
+def goal_axis(spec: JobSpec) -> str:
+    if spec.goal.params or spec.cuts.sparsity == "unstructured":
+        return "params"
+    return "macs" if spec.goal.macs else "speedup"
 
 
 def tradeoff(
-    goal: Goal, preparation: Preparation | JobPreparation, trials: Sequence[JobTrial], best: int | None
+    spec: JobSpec, preparation: Preparation | JobPreparation, trials: Sequence[JobTrial], best: int | None
 ) -> dict[str, Any]:
     """Every scored trial against the dense model. MACs and parameters are percentages of the dense model's."""
-    dense = preparation.dense
+    goal, dense = spec.goal, preparation.dense
     points = [
         {
             "number": trial.number,
@@ -52,7 +54,8 @@ def tradeoff(
         "label": metric_label(preparation.metric_name),
         "higher_is_better": preparation.higher_is_better,
         "axes": AXES,
-        "axis": goal_axis(goal),
+        "axis": goal_axis(spec),
+        "front_axes": [axis for axis in AXES if _is_front_along(axis, points, preparation.higher_is_better)],
         "dense": {"metric": dense.metric, "speedup": 1, "macs": 100, "params": 100},
         "goal": {
             "metric": _metric_limit(goal, preparation),
@@ -113,6 +116,13 @@ def _contest(goal: Goal, preparation: JobPreparation) -> _Contest:
         lambda result: result.drop is not None and result.drop <= _SMALL_DROP,
         lambda result: result.speedup,
     )
+
+
+def _is_front_along(axis: str, points: list[dict[str, Any]], higher_is_better: bool) -> bool:
+    """The front is found against one cost. Against another, a line through its points may zigzag."""
+    front = sorted((point for point in points if point["front"]), key=lambda point: point["metric"])
+    costs = [point[axis] for point in front if point[axis] is not None]
+    return costs == sorted(costs, reverse=(axis == "speedup") == higher_is_better)
 
 
 def _metric_limit(goal: Goal, preparation: Preparation | JobPreparation) -> float | None:

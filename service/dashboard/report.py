@@ -30,7 +30,7 @@ class _Scale:
 
 def render_report(report: Report, preparation: Preparation, trials: Sequence[JobTrial], name: str) -> str:
     spec = JobSpec.model_validate(report.spec)
-    plot = tradeoff(spec.goal, preparation, trials, report.trial)
+    plot = tradeoff(spec, preparation, trials, report.trial)
     axis = plot["axis"]
     points = sorted((point for point in plot["points"] if point[axis] is not None), key=lambda point: point[axis])
     extent = [*points, plot["dense"], plot["goal"]]

@@ -6,24 +6,23 @@ const continued = (lines) => lines.join(" \\\n  ");
 const path = (name) => (name.startsWith("-") ? `./${name}` : name);
 const FILES = { dataset: "--data", validation: "--val", test: "--test" };
 
-// `flags` maps each field of a request, by its dotted path, to its option of `prunery run`.
 export function asCli(job, uploads, flags) {
   const lines = [`prunery run ${quote(path(uploads.model.name ?? "model.pt2"))}`];
   for (const [field, flag] of Object.entries(FILES)) {
     const name = uploads[field].name ?? (field === "dataset" ? "train.npz" : null);
     if (name) lines.push(`${flag} ${quote(path(name))}`);
   }
-  for (const [field, flag] of Object.entries(flags)) {
+  for (const [field, flag] of flags) {
     const value = field.split(".").reduce((part, key) => part?.[key], job);
     if (value === undefined) continue;
-    if (typeof value === "boolean") lines.push(flag);
-    else for (const word of words(value)) lines.push(`${flag} ${quote(word)}`);
+    if (typeof value === "boolean") lines.push(value ? `--${flag}` : `--no-${flag}`);
+    else for (const word of words(value)) lines.push(`--${flag} ${quote(word)}`);
   }
   return continued([...lines, `--server ${quote(location.origin)}`, "--out pruned"]);
 }
 
 function words(value) {
-  if (Array.isArray(value)) return value.map(String);
+  if (Array.isArray(value)) return typeof value[0] === "number" ? [value.join(",")] : value;
   if (typeof value === "object") return Object.entries(value).map(([key, item]) => `${key}=${item}`);
   return [String(value)];
 }

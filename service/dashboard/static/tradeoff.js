@@ -27,9 +27,8 @@ export function drawTradeoff(element, data, cost, onPoint) {
     ...RUNGS.map(({ name, symbol, size, tone, opacity }, rung) =>
       trace(name, points.filter((point) => point.rung === rung), { symbol, size, opacity, color: colour(tone) }),
     ),
-    // The front is found on the goal's own axis. Against another one its points are only ringed.
     trace("Front", front, { symbol: "circle-open", size: 16, color: colour("bar"), line: { width: 1.5 } }, {
-      mode: cost === data.axis ? "lines+markers" : "markers",
+      mode: data.front_axes.includes(cost) ? "lines+markers" : "markers",
       line: { color: colour("bar"), width: 1.5 },
     }),
     trace("Uniform cut", points.filter((point) => point.uniform), { symbol: "triangle-up-open", size: 19, color: colour("ink"), line: { width: 1.5 } }),

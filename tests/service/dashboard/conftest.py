@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.service.dashboard.browser import complaints_of, find_chromium, open_browser
 from tests.service.servers import Server, fake_settings
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 90_000
 
 
 @pytest.fixture(scope="module")

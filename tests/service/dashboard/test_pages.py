@@ -1,12 +1,16 @@
 """The pages in Chromium, on the real server and worker with the fake engine."""
 
 import re
+import shlex
 import subprocess
 
 import pytest
+import typer
 from playwright.sync_api import expect
 
-from service import tokens
+from service import cli, tokens
+from service.cli.searching import RunSpec
+from service.cli.specs import build_spec
 from service.dashboard.report import render_report
 from tests.service.client import Api
 from tests.service.dashboard.made_up import made_up_job
@@ -127,7 +131,7 @@ def test_the_form_shows_each_error_beside_its_field(site, api, page, complaints)
     assert (job["model_name"], job["spec"]["goal"]["macs"], job["test"]) == ("timm:resnet18", 0.4, None)
 
 
-def test_run_again_repeats_the_request_from_the_form_and_as_curl(site, api, page, complaints):
+def test_run_again_repeats_the_request_from_the_form_the_cli_and_curl(site, api, page, complaints):
     settings = {
         "name": "it's $HOME",
         "goal": {"params": 0.3, "max_drop": 2},
@@ -140,6 +144,10 @@ def test_run_again_repeats_the_request_from_the_form_and_as_curl(site, api, page
     first = api.ended(api.submit(trials=1, **settings))
     page.goto(f"{site.url}/jobs/{first['id']}")
     page.get_by_role("link", name="Run again").click()
+    expect(page.locator("#command pre")).to_contain_text("prunery run")
+    words = shlex.split(page.locator("#command pre").text_content().replace("\\\n", ""))
+    flags = typer.main.get_command(cli.app).commands["run"].make_context("run", words[2:]).params
+    assert build_spec(RunSpec, None, flags) == RunSpec(**first["spec"], name=first["name"])
     page.get_by_role("radio", name="curl").check()
     command = page.locator("#command pre").text_content()
     subprocess.run(["sh", "-c", command], check=True, capture_output=True, env={"PATH": "/usr/bin:/bin"})

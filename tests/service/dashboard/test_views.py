@@ -4,7 +4,7 @@ import json
 import math
 
 from search.records import CurvePoint, LayerSummary
-from search.spec import Goal
+from search.spec import Goal, JobSpec
 from service.dashboard import plots
 from service.dashboard.layers import layer_widths
 from service.dashboard.table import ROWS, trial_table
@@ -49,11 +49,17 @@ def test_the_record_counts_every_rung_but_only_results_that_meet_the_goal():
 
 def test_the_goal_region_follows_the_direction_of_the_metric():
     job = made_up_job()
-    goal = Goal(macs=0.25, max_drop=50)
-    limits = plots.tradeoff(goal, job.preparation, job.trials, None)["goal"]
+    spec = JobSpec(goal=Goal(macs=0.25, max_drop=50))
+    limits = plots.tradeoff(spec, job.preparation, job.trials, None)["goal"]
     assert limits == {"metric": 42, "speedup": None, "macs": 25, "params": None}
     job.preparation.higher_is_better = False
-    assert plots.tradeoff(goal, job.preparation, job.trials, None)["goal"]["metric"] == 138
+    assert plots.tradeoff(spec, job.preparation, job.trials, None)["goal"]["metric"] == 138
+
+
+def test_the_front_is_joined_only_along_costs_that_order_it():
+    job = made_up_job()
+    max(job.trials, key=lambda trial: trial.speedup).params = 10**9
+    assert plots.tradeoff(job.spec, job.preparation, job.trials, None)["front_axes"] == ["speedup", "macs"]
 
 
 def test_a_diverged_trial_leaves_the_plots_valid_json():
@@ -61,7 +67,7 @@ def test_a_diverged_trial_leaves_the_plots_valid_json():
     job.trials[1].metric = job.trials[1].results[0].metric = math.nan
     job.trials[1].curve = [CurvePoint(step=0, seconds=0, loss=math.inf)]
     drawn = [
-        plots.tradeoff(job.spec.goal, job.preparation, job.trials, 0),
+        plots.tradeoff(job.spec, job.preparation, job.trials, 0),
         plots.history(job.spec.goal, job.preparation, job.trials),
         plots.curves(job.trials),
     ]
