@@ -32,7 +32,8 @@ def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
     if earlier is None:
         return JobForm(defaults, {"budget.minutes": 10}, "speedup", {}, {})
     spec = earlier.spec
-    given = _by_path(spec.model_dump(exclude_none=True)) | {"name": earlier.name, "device": earlier.device}
+    name = None if earlier.name == earlier.model_name else earlier.name
+    given = _by_path(spec.model_dump(exclude_none=True)) | {"name": name, "device": earlier.device}
     goal = next((kind for kind in Goal.model_fields if getattr(spec.goal, kind) is not None), "none")
     carried = {
         "cuts": spec.cuts.model_dump(mode="json", exclude_defaults=True, exclude=_CUTS_ON_THE_FORM),

@@ -98,21 +98,20 @@ def curves(trials: Sequence[JobTrial]) -> list[dict[str, Any]]:
 
 def _contest(goal: Goal, preparation: JobPreparation) -> _Contest:
     if goal.speedup or goal.macs or goal.params:
-        label = metric_label(preparation.metric_name)
         return _Contest(
-            label,
-            f"{label} of the trials that meet the goal.",
+            metric_label(preparation.metric_name),
+            "The line follows the best trial that meets the goal.",
             lambda result: bool(result.goal_met),
             lambda result: result.metric,
             preparation.higher_is_better,
         )
     if goal.max_drop is not None:
-        rule = "Speed-up of the trials that meet the goal."
+        rule = "The line follows the fastest trial that meets the goal."
         return _Contest("Speed-up (x)", rule, lambda result: bool(result.goal_met), lambda result: result.speedup)
     limit = goal_text(Goal(max_drop=_SMALL_DROP), preparation.higher_is_better).lower()
     return _Contest(
         "Speed-up (x)",
-        f"Speed-up of the trials that {limit}.",
+        f"The line follows the fastest of the trials that {limit}.",
         lambda result: result.drop is not None and result.drop <= _SMALL_DROP,
         lambda result: result.speedup,
     )
