@@ -86,7 +86,7 @@ class Client:
         """Upload a model and its data, and start a job.
 
         `model` is a module, a `.pt2` file or a hub name. Data is a file, a folder, a Dataset or a DataLoader. A module
-        is exported on `example` (a tensor, a tuple of arguments or a dict of keyword arguments), by default the first
+        is exported on `example` (a tensor, a tuple of arguments or a dict of keyword arguments), by default a
         sample of `data`. `spec` takes every other field of a job, such as `{"latency": {"runtime": "onnxruntime"}}`.
         """
         goal = {"speedup": speedup, "macs": macs, "params": params, "max_drop": max_drop}

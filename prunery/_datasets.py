@@ -24,23 +24,22 @@ _FORMS = "Give samples as x, (x, y) or a dict by argument name, all tensors or n
 
 @dataclass(frozen=True)
 class Written:
-    first: dict[str, Tensor]
-    """One row of each input."""
+    example: dict[str, Tensor]
+    """One row of each input, as long as the rows in the file."""
     by_keyword: bool
-    widest: dict[str, tuple[int, ...]]
-    """The shape of a row in the file."""
+    is_padded: bool
 
 
 def write_dataset(source: Any, module: nn.Module | None, path: Path) -> Written:
     """One pass over `source`, holding one batch in memory at a time. Token sequences are padded to the longest."""
     columns: dict[str, _Column] = {}
-    first, by_keyword = None, False
+    example: dict[str, Tensor] = {}
+    by_keyword = False
     with ExitStack() as stack:
         for batch in _batches(source):
             inputs, label, by_keyword = _split(batch, module)
             fields = inputs if label is None else {**inputs, "y": label}
-            if first is None:
-                first = {name: tensor[:1].cpu() for name, tensor in inputs.items()}
+            if not columns:
                 columns = {
                     name: _Column(name, stack.enter_context(tempfile.TemporaryFile(dir=path.parent))) for name in fields
                 }
@@ -48,33 +47,35 @@ def write_dataset(source: Any, module: nn.Module | None, path: Path) -> Written:
                 raise _bad_data(f"Some samples have {', '.join(columns)} and others {', '.join(fields)}.")
             for name, tensor in fields.items():
                 columns[name].append(tensor)
-        if first is None:
+            if not example or any(inputs[name].shape[1:] > row.shape[1:] for name, row in example.items()):
+                example = {name: tensor[:1].cpu() for name, tensor in inputs.items()}
+        if not example:
             raise InputError("data_empty", "The data holds no samples.", "Give a Dataset or DataLoader that has some.")
         with zipfile.ZipFile(path, "w") as archive:
             for name, column in columns.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     column.write(member)
-    return Written(first, by_keyword, {name: columns[name].row for name in first})
+    return Written(example, by_keyword, any(column.is_padded for column in columns.values()))
 
 
 def export_for(module: nn.Module, example: Any, written: Mapping[str, Written], path: Path) -> Path:
-    """The length of token sequences is dynamic if the data has more than one."""
+    """The length of token sequences is dynamic if it varies in the data."""
     if example is None:
         train = written["dataset"]
-        example = train.first if train.by_keyword else tuple(train.first.values())
+        example = train.example if train.by_keyword else tuple(train.example.values())
     args, kwargs = ((), example) if isinstance(example, Mapping) else (example, {})
     args = (args,) if isinstance(args, Tensor) else tuple(args)
     named = {**dict(zip(_parameters(module), args, strict=False)), **kwargs}
-    sequences = [name for name, value in named.items() if isinstance(value, Tensor) and _is_sequence(value)]
-    lengths = {named[name].shape[1] for name in sequences}
-    lengths |= {
-        data.widest[name][0] for data in written.values() for name in data.first if _is_sequence(data.first[name])
-    }
-    return export(module, args, path, kwargs=kwargs, dynamic={name: [1] for name in sequences if len(lengths) > 1})
+    sequences = [name for name, value in named.items() if _is_sequence(value)]
+    rows = [*named.values(), *(row for data in written.values() for row in data.example.values())]
+    varies = (
+        any(data.is_padded for data in written.values()) or len({row.shape[1] for row in rows if _is_sequence(row)}) > 1
+    )
+    return export(module, args, path, kwargs=kwargs, dynamic={name: [1] for name in sequences if varies})
 
 
-def _is_sequence(tensor: Tensor) -> bool:
-    return tensor.ndim == 2 and not tensor.is_floating_point()
+def _is_sequence(tensor: Any) -> bool:
+    return isinstance(tensor, Tensor) and tensor.ndim == 2 and not tensor.is_floating_point()
 
 
 def _batches(source: Any) -> Iterable[Any]:
@@ -148,30 +149,32 @@ class _Column:
     """One field's batches, kept on disk until the number of rows and the longest sequence are known."""
 
     def __init__(self, name: str, file: IO[bytes]) -> None:
-        self.row: tuple[int, ...] = ()
+        self._row: tuple[int, ...] = ()
+        self.is_padded = False
         self._name, self._file = name, file
         self._rows = self._batches = 0
         self._dtype = np.dtype(bool)
 
     def append(self, tensor: Tensor) -> None:
         row = tuple(tensor.shape[1:])
-        if self._batches and row != self.row and not (_is_sequence(tensor) and len(self.row) == 1):
+        if self._batches and row != self._row and not (_is_sequence(tensor) and len(self._row) == 1):
             raise _bad_data(
-                f"The samples of {self._name} differ in shape: {list(self.row)} and {list(row)}.",
+                f"The samples of {self._name} differ in shape: {list(self._row)} and {list(row)}.",
                 "Bring them to one size in the Dataset's transform.",
             )
         array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
         np.save(self._file, array)
-        self.row, self._dtype = max(row, self.row), np.result_type(self._dtype, array.dtype)
+        self._row, self._dtype = max(row, self._row), np.result_type(self._dtype, array.dtype)
         self._rows, self._batches = self._rows + len(array), self._batches + 1
 
     def write(self, member: IO[bytes]) -> None:
-        header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self.row)}
+        header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self._row)}
         np.lib.format.write_array_header_1_0(member, header)
         self._file.seek(0)
         for _ in range(self._batches):
             array = np.load(self._file).astype(self._dtype, copy=False)
-            if array.shape[1:] != self.row:
-                missing = ((0, 0), (0, self.row[0] - array.shape[1]))
+            if array.shape[1:] != self._row:
+                self.is_padded = True
+                missing = ((0, 0), (0, self._row[0] - array.shape[1]))
                 array = np.pad(array, missing, constant_values=IGNORED_LABEL if self._name == "y" else 0)
             member.write(array.tobytes())

@@ -1,5 +1,6 @@
 """Swap a module's tensors for smaller ones, and bring what its layers believe about their sizes up to date."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -117,20 +118,24 @@ def _holders(model: nn.Module, rewrite: dict[str, Any]) -> Iterator[tuple[nn.Mod
     module = _find(model, rewrite["module"])
     if not isinstance(module, nn.Module) or isinstance(module, (*_CONVOLUTIONS, nn.GroupNorm)):
         return
-    before, after = (size if isinstance(size, list) else [size] for size in (rewrite["before"], rewrite["after"]))
-    for old, new in zip(before, after, strict=False):
+    for old, new in zip(_sizes(rewrite["before"]), _sizes(rewrite["after"]), strict=False):
         for attribute, value in vars(module).items():
-            if type(value) is int and value == old != new and not attribute.endswith(_HEAD_SIZES):
+            if type(value) is int and value == old != new and new > 0 and not attribute.endswith(_HEAD_SIZES):
                 yield module, attribute, new
+
+
+def _sizes(text: str) -> list[int]:
+    """The sizes in text such as `[batch, 12, 64]`, with -1 for one that is computed."""
+    return [int(size) if size.isdecimal() else -1 for size in re.findall(r"[-\w]+", text)]
 
 
 def _rewrite_layer(module: Any, rewrite: dict[str, Any]) -> None:
     """The arguments of torch's own layers that their tensors do not show."""
-    argument, after = rewrite["argument"], rewrite["after"]
+    argument, after = rewrite["argument"], _sizes(rewrite["after"])
     if argument == "groups" and isinstance(module, _CONVOLUTIONS):
-        module.groups = after
+        module.groups = after[0]
     elif argument == "num_groups" and isinstance(module, nn.GroupNorm):
-        module.num_groups = after
+        module.num_groups = after[0]
     elif argument == "normalized_shape" and isinstance(module, nn.LayerNorm | nn.RMSNorm):
         module.normalized_shape = tuple(after)
     elif argument == "sizes" and isinstance(module, nn.Unflatten):
@@ -154,10 +159,9 @@ def _refresh_sizes(module: Any) -> None:
         module.num_parameters = len(module.weight)
     elif isinstance(module, nn.RNNBase):
         module.input_size = module.get_parameter("weight_ih_l0").shape[1]
-        state = module.get_parameter("weight_hh_l0").shape[1]
         if module.proj_size:
             module.proj_size, module.hidden_size = module.get_parameter("weight_hr_l0").shape
         else:
-            module.hidden_size = state
+            module.hidden_size = module.get_parameter("weight_hh_l0").shape[1]
     elif isinstance(module, nn.RNNCellBase):
         module.input_size, module.hidden_size = module.weight_ih.shape[1], module.weight_hh.shape[1]

@@ -46,7 +46,7 @@ def check_tensor_names(names: Collection[str]) -> None:
     for name in names:
         steps = plain_text(name).split(".")
         taken = steps[0] in _ROOT_ATTRIBUTES or any(step in _MODULE_ATTRIBUTES for step in steps)
-        odd = any(not step or step.startswith("__") for step in steps)
+        odd = any(not step or step.startswith("__") or keyword.iskeyword(step) for step in steps)
         if taken or odd or len(steps) > MAX_NAME_DEPTH:
             raise unsupported(
                 f"The tensor name {quote(name)} cannot be an attribute of an exported module.",

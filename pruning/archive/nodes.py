@@ -130,7 +130,7 @@ class Scope:
             return
         if len(outputs) == 1:
             outputs = [{"as_tensor": tensor} for tensor in outputs[0]["as_tensors"]]
-        node = self.graph.call_function(target, args, kwargs)
+        node = self.graph.create_node("call_function", target, args, kwargs, identifier(entry.get("name") or "results"))
         parts = [self._define(output, operator.getitem, (node, i), {}, origin) for i, output in enumerate(outputs)]
         node.meta.update(origin, info=[part.meta.get("info") for part in parts])
 

@@ -46,7 +46,7 @@ def _read_network(container: Container) -> Network:
     program = container.read_json(f"models/{model}.json")
     if program["schema_version"]["major"] != SCHEMA_MAJOR:
         raise unsupported(
-            f"The model was saved by torch {quote(program.get('torch_version'))}, in a format that Prunery cannot read.",
+            f"The model was saved by torch {quote(program.get('torch_version'))}, whose format Prunery cannot read.",
             "Export it again with a torch version from 2.11 to 2.14.",
         )
     module = program["graph_module"]

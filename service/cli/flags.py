@@ -44,6 +44,7 @@ FineTune = Annotated[
 
 Runtime = Annotated[Text, _time("Default: torch.", metavar="torch|onnxruntime")]
 LatencyDevice = Annotated[Text, _time("Default: cpu.", metavar="cpu|cuda")]
+TimedOn = Annotated[Text, _time("The workers that measure latency, if not those of --device.", metavar="KIND")]
 Batch = Annotated[int | None, _time("Default: 1.")]
 Threads = Annotated[int | None, _time("Default: 1.")]
 

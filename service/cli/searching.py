@@ -27,6 +27,7 @@ class RunSpec(JobSpec):
 
     name: Name | None = None
     device: DeviceKind | None = None
+    timed_on: DeviceKind | None = None
 
 
 def run(
@@ -55,6 +56,7 @@ def run(
     fine_tune: flags.FineTune = None,
     runtime: flags.Runtime = None,
     latency_device: flags.LatencyDevice = None,
+    timed_on: flags.TimedOn = None,
     batch: flags.Batch = None,
     threads: flags.Threads = None,
     sparsity: flags.Sparsity = None,
@@ -113,8 +115,8 @@ def demo(
         job = submit_demo(client)
         status = follow(job, folder, overwrite=True, as_json=as_json, owned=True)
     command = "prunery" if shutil.which("prunery") else sys.argv[0]
-    (note if as_json else say)(
-        f"\nTo see the search on the dashboard, run\n    {shlex.join([command, 'serve', '--home', str(settings.home)])}\n"
-        f"and open http://127.0.0.1:{settings.port}/jobs/{job.id}"
-    )
+    tell = note if as_json else say
+    tell("\nTo see the search on the dashboard, run")
+    tell(f"    {shlex.join([command, 'serve', '--home', str(settings.home)])}")
+    tell(f"and open http://127.0.0.1:{settings.port}/jobs/{job.id}")
     raise typer.Exit(status)

@@ -16,7 +16,7 @@ Checked = TypeVar("Checked", bound=BaseModel)
 
 # Where each flag goes in the spec, by the name of its parameter.
 FIELDS = {
-    **{name: name for name in ("seed", "fine_tune", "name", "device")},
+    **{name: name for name in ("seed", "fine_tune", "name", "device", "timed_on")},
     **{name: f"goal.{name}" for name in ("speedup", "macs", "params", "max_drop")},
     **{name: f"budget.{name}" for name in ("trials", "minutes")},
     **{name: f"latency.{name}" for name in ("runtime", "batch", "threads")},

@@ -1,0 +1,183 @@
+import copy
+import socket
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.testing import assert_close
+
+import prunery
+from prunery._export import plain, tensors_in
+from pruning.archive.reader import read
+from pruning.checkpoint import write_checkpoint
+from pruning.graph.analysis import analyse
+from pruning.options import CutOptions
+from search.job import make_cutter
+
+
+def pruned(model, folder, *args, drop=(), **kwargs):
+    """Cut every group by half, and drop the branches whose names start with one of `drop`."""
+    dense = read(prunery.export(model, args, folder / "dense.pt2", kwargs=kwargs))
+    analysis = analyse(dense)
+    cutter = make_cutter(analysis, CutOptions(criterion="l2"))
+    with torch.no_grad():
+        for knob in cutter.knobs:
+            cutter.rank(knob, {})
+    dropped = [branch.name for branch in analysis.branches if branch.name.startswith(drop)]
+    assert bool(dropped) == bool(drop), [branch.name for branch in analysis.branches]
+    write_checkpoint(cutter.cut(cutter.uniform(0.5), dropped), dense, "structured", folder / "result")
+    return folder / "result"
+
+
+def size_of(model):
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def assert_round_trip(model, folder, *args, **kwargs):
+    dense_size, kind = size_of(model), type(model)
+    assert prunery.apply_recipe(model, folder) is model
+    assert type(model) is kind and size_of(model) < 0.8 * dense_size
+    got, expected = (tensors_in(plain(module(*args, **kwargs))) for module in (model.eval(), prunery.load(folder)))
+    assert_close(got, expected)
+
+
+@pytest.fixture
+def process_group(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", next(name for _, name in socket.if_nameindex() if name.startswith("lo")))
+    dist.init_process_group("gloo", init_method=(tmp_path / "group").as_uri(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+def from_torchvision(name):
+    model = pytest.importorskip("torchvision").models.get_model(name, num_classes=10)
+    images = torch.randn(3, 3, 32, 32)
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = None
+    model(images)  # With its initial statistics, MobileNetV2 gives nearly zero for any input.
+    return model, (images,), {}
+
+
+def distilbert(_name):
+    hf = pytest.importorskip("transformers")
+    config = hf.DistilBertConfig(vocab_size=50, dim=64, n_layers=2, n_heads=4, hidden_dim=128, initializer_range=0.2)
+    inputs = {"input_ids": torch.randint(50, (3, 8)), "attention_mask": torch.ones(3, 8).long().tril(5)}
+    return hf.DistilBertForSequenceClassification(config), (), inputs
+
+
+@pytest.mark.parametrize(
+    ("build", "name", "drop"),
+    [
+        (from_torchvision, "resnet18", ("layer1.1",)),
+        (from_torchvision, "mobilenet_v2", ("features.3",)),
+        (distilbert, "distilbert", ("distilbert.transformer.layer.1",)),
+    ],
+)
+def test_the_users_own_module_is_resized_and_trains_in_parallel(build, name, drop, tmp_path, process_group):
+    torch.manual_seed(0)
+    model, args, kwargs = build(name)
+    assert_round_trip(model, pruned(model, tmp_path, *args, drop=drop, **kwargs), *args, **kwargs)
+
+    before = copy.deepcopy(model.state_dict())
+    parallel = nn.parallel.DistributedDataParallel(model.train())
+    optimiser = torch.optim.SGD(parallel.parameters(), lr=0.01)
+    for _ in range(2):  # DistributedDataParallel complains about unused parameters on the second step.
+        optimiser.zero_grad()
+        logits = tensors_in(plain(parallel(*args, **kwargs)))[0]
+        nn.functional.cross_entropy(logits, torch.tensor([0, 1, 0])).backward()
+        optimiser.step()
+    moved = [not torch.equal(before[name], parameter) for name, parameter in model.named_parameters()]
+    assert sum(moved) > len(moved) / 2
+
+
+class Attention(nn.Module):
+    """Its sizes are attributes, and the number of heads happens to equal their size."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads, self.head_dim, self.width = 8, 8, 64
+        self.qkv, self.out = nn.Linear(16, 192), nn.Linear(64, 16)
+
+    def forward(self, x):
+        q, k, v = self.qkv(x).view(x.shape[0], 5, 3, self.heads, self.head_dim).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v)
+        return self.out(mixed.transpose(1, 2).reshape(x.shape[0], 5, self.width))
+
+
+def test_sizes_held_in_attributes_are_updated(tmp_path):
+    model, x = Attention(), torch.randn(3, 5, 16)
+    assert_round_trip(model, pruned(model, tmp_path, x), x)
+    assert (model.heads, model.head_dim, model.width, model.out.in_features) == (4, 8, 32, 32)
+
+
+def test_grouped_transposed_and_channels_last_layers_inside_a_wrapper(tmp_path):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3), nn.Conv2d(32, 32, 3, groups=32), nn.PReLU(32), nn.ConvTranspose2d(32, 16, 2)),
+        *(nn.GroupNorm(4, 16), nn.Conv2d(16, 2, 1)),
+    ).to(memory_format=torch.channels_last)
+    model[0].requires_grad_(False)
+    x = torch.randn(3, 3, 8, 8)
+    assert_round_trip(model, pruned(nn.Sequential(model), tmp_path, x), x)
+    assert (model[1].groups, model[3].in_channels, model[3].out_channels, model[4].num_channels) == (16, 16, 8, 8)
+    assert model[0].weight.is_contiguous(memory_format=torch.channels_last) and not model[0].weight.requires_grad
+
+
+def test_recurrent_layers_and_tied_weights(tmp_path):
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.rnn = nn.Embedding(9, 16), nn.LSTM(16, 32, batch_first=True)
+            self.back, self.out = nn.Linear(32, 16), nn.Linear(16, 9)
+            self.out.weight = self.embed.weight
+
+        def forward(self, ids):
+            return self.out(self.back(self.rnn(self.embed(ids))[0]))
+
+    model, ids = Tagger(), torch.randint(9, (3, 2))
+    assert_round_trip(model, pruned(model, tmp_path, ids), ids)
+    assert model.out.weight is model.embed.weight and model.rnn.hidden_size == 16
+
+
+class Literal(nn.Module):
+    def __init__(self, width=32):
+        super().__init__()
+        self.conv, self.fc = nn.Conv2d(3, width, 3), nn.Linear(4 * width, 10)
+
+    def forward(self, x):
+        return self.fc(self.conv(x).view(-1, 128))
+
+
+@pytest.fixture(scope="module")
+def literal_result(tmp_path_factory):
+    return pruned(Literal(), tmp_path_factory.mktemp("literal"), torch.randn(2, 3, 4, 4))
+
+
+def test_a_literal_size_is_named_and_the_model_is_left_alone(literal_result):
+    model = Literal()
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(
+        prunery.InputError, match=r"test_recipe.py:\d+: return self.fc.*\[-1, 128\] -> \[-1, 64\]"
+    ) as caught:
+        prunery.apply_recipe(model, literal_result)
+    assert "keep_code" in caught.value.remedy
+    assert_close(model.state_dict(), before)
+
+
+def test_other_code_with_the_same_tensors_is_noticed(literal_result):
+    class Rectified(Literal):
+        def forward(self, x):
+            return self.fc(self.conv(x).relu().flatten(1))
+
+    with pytest.raises(prunery.InputError, match="other outputs"):
+        prunery.apply_recipe(Rectified(), literal_result)
+
+
+def test_another_model_and_another_folder_are_refused(literal_result, tmp_path):
+    with pytest.raises(prunery.InputError, match=r"another model: conv.bias has the shape \[16\]"):
+        prunery.apply_recipe(Literal(16), literal_result)
+    with pytest.raises(prunery.InputError, match=r"no weights for 0\.weight"):
+        prunery.apply_recipe(nn.Sequential(nn.Linear(2, 2)), literal_result)
+    with pytest.raises(prunery.InputError, match=r"Cannot read recipe\.json"):
+        prunery.apply_recipe(Literal(), tmp_path)
