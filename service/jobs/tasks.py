@@ -73,6 +73,7 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
     tick(backend, db, job)
     if task.kind == "prepare":
         job.stage, job.preparation, job.hardware = "searching", result.value, result.value["hardware"]
+        write_log(db, job, f"The search begins, with latency measured on {job.hardware}.")
     elif task.kind == "run":
         task.outcome, task.report = result.value, result.report
         job.runs_ended += 1

@@ -83,6 +83,8 @@ class Runner:
                     tick(self._backend, db, job)
                     _write_lines(db, job, attempt)
             self._presence.renew(db)
+        # A worker has no port, so this is what a container's health check looks at.
+        (self._backend.scratch / "heartbeat").touch()
 
     def tidy(self) -> None:
         """When idle, give back the disk and the memory that ended jobs took."""

@@ -110,7 +110,9 @@ class ComputeProcess:
                 remedy = "Use less data or a smaller model, or raise PRUNERY_MAX_STEP_SECONDS or _ANALYSIS_SECONDS."
                 raise StepFailed(failure("time_limit", f"The step took over {seconds:g} s.", remedy), retry=False)
             # An address-space limit would break CUDA, which reserves far more than it uses.
-            if self._watched.memory_info().rss > self._max_bytes:
+            memory = self._watched.memory_info()
+            # Linux counts mapped files as shared, and can drop those pages whenever it likes.
+            if memory.rss - getattr(memory, "shared", 0) > self._max_bytes:
                 detail = f"The step needed over {self._max_bytes / GIB:.2g} GiB of memory."
                 remedy = "Use less data or a smaller model, or raise PRUNERY_MAX_COMPUTE_BYTES."
                 raise StepFailed(failure("memory_limit", detail, remedy), retry=False)

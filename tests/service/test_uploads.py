@@ -69,7 +69,7 @@ def test_an_upload_past_the_limit_is_refused(api, deployment):
 
     undeclared = iter([PART, *[bytes(2**20)] * 41])
     refusal(api.post("/datasets", content=undeclared, headers=FORM), 413, "upload_too_large")
-    assert not [path for path in (deployment.settings.home / "scratch").glob("*/*") if path.is_file()]
+    assert {path.name for path in deployment.settings.home.glob("scratch/*/*") if path.is_file()} <= {"heartbeat"}
 
 
 @pytest.mark.parametrize(

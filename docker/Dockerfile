@@ -1,0 +1,29 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile --target cpu -t prunery:cpu .
+#   docker build -f docker/Dockerfile --target cuda -t prunery:cuda .
+
+FROM python:3.11-slim AS wheel
+COPY . /source
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source
+
+FROM python:3.11-slim AS base
+ENV PIP_NO_CACHE_DIR=1 PRUNERY_HOME=/data PRUNERY_LOG_FORMAT=json
+RUN useradd --create-home --uid 10001 prunery && install -d -o prunery -g prunery /data /shared-tmp
+COPY docker/healthcheck.py /usr/local/lib/healthcheck.py
+WORKDIR /data
+EXPOSE 8000
+HEALTHCHECK --interval=15s --start-period=120s CMD ["python", "/usr/local/lib/healthcheck.py"]
+ENTRYPOINT ["prunery"]
+CMD ["serve", "--host", "0.0.0.0"]
+
+# torch's default wheels bring their own CUDA libraries, so the host needs only a driver and the container toolkit.
+FROM base AS cuda
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN pip install torch==2.14.1 torchvision==0.29.1
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[hub,postgres,s3]"
+USER prunery
+
+FROM base AS cpu
+RUN pip install --index-url https://download.pytorch.org/whl/cpu torch==2.14.1 torchvision==0.29.1
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[hub,postgres,s3]"
+USER prunery
