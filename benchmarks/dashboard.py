@@ -32,7 +32,7 @@ def time_page(browser: Browser, url: str, trials: int) -> dict[str, float]:
         table = time.perf_counter() - started
         # Polled on animation frames, so the clock runs until the plots have been painted.
         page.wait_for_function(
-            "n => ['tradeoff', 'history'].every(id => document.querySelectorAll(`#${id} .point`).length >= n)",
+            "n => document.querySelectorAll('#tradeoff .point').length >= n && document.querySelector('#history .point')",
             arg=trials,
         )
         usable = time.perf_counter() - started

@@ -43,7 +43,7 @@ def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
 
 
 def _by_path(spec: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, part in spec.items():
         flat |= {f"{name}.{key}": value for key, value in part.items()} if isinstance(part, dict) else {name: part}
     return flat

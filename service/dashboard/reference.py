@@ -95,7 +95,7 @@ def _kind(schema: Schema) -> list[str]:
         return ["fields:", ", ".join(schema["properties"])]
     if isinstance(schema.get("additionalProperties"), dict):
         return ["map to", *_kind(schema["additionalProperties"])]
-    return [schema.get("format", schema.get("type", "any"))]
+    return [schema.get("format") or schema.get("type") or "any"]
 
 
 def _notes(schema: Schema, required: bool) -> list[str]:

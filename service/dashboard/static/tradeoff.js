@@ -81,21 +81,23 @@ function describe(point, label) {
 
 export function drawHistory(element, { label, points }, onPoint) {
   const [unit, seconds] = points.at(-1)?.seconds > 180 ? ["Minutes", 60] : ["Seconds", 1];
-  const x = points.map((point) => point.seconds / seconds);
+  const time = (point) => point.seconds / seconds;
+  const records = points.filter((point, index) => point.record !== points[index - 1]?.record || point === points.at(-1));
   const traces = [
     {
       name: "Trial",
-      x,
+      x: points.map(time),
       y: points.map((point) => point.score),
       customdata: points.map((point) => point.number),
       mode: "markers",
-      marker: { color: colour("slate"), size: 5, opacity: 0.65 },
+      // The dots are only the line's backdrop. Plotly draws an even sample of those in view, so zooming in shows all.
+      marker: { color: colour("slate"), size: 5, opacity: 0.65, maxdisplayed: 300 },
       hovertemplate: "Trial %{customdata}: %{y:.4g}<extra></extra>",
     },
     {
       name: "Best so far",
-      x,
-      y: points.map((point) => point.record),
+      x: records.map(time),
+      y: records.map((point) => point.record),
       mode: "lines",
       line: { color: colour("bar"), width: 2.5, shape: "hv" },
       hoverinfo: "skip",

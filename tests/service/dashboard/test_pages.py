@@ -197,7 +197,7 @@ def test_updates_resume_after_a_restart_with_the_same_zoom_and_order(site, api, 
     expect(page.locator("th[aria-sort]")).to_contain_text("Speed-up")
     area = page.locator("#tradeoff .nsewdrag")
     area.drag_to(area, source_position={"x": 100, "y": 60}, target_position={"x": 300, "y": 200}, force=True)
-    page.wait_for_function("tradeoff.layout.xaxis.range[0] > 1")
+    page.wait_for_function("() => tradeoff.layout.xaxis.range[0] > 1")
     ranges = "[tradeoff._fullLayout.xaxis.range, tradeoff._fullLayout.yaxis.range]"
     zoom = page.evaluate(ranges)
 
