@@ -44,8 +44,9 @@ def pack(
         elif source is not None:
             from prunery._datasets import write_dataset
 
-            display.show(f"Reading the {role.replace('dataset', 'training')} data")
-            packed[role] = file = folder / f"{role}.npz"
+            name = "train" if role == "dataset" else role
+            display.show(f"Reading the {name} data")
+            packed[role] = file = folder / f"{name}.npz"
             written[role] = write_dataset(source, module, file)
     if module is not None:
         from prunery._datasets import export_for

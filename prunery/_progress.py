@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
 from rich.table import Column
 
+SECONDS_BETWEEN_LINES = 15
 NOTEBOOK_SECONDS_BETWEEN_UPDATES = 0.5
 
 
@@ -43,7 +44,8 @@ class Display:
 
 def _describe(job: Any) -> str:
     progress, best = job["progress"], job["best"]
-    parts = [f"{progress['trials_finished']} trials"] if progress["trials_finished"] else []
+    finished = progress["trials_finished"]
+    parts = [f"{finished} trial{'s' if finished > 1 else ''}"] if finished else []
     if best and best["pruned"]["metric"] is not None:
         parts.append(f"best {best['pruned']['metric']:.2f} at {best['speedup']:.2f}x")
     if progress["seconds_left"] is not None:
@@ -54,12 +56,12 @@ def _describe(job: Any) -> str:
 class _Lines(Display):
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._stage = ""
+        self._stage, self._shown_at = "", 0.0
 
     def show(self, stage: str, fraction: float | None = None, detail: str = "") -> None:
-        if stage != self._stage:
-            self._stage = stage
-            self.log(stage)
+        if stage != self._stage or (detail and time.monotonic() - self._shown_at > SECONDS_BETWEEN_LINES):
+            self._stage, self._shown_at = stage, time.monotonic()
+            self.log(f"{stage}: {detail}" if detail else stage)
 
     def log(self, line: str) -> None:
         self._console.out(printable(line), highlight=False)

@@ -25,7 +25,7 @@ def submit_demo(client: Client) -> Job:
         name="Demo: handwritten digits",
         macs=0.25,
         trials=12,
-        minutes=0.6,
+        minutes=0.75,
         # One 8x8 image takes so little work that its latency is nearly all overhead.
         spec={"latency": {"batch": 32}},
     )
