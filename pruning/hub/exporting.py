@@ -15,6 +15,8 @@ from pruning.archive.reader import read
 from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, Preprocessing
 from pruning.data.shapes import fits
 
+_LARGE_SIDE = 256
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -22,27 +24,27 @@ class Loaded:
     example: dict[str, Tensor]
     """By argument name."""
     other_size: dict[str, Tensor]
-    """The same call at another length or image size. The axes that differ are tried as dynamic."""
+    """The same call at another length or image size."""
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     tokenizer: str | None = None
     keywords: bool = False
+    smaller: dict[str, Tensor] | None = None
+    """Stands in for a large example while sizes are dynamic, since exporting runs the model many times."""
 
 
 def export_loaded(loaded: Loaded, path: Path) -> None:
     extras = {PREPROCESSING_FILE: loaded.preprocessing.as_text()}
     extras |= {TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}
-    args, kwargs = _call(loaded, loaded.example)
-    varying = {
-        name: [axis for axis in range(1, tensor.ndim) if tensor.shape[axis] != loaded.other_size[name].shape[axis]]
-        for name, tensor in loaded.example.items()
-    }
-    if any(varying.values()) and (expected := _at_other_size(loaded)) is not None:
+    varying = {name: _size_axes(tensor) for name, tensor in loaded.example.items()}
+    if (expected := _at_other_size(loaded)) is not None:
+        args, kwargs = _call(loaded, loaded.smaller or loaded.example)
         try:
             prunery.export(loaded.model, args, path, kwargs=kwargs, dynamic=varying, extras=extras)
             if _gives(path, loaded.other_size, expected):
                 return
         except InputError:
             pass  # Tracing pinned a size, which the plain export below accepts.
+    args, kwargs = _call(loaded, loaded.example)
     prunery.export(loaded.model, args, path, kwargs=kwargs, extras=extras)
 
 
@@ -51,7 +53,12 @@ def random_images(channels: int, height: int, width: int) -> Tensor:
 
 
 def other_images(channels: int, height: int, width: int) -> Tensor:
-    return random_images(channels, height + 32, width + 64)
+    return random_images(channels, min(height, _LARGE_SIDE) + 32, min(width, _LARGE_SIDE) + 96)
+
+
+def smaller_images(channels: int, height: int, width: int) -> Tensor:
+    large = max(height, width) > 2 * _LARGE_SIDE
+    return random_images(channels, *((_LARGE_SIDE, _LARGE_SIDE + 64) if large else (height, width)))
 
 
 def imagenet_ids(labels: list[str]) -> list[str]:
@@ -89,6 +96,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__
+
+
+def _size_axes(tensor: Tensor) -> list[int]:
+    """The length of tokens, or the height and width of images and their masks."""
+    return [1] if tensor.ndim == 2 else [tensor.ndim - 2, tensor.ndim - 1]
 
 
 def _call(loaded: Loaded, inputs: dict[str, Tensor]) -> tuple[tuple[Tensor, ...], dict[str, Any]]:

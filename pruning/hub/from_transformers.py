@@ -15,7 +15,7 @@ from torch import Tensor
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.tokens import USUAL_MAX_LENGTH
-from pruning.hub.exporting import Loaded, downloading, imagenet_ids, other_images, random_images
+from pruning.hub.exporting import Loaded, downloading, imagenet_ids, other_images, random_images, smaller_images
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _EXPORT_IT = "Load the model in your own code and export it with prunery.export."
@@ -118,7 +118,8 @@ def _with_images(model: Any, folder: Path, labels: Preprocessing) -> Loaded:
         mask[0, :, -mask.shape[2] // 4 :] = 0
         return {"pixel_values": pixels, "pixel_mask": mask}
 
-    return Loaded(model, call(random_images(*shape)), call(other_images(*shape)), preprocessing, keywords=True)
+    example, other, smaller = (call(images(*shape)) for images in (random_images, other_images, smaller_images))
+    return Loaded(model, example, other, preprocessing, keywords=True, smaller=smaller)
 
 
 def _framing(processor: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Matching the labels in the data to the model's classes."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -115,7 +116,7 @@ def is_whole(values: np.ndarray) -> bool:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def _known_names(labels: list[str], ids: list[str]) -> dict[str, set[int]]:

@@ -105,5 +105,6 @@ class Detection(Task):
 
 
 def _extents(batch: Batch) -> Tensor:
-    assert batch.extents is not None
-    return batch.extents
+    """Unlabelled training data may be arrays, whose images fill the input."""
+    pixels = next(x for x in batch.inputs if x.ndim == 4)
+    return torch.tensor([pixels.shape[2:]] * len(pixels)) if batch.extents is None else batch.extents

@@ -27,7 +27,12 @@ def read_delimited(files: Files, name: str) -> Table:
     lines = partial(lines_of, files, name, encoding)
     csv.field_size_limit(MAX_LINE)
     delimiter = _delimiter(list(islice(lines(), _SAMPLE_ROWS)), "\t" if name.lower().endswith(".tsv") else ",")
-    records = _tab_records(lines, title) if delimiter == "\t" else lambda: _quoted(lines(), delimiter, title)
+    notes = encoding_notes(title, encoding)
+    unquoted = delimiter == "\t" and _quotes_are_text(lines, title, notes)
+
+    def records() -> Iterator[Record]:
+        return _unquoted(lines()) if unquoted else _quoted(lines(), delimiter, title)
+
     sample = list(islice(records(), _SAMPLE_ROWS))
     if not sample:
         raise InputError("data_empty", f"{title} has no rows.", "Save it with one sample in each row.")
@@ -45,7 +50,6 @@ def read_delimited(files: Files, name: str) -> Table:
             if cells[:width] != columns or not named:
                 yield where, cells[:width] + [""] * (width - len(cells))
 
-    notes = encoding_notes(title, encoding)
     if not named:
         notes.append(f"{title} seems to have no header; its rows were read from line {sample[start][0]}.")
     return Table(title, columns, rows, notes)
@@ -91,21 +95,30 @@ def _quoted(lines: Iterable[str], delimiter: str, title: str) -> Iterator[Record
         ) from error
 
 
-def _tab_records(lines: Callable[[], Iterator[str]], title: str) -> Callable[[], Iterator[Record]]:
+def _unquoted(lines: Iterable[str]) -> Iterator[Record]:
+    return _tidy((number, line.split("\t")) for number, line in enumerate(lines, 1))
+
+
+def _quotes_are_text(lines: Callable[[], Iterator[str]], title: str, notes: list[str]) -> bool:
     """Some programs quote TSV cells and others never do, so that a leading quote would swallow the next rows."""
-
-    def raw() -> Iterator[Record]:
-        return _tidy((number, line.split("\t")) for number, line in enumerate(lines(), 1))
-
-    sample = list(islice(raw(), _SAMPLE_ROWS))
-    if not sample:
-        return raw
-    start, _ = _find_header(sample)
-    width, aligned, stray = _used(sample[start][1]), True, False
-    for _, cells in islice(raw(), start, None):
-        aligned &= _used(cells) <= width <= len(cells)
-        stray |= any('"' in cell and not _QUOTED.fullmatch(cell) for cell in cells)
-    return raw if aligned and stray else lambda: _quoted(lines(), "\t", title)
+    sample = list(islice(_unquoted(lines()), _SAMPLE_ROWS))
+    start = _find_header(sample)[0] if sample else 0
+    if not sample or all(_QUOTED.fullmatch(cell) for cell in sample[start][1]):
+        return False
+    width, first_stray = _used(sample[start][1]), 0
+    for number, cells in islice(_unquoted(lines()), start, None):
+        if not _used(cells) <= width <= len(cells):
+            return False
+        if not first_stray and any('"' in cell and not _QUOTED.fullmatch(cell) for cell in cells):
+            first_stray = number
+    if first_stray:
+        with suppress(InputError):
+            if sum(1 for _ in _quoted(lines(), "\t", title)) < sum(1 for _ in _unquoted(lines())):
+                notes.append(
+                    f"The quotes in {title} (first on line {first_stray}) were read as text, one row a line. "
+                    "If they enclose cells of several lines, save it as CSV."
+                )
+    return bool(first_stray)
 
 
 def _tidy(records: Iterable[Record]) -> Iterator[Record]:

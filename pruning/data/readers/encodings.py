@@ -25,7 +25,8 @@ def encoding_of(files: Files, name: str) -> str | None:
         for mark, encoding in _MARKS:
             if block.startswith(mark):
                 return encoding
-        if b"\0" in block[:4096]:
+        # Fixed-width exports leave the odd NUL in text.
+        if block[:4096].count(0) > max(1, len(block[:4096]) / 100):
             even, odd = block[0:4096:2].count(0), block[1:4096:2].count(0)
             wide = max(even, odd) > len(block[:4096]) / 5 and min(even, odd) < max(even, odd) / 10
             return ("utf-16-le" if odd > even else "utf-16-be") if wide else None
@@ -59,7 +60,7 @@ def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iter
                 detail = f"{files.title_of(name)} has a line of more than {MAX_LINE:,} characters."
                 raise InputError("data_too_large", detail, "Put one sample on each line.")
             # Files that were joined keep each one's byte order mark, and DOS ended files with Ctrl-Z.
-            yield line.removeprefix("\ufeff").removesuffix("\x1a")
+            yield line.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", "")
 
 
 def read_text(files: Files, name: str, limit: int) -> str:

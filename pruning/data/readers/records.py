@@ -31,7 +31,7 @@ def read_json(files: Files, name: str) -> Table:
             ) from error
 
     def values() -> Iterator[tuple[str, Any]]:
-        if opening.startswith("[") and not name.lower().endswith((".jsonl", ".ndjson")):
+        if opening.startswith("["):
             listed = parse(read_text(files, name, _MAX_JSON_BYTES), title)
             yield from ((f"item {number} of {title}", value) for number, value in enumerate(listed, 1))
             return

@@ -127,12 +127,13 @@ class TableSource:
 
     def _features(self, rows: Iterator[Row], inputs: list[int], decoding: Decoding) -> Feed:
         signature, decimals = decoding.network.signature, Decimals()
-        info = next(iter(signature.inputs.values()))
+        info, names = next(iter(signature.inputs.values())), [self.table.columns[place] for place in inputs]
         if len(signature.inputs) > 1 or info.shape[1:] != (len(inputs),) or not info.dtype.is_floating_point:
-            names = listed([self.table.columns[place] for place in inputs])
             takes = describe_inputs(signature)
-            detail = f"{self.title} has {len(inputs)} input columns ({names}), but the model takes {takes}."
+            detail = f"{self.title} has {len(inputs)} input columns ({listed(names)}), but the model takes {takes}."
             raise InputError("data_shape", detail, "Set label_column and input_columns, or give an .npz.")
+        # The other splits must give the same features in the same order, however their files arrange them.
+        decoding.options = decoding.options.model_copy(update={"input_columns": names})
         with decoding.writer(np.float32) as writer:
             for where, cells in rows:
                 writer.append(np.array([self._number(cells[place], place, where, decimals) for place in inputs]))

@@ -42,7 +42,7 @@ FORMS = {
     "floats to normalise": ({"x": PIXELS / 255, "y": Y}, {"mean": MEAN, "std": STD}),
     "label column": ({"x": X, "y": Y[:, None]}, {}),
     "one-hot": ({"x": X, "y": np.eye(4)[Y]}, {}),
-    "label strings": ({"x": X, "y": np.array(list("dcba"))[Y]}, {"label_map": dict(d=0, c=1, b=2, a=3)}),
+    "label strings": ({"x": X, "y": np.array(list("dcba"))[Y]}, {"label_map": {"d": 0, "c": 1, "b": 2, "a": 3}}),
     "labels from 1": ({"x": X, "y": Y + 1}, {"label_map": {"1": 0, "2": 1, "3": 2, "4": 3}}),
     "capital keys": ({"X": X, "Y": Y}, {}),
     "other keys": ({"images": X, "labels": Y}, {}),

@@ -67,6 +67,8 @@ FORMS = {
     "excel-unicode.txt": delimited("\t", ending="\r\n").encode("utf-16"),
     "no-suffix": delimited(),
     "packed.csv.gz": gzip.compress(delimited().encode()),
+    "nul.csv": delimited().replace("dull;", "dull\0;"),
+    "all-quoted.tsv": delimited("\t", quoting=csv.QUOTE_ALL),
     "clean.jsonl": JSON_LINES,
     "untidy.jsonl": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "list.json": json.dumps(RECORDS, indent=2),
@@ -91,6 +93,12 @@ def test_every_form_gives_the_same_rows(network, tmp_path, form):
 def test_a_quoted_cell_may_span_lines(network, tmp_path, delimiter):
     path = written(tmp_path / "data.csv", delimited(delimiter, rows=[*ROWS, ("two\nlines", 0)]))
     assert texts_in(everything(prepare_whole(network, path).train))[-2:] == ['so good"', "two\nlines"]
+
+
+def test_quotes_that_could_enclose_several_lines_are_pointed_out(network, tmp_path):
+    splits = prepare_whole(network, written(tmp_path / "data.tsv", 'text\tlabel\n"good\t1\nbad"\t0\n'))
+    assert texts_in(everything(splits.train)) == ['"good', 'bad"']
+    assert any("first on line 2" in warning for warning in splits.warnings)
 
 
 FAULTS = {
@@ -168,6 +176,11 @@ class TestNumbers:
         batch = everything(splits.train)
         assert (batch.inputs[0].tolist(), batch.target.tolist()) == ([[1.5, 2], [-3, 100]], [[0.25], [1.125]])
         assert splits.task.name == "regression"
+
+    def test_every_split_gives_its_features_in_the_training_datas_order(self, regressor, tmp_path):
+        data = written(tmp_path / "a.csv", "a,b,target\n1,2,0.5\n3,4,0.5\n")
+        other = written(tmp_path / "b.csv", "Target,B,A,note\n0.5,6,5,hello\n")
+        assert everything(prepare(regressor, data, test=other).test).inputs[0].tolist() == [[5, 6]]
 
     def test_a_comma_that_may_mark_thousands_is_refused(self, regressor, tmp_path):
         with pytest.raises(InputError, match="'1,250' on line 2"):

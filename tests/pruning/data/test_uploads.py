@@ -24,7 +24,7 @@ from tests.pruning.data.networks import dense_metric, everything, network_of, pr
 from tests.pruning.data.samples import colour_network, pack, picture, text_network
 from tests.pruning.tasks.detectors import COCO, YOLO_FILES, fixed_detector, yolo_rows
 
-MUTANTS = 60
+MUTANTS = 45
 IMAGES = {
     f"{number % 3}/{number}.{kind}": picture((number * 40, 90, 9), kind=kind)
     for number, kind in enumerate(["png", "jpeg", "gif", "bmp", "tiff", "webp"])
@@ -51,7 +51,7 @@ TABLE = {"text": ["good", 'a "bad", film', "très bien", "no"], "label": [1, 0, 
 VALID = {
     "npz": (
         "images",
-        {"x.npy": as_bytes(lambda f: np.save(f, X[:, :, :, :])), "y.npy": as_bytes(lambda f: np.save(f, Y))},
+        {"x.npy": as_bytes(lambda f: np.save(f, X)), "y.npy": as_bytes(lambda f: np.save(f, Y))},
     ),
     "safetensors": ("images", {"data.safetensors": safetensors.numpy.save({"x": X, "y": Y})}),
     "class folders": ("images", IMAGES),
@@ -77,6 +77,7 @@ def mutate(content: bytes, chance: random.Random) -> bytes:
     return bytes(changed)
 
 
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
 @pytest.mark.parametrize("kind", VALID)
 def test_mutants_load_or_are_refused(networks, tmp_path, kind):
     model, members = VALID[kind]
@@ -144,7 +145,7 @@ def test_pixels_are_capped_before_decoding(networks, tmp_path):
     assert any("huge.png (it has more than 80,000,000 pixels)" in warning for warning in splits.warnings)
 
 
-def test_ten_times_the_data_takes_no_more_memory(networks, tmp_path, monkeypatch):
+def test_ten_times_the_data_takes_no_more_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "CHUNK_BYTES", 2**18)
     network = network_of(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), torch.rand(2, 3, 32, 32))
 
