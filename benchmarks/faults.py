@@ -50,6 +50,8 @@ class Rack:
                 stack.callback(program.start(wait=False).stop)
             stack.callback(self.note_processes)
             self.server.await_ready()
+            for worker in self.workers:
+                self._await_joining(worker)
             yield
 
     def note_processes(self) -> None:
@@ -69,7 +71,7 @@ class Rack:
     def kill_worker(self) -> None:
         worker = self._busy_worker()
         worker.kill()
-        worker.start()
+        self._await_joining(worker.start())
 
     def kill_compute_process(self) -> None:
         def kill() -> bool:
@@ -94,9 +96,7 @@ class Rack:
         worker.process.send_signal(signal.SIGCONT)
 
     def restart_postgres(self) -> None:
-        # SIGQUIT is PostgreSQL's immediate shutdown, after which it recovers as from a crash.
-        self._postgres.process.send_signal(signal.SIGQUIT)
-        self._postgres.process.wait()
+        self._postgres.stop()
         self._postgres.start()
 
     def restart_store(self) -> None:
@@ -108,6 +108,11 @@ class Rack:
         _limit_file_size(worker, 0)
         time.sleep(1)
         _limit_file_size(worker, psutil.RLIM_INFINITY)
+
+    def _await_joining(self, worker: Worker) -> None:
+        """A worker that starts during an outage exits, and leaves trying again to whatever started it."""
+        with Api(self.server.url) as api:
+            wait_for(lambda: worker.process.pid in {each["pid"] for each in api.workers()})
 
     def _busy_worker(self) -> Worker:
         """One that is in the middle of a task, if any is; else one that has at least joined."""
@@ -191,6 +196,7 @@ def run(folder: Path, postgres: Postgres, store: ObjectStore, count: int, seed: 
             fault()
         wait_for(lambda: _until_served(witness.look), seconds=240)
         figures = _until_served(witness.judge)
+        died = [f"{program.log} shows an exit" for program in rack.workers if program.process.poll() is not None]
     with suppress(AssertionError):
         wait_for(lambda: not any(map(is_alive, rack.seen)), seconds=10)
     left = [f"the process {process.pid} was left behind" for process in rack.seen if is_alive(process)]
@@ -199,7 +205,7 @@ def run(folder: Path, postgres: Postgres, store: ObjectStore, count: int, seed: 
         **figures,
         "processes": len(rack.seen),
         "seconds": round(time.monotonic() - started),
-        "violations": witness.violations + left,
+        "violations": witness.violations + died + left,
     }
 
 

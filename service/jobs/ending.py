@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 def end_job(backend: Backend, db: Session, job: JobRow, status: Status, error: dict[str, Any] | None = None) -> None:
     cancel_open_tasks(backend, db, job)
-    job.round += 1
     # A failed job keeps all its files: it may be the standings themselves that failed.
     if job.runs_started and status != "failed":
         _settle_files(backend, db, job)
@@ -32,7 +31,7 @@ def end_job(backend: Backend, db: Session, job: JobRow, status: Status, error: d
 
 def _settle_files(backend: Backend, db: Session, job: JobRow) -> None:
     """Keep the files of the best, the front and the finalists, and those that extending the job needs."""
-    history = read_history(db, job)
+    history = read_history(db, job, committed=False)
     record_ranking(db, job, rank(backend, history))
     kept = backend.standings.worth_keeping(history.spec, history.preparation, history.runs) | {job.best_run}
     spare = {run.order.index for run in history.runs if run.outcome and run.outcome.has_files} - kept

@@ -44,7 +44,8 @@ def _ended_runs(job_id: str, round: int) -> dict[int, Run]:
     return {}
 
 
-def read_history(db: Session, job: JobRow) -> History:
+def read_history(db: Session, job: JobRow, committed: bool = True) -> History:
+    """What a transaction has changed but not yet committed must not be remembered."""
     ended = _ended_runs(job.id, job.round)
     runs = dict(ended)
     first_unknown = next(index for index in range(len(runs) + 1) if index not in runs)
@@ -53,7 +54,7 @@ def read_history(db: Session, job: JobRow) -> History:
     for task in db.scalars(select(TaskRow).where(*unknown)):
         run = run_of(task)
         runs[run.order.index] = run
-        if run.status not in OPEN:
+        if committed and run.status not in OPEN:
             ended[run.order.index] = run
     return History(*search_inputs(job), [runs[index] for index in sorted(runs)])
 

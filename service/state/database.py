@@ -146,7 +146,7 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 def _postgresql(url: sa.URL, settings: Settings, connections: int) -> sa.Engine:
     # A process that freezes inside a transaction must not keep its locks once it counts as lost.
-    options = f"-c idle_in_transaction_session_timeout={round(settings.lost_after_seconds * 1000)}"
+    options = f"-c idle_in_transaction_session_timeout={round(max(settings.lost_after_seconds, 10) * 1000)}"
     try:
         return sa.create_engine(
             url,

@@ -28,7 +28,8 @@ def missing_programs() -> list[str]:
 
 
 class Postgres(Program):
-    stop_signal = signal.SIGINT
+    # The immediate shutdown: it writes no checkpoint, so the next start recovers as from a crash.
+    stop_signal = signal.SIGQUIT
 
     def __init__(self, folder: Path) -> None:
         programs, data = postgres_programs(), str(folder / "data")

@@ -1,5 +1,7 @@
 """Requests that Schemathesis derives from our own OpenAPI schema never get a 5xx."""
 
+import os
+
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -7,23 +9,20 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
-from tests.service.client import Api
-from tests.service.servers import Server
-
-EXAMPLES = 10
+EXAMPLES = int(os.environ.get("PRUNERY_TEST_EXAMPLES", "10"))
+UNSERVED = {"validation": None, "test": None, "device": "absent", "timed_on": None}
 
 
-def test_no_generated_request_gets_a_server_error(new_settings):
-    with Server(new_settings()) as server, Api(server.url) as api:
-        request = api.request_for(trials=2)
-        job_id = api.ended(api.post("/jobs", json=request).json()["id"])["id"]
-        real = {"job_id": job_id, "model_id": request["model"], "dataset_id": request["dataset"], "number": 0}
-        schema = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
-        operations = [result.ok() for result in schema.get_all_operations()]
-        assert len(operations) > 20
-        # Reading comes first, while the real job is still there and has ended, so that its event stream ends too.
-        for operation in sorted(operations, key=lambda each: ["get", "post", "delete"].index(each.method)):
-            exercise(operation, real, request)
+def test_no_generated_request_gets_a_server_error(api):
+    request = api.request_for(trials=2)
+    job_id = api.ended(api.post("/jobs", json=request).json()["id"])["id"]
+    real = {"job_id": job_id, "model_id": request["model"], "dataset_id": request["dataset"], "number": 0}
+    schema = schemathesis.openapi.from_url(f"{api.root}/openapi.json")
+    operations = [result.ok() for result in schema.get_all_operations()]
+    assert len(operations) > 20
+    # Reading comes first, while the real job is still there and has ended, so that its event stream ends too.
+    for operation in sorted(operations, key=lambda each: ["get", "post", "delete"].index(each.method)):
+        exercise(operation, real, request)
 
 
 def exercise(operation, real, request):
@@ -43,12 +42,7 @@ def exercise(operation, real, request):
         if name_real_things:
             case.path_parameters = {name: real.get(name, value) for name, value in case.path_parameters.items()}
             if operation.path.endswith("/jobs") and isinstance(case.body, dict):
-                case.body |= {
-                    "model": request["model"],
-                    "dataset": request["dataset"],
-                    "validation": None,
-                    "test": None,
-                }
+                case.body |= {"model": request["model"], "dataset": request["dataset"]} | UNSERVED
         case.call_and_validate(checks=[not_a_server_error, response_schema_conformance])
 
     send()
