@@ -24,7 +24,7 @@ SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"_operator.{name}": getattr(operator, name) for name in _ARITHMETIC.split()},
     **{f"torch.{name}": getattr(torch, name) for name in _SYMBOLIC.split()},
     **{f"math.{name}": getattr(math, name) for name in ("ceil", "floor", "trunc")},
-    "torch._sym_sqrt": torch.sym_sqrt,  # type: ignore[attr-defined]
+    "torch._sym_sqrt": torch.sym_sqrt,
 }
 
 ASSERTIONS = frozenset(

@@ -88,6 +88,6 @@ def _flag(name: str) -> str:
 
 def _explain(problem: Any, flag_of: dict[str, str], file: Path | None) -> str:
     field = ".".join(map(str, problem["loc"][:2]))
-    place = flag_of.get(field) or ", ".join(filter(None, (file and file.name, field)))
+    place = flag_of.get(field) or ", ".join(filter(None, (file.name if file else "", field)))
     message = problem["msg"].removeprefix("Value error, ")
     return f"{place}: {message}" if place else message

@@ -122,6 +122,8 @@ def test_ctrl_c_detaches_from_a_remote_job(cli, folder, fake_server):
 
 def test_ctrl_c_cancels_a_local_job_and_keeps_its_best(folder):
     (folder / "model.pt2").write_text(Script(hang=[2]).model_dump_json())
+    for name in ("search", "service", "pruning"):  # The user's own, which no process of ours may import.
+        (folder / f"{name}.py").write_text("raise SystemExit(9)")
     environment = fake_settings(folder / "home").environment()
     code, output = interrupted(folder, *RUN, after="Trial 2, rung 0", env=environment)
     assert code == 1 and "best model so far" in output and "Traceback" not in output
