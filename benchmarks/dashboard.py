@@ -20,6 +20,7 @@ from tests.service.dashboard.browser import complaints_of, find_chromium, open_b
 from tests.service.dashboard.made_up import made_up_job
 
 TARGET_SECONDS = 2.0
+DRAWN = "n => document.querySelectorAll('#tradeoff .point').length >= n && !!document.querySelector('#history .point')"
 
 
 def time_page(browser: Browser, url: str, trials: int) -> dict[str, float]:
@@ -31,10 +32,7 @@ def time_page(browser: Browser, url: str, trials: int) -> dict[str, float]:
         page.wait_for_selector("#trials tbody tr")
         table = time.perf_counter() - started
         # Polled on animation frames, so the clock runs until the plots have been painted.
-        page.wait_for_function(
-            "n => document.querySelectorAll('#tradeoff .point').length >= n && document.querySelector('#history .point')",
-            arg=trials,
-        )
+        page.wait_for_function(DRAWN, arg=trials)
         usable = time.perf_counter() - started
         page.wait_for_selector("#importances table", timeout=120_000)
         importances = time.perf_counter() - started
