@@ -100,7 +100,7 @@ class Rack:
         self._postgres.start()
 
     def restart_store(self) -> None:
-        self._store.stop()
+        self._store.kill()
         self._store.start()
 
     def fill_disk(self) -> None:

@@ -86,7 +86,7 @@ class _StateCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._backend.database.read() as db:
             jobs = dict(db.execute(select(JobRow.status, func.count()).group_by(JobRow.status)).all())
-            tasks = list(db.scalars(select(TaskRow.status).where(TaskRow.status.in_(OPEN))))
+            tasks: list[str] = list(db.scalars(select(TaskRow.status).where(TaskRow.status.in_(OPEN))))
             devices = [kind_of(worker.device) for worker in live_workers(db)]
         yield _gauge("jobs", "Stored jobs.", "status", {status: jobs.get(status, 0) for status in get_args(Status)})
         yield _gauge("tasks", "Unfinished tasks.", "status", {status: tasks.count(status) for status in OPEN})

@@ -70,6 +70,8 @@ class ObjectStore(Program):
         while len(ports) < len(names):
             ports.add(free_port())
         flags: dict[str, Any] = dict(zip(names, ports, strict=True))
+        # It also listens on a socket file for each gRPC port, at a path that no flag moves.
+        self.sockets = [Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock") for name, port in flags.items()]
         self.options = {"endpoint_url": f"http://127.0.0.1:{flags['s3.port']}", "key": KEY, "secret": SECRET}
         flags |= {
             "dir": folder,
@@ -117,3 +119,5 @@ def postgres_and_s3() -> Iterator[tuple[Postgres, ObjectStore]]:
                 yield postgres, store
         finally:
             store.kill()
+            for path in store.sockets:
+                path.unlink(missing_ok=True)
