@@ -18,6 +18,7 @@ from pruning.graph.network import TensorInfo
 
 NO_GRAD = "torch.ops.higher_order.wrap_with_set_grad_enabled"
 AUTOCAST = "torch.ops.higher_order.wrap_with_autocast"
+MAX_NODES = 200_000
 MAX_REGION_DEPTH = 16
 
 _MEMORY_FORMATS = {
@@ -89,7 +90,13 @@ class Scope:
         return self._decode(*variant(union))
 
     def append_nodes(self) -> None:
-        for entry in expect(self.source["nodes"], list):
+        entries = expect(self.source["nodes"], list)
+        if len(self.graph.nodes) + len(entries) > MAX_NODES:
+            raise unsupported(
+                f"The model's graph has more than {MAX_NODES:,} nodes.",
+                "Export one step of any loop that was unrolled, such as generation.",
+            )
+        for entry in entries:
             target = expect(entry["target"], str)
             if target in (NO_GRAD, AUTOCAST):
                 self._inline(entry)

@@ -150,9 +150,11 @@ def test_tensors_are_checked_against_their_bytes(meta, cause, cnn, tmp_path):
     assert cause in refusal(zipped(members, tmp_path / "model.pt2")).detail
 
 
-def test_limits_on_expansion_members_and_depth(cnn, tmp_path, monkeypatch):
+def test_limits_on_depth_nodes_expansion_and_members(cnn, tmp_path, monkeypatch):
     members = members_of(cnn[1])
     assert refusal(zipped(members | {GRAPH: b"[" * 100_000}, tmp_path / "deep")).code == "model_damaged"
+    monkeypatch.setattr("pruning.archive.nodes.MAX_NODES", 10)
+    assert "more than 10 nodes" in refusal(cnn[1]).detail
     monkeypatch.setattr("pruning.archive.container.EXPANSION_ALLOWANCE", 1000)
     bomb = zipped(members | {"zeros": bytes(5_000_000)}, tmp_path / "bomb", zipfile.ZIP_DEFLATED)
     assert "would expand" in refusal(bomb).detail
