@@ -99,15 +99,16 @@ def open_files(path: Path, stack: ExitStack, title: str | None = None) -> Files:
             return Files(title, _zip_members(archive, allowed, title), scratch, single=False)
         if _head(path)[257:262] == b"ustar" or name.lower().endswith(".tar"):
             return Files(title, _tar_members(path, scratch, allowed, title), scratch, single=False)
-    return Files(title, {name: partial(path.open, "rb")}, scratch, single=True)
+    return Files(title, {name: partial(_open, path)}, scratch, single=True)
 
 
 @contextmanager
 def refusing_damage(title: str, *also: type[Exception]) -> Iterator[None]:
     """Turn what libraries raise about broken content into a refusal. A failing disk is not the user's fault."""
+    kinds: tuple[type[Exception], ...] = (*_DAMAGE, NotImplementedError, UnicodeError, *also)
     try:
         yield
-    except (*_DAMAGE, NotImplementedError, UnicodeError, *also) as error:
+    except kinds as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
         detail = f"{title} is damaged or cut short: {str(error)[:200] or type(error).__name__}."
@@ -118,6 +119,10 @@ def need_disk(folder: Path, size: int, title: str) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         detail = f"{title} takes {size / 1e9:.1f} GB once decoded, but the worker has {free / 1e9:.1f} GB free."
         raise InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _head(path: Path) -> bytes:
@@ -141,7 +146,7 @@ def _folder_members(folder: Path) -> dict[str, Callable[[], IO[bytes]]]:
         here = Path(parent)
         folders[:] = [name for name in folders if not here.resolve().is_relative_to((here / name).resolve())]
         for path in filter(Path.is_file, (here / name for name in names)):
-            members[path.relative_to(folder).as_posix()] = partial(path.open, "rb")
+            members[path.relative_to(folder).as_posix()] = partial(_open, path)
         _check_caps(len(members), 0, 0, folder.name)
     return members
 
@@ -166,7 +171,7 @@ def _tar_members(path: Path, scratch: Path, allowed: int, title: str) -> dict[st
             size += max(entry.size, 0)
             _check_caps(count, size, allowed, title)
             if entry.isreg() and (stream := archive.extractfile(entry)):
-                members[entry.name] = partial(_expand(stream, scratch / str(count), allowed, title).open, "rb")
+                members[entry.name] = partial(_open, _expand(stream, scratch / str(count), allowed, title))
     return members
 
 

@@ -85,7 +85,8 @@ class Decoding:
 class Source(Protocol):
     """One split's worth of samples."""
 
-    title: str
+    @property
+    def title(self) -> str: ...
 
     def describe(self) -> dict[str, Any]:
         """`rows` and `fields`, without a model."""

@@ -120,7 +120,7 @@ def _choose_sources(
     if validation:
         chosen["validation"] = pick(validation, "validation", None, "test", "train")
     if test:
-        chosen["test"] = pick(test, "test", None, "validation", "train")
+        chosen["test"] = pick(test, "test", "validation", None, "train")
     for role, source in parts_of(data).items():
         if role and role not in chosen and not any(source is taken for taken in chosen.values()):
             chosen[role] = source

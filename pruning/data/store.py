@@ -72,7 +72,8 @@ class ColumnReader:
             return np.pad(block, [(0, 0), *margins], constant_values=fill) if wider else block
         padded = np.full((len(rows), *largest), fill, dtype)
         for place, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
-            padded[(place, *map(slice, shape))] = values[self._starts[row] : self._starts[row + 1]].reshape(shape)
+            corner = tuple(slice(size) for size in shape)
+            padded[place][corner] = values[self._starts[row] : self._starts[row + 1]].reshape(shape)
         return padded
 
     def chunks(self, rows: np.ndarray, fill: int = 0) -> Iterator[np.ndarray]:

@@ -108,7 +108,7 @@ class Task(ABC):
         """Maps [resamples, samples], how often each sample was drawn, to the metric of each resample."""
 
         def score(counts: np.ndarray) -> float:
-            drawn = np.repeat(np.arange(len(items)), counts)
+            drawn = np.repeat(np.arange(len(items)), counts).tolist()
             return self.metric([items[i] for i in drawn], [dense_items[i] for i in drawn])
 
         return lambda draws: np.array([score(counts) for counts in draws])

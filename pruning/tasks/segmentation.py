@@ -91,7 +91,7 @@ class Segmentation(SummedTask):
         return 100 * (both / np.maximum(predicted + true - both, 1)).sum(-1) / np.maximum((true > 0).sum(-1), 1)
 
     def check_dense(self, dense_items: Items) -> None:
-        both, predicted, true = np.sum(dense_items, 0, dtype=np.float64)
+        both, predicted, true = self.statistics(dense_items, dense_items).sum(0).reshape(3, -1)
         pixels = max(true.sum(), 1)
         accuracy, chance = both.sum() / pixels, predicted @ true / pixels**2
         if (true > 0).sum() > 1 and accuracy <= chance + 0.05 * (1 - chance):

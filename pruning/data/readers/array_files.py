@@ -82,7 +82,7 @@ def _safetensors(files: Files, name: str) -> dict[str, Array]:
 
     def array(key: str, shape: tuple[int, ...]) -> Array:
         step = rows_per_chunk(shape[1:], 8)
-        dtype = read(key, slice(0, 1)).dtype if shape and math.prod(shape) else np.dtype(np.float32)
+        dtype = read(key, slice(0, 1)).dtype if shape and 0 not in shape else np.dtype(np.float32)
         return Array(shape, dtype, lambda: (read(key, slice(at, at + step)) for at in range(0, shape[0], step)))
 
     with refusing_damage(title, SafetensorError), safe_open(path, "pt") as file:

@@ -63,9 +63,8 @@ def _delimiter(lines: list[str], usual: str) -> str:
     def merit(delimiter: str) -> tuple[bool, float]:
         records: list[Record] = []
         with suppress(csv.Error):
-            quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-            rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != "\t")
-            records.extend(_tidy(enumerate(rows)))
+            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            records.extend(_unquoted(lines) if delimiter == "\t" else _tidy(enumerate(rows)))
         width, count = Counter(len(cells) for _, cells in records).most_common(1)[0] if records else (0, 0)
         header = any(len(cells) > 1 and _is_known(cells) for _, cells in records[:_TITLE_ROWS])
         return header, count / len(records) if width > 1 and (header or count > 0.7 * len(records)) else 0

@@ -54,7 +54,7 @@ def text_encoding(files: Files, name: str) -> str:
 
 def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iterator[str]:
     """Lines ending in a plain newline. Unless they must be `whole`, very long ones come in pieces."""
-    with refusing_damage(files.title_of(name)), io.TextIOWrapper(files.open(name), encoding) as text:  # type: ignore[type-var]
+    with refusing_damage(files.title_of(name)), io.TextIOWrapper(files.open(name), encoding) as text:
         while line := text.readline(MAX_LINE if whole else 2**16):
             if len(line) == MAX_LINE:
                 detail = f"{files.title_of(name)} has a line of more than {MAX_LINE:,} characters."

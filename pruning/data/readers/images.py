@@ -74,7 +74,7 @@ def _with_masks(files: Files, images: dict[str, Place]) -> dict[Role | None, Ima
     masks = {name: place for name, place in images.items() if place.among_labels}
     partners = _partners(photos, masks)
     if not partners:
-        if masks and photos and not any(place.folders for place in photos.values()):
+        if 2 * len(masks) >= len(photos) > 0 and not any(place.folders for place in photos.values()):
             detail = f"No mask in {files.title} is named like an image: {listed(masks, 2)} against {listed(photos, 2)}."
             raise InputError("label_form", detail, "Name each mask like its image: images/a.jpg and masks/a.png.")
         return {}

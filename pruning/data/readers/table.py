@@ -85,6 +85,7 @@ def choose_columns(table: Table, decoding: Decoding, text: bool, labelled: bool)
     if not sample:
         raise InputError("data_empty", f"{table.title} has no rows.", "Save it with one sample in each row.")
     inputs = [_place_of(name, table) for name in options.input_columns or ()]
+    label: int | None
     if options.label_column:
         label = _place_of(options.label_column, table)
     else:
