@@ -12,7 +12,7 @@ from service import queries
 from service.api.context import MAX_NUMBER, NumberCursor, Services, TrialNumber
 from service.dashboard import plots, reference, studies
 from service.dashboard.form import job_form
-from service.dashboard.layers import layer_costs, layer_widths
+from service.dashboard.layers import group_sensitivity, layer_costs, layer_widths
 from service.dashboard.responses import PageRoute, page
 from service.dashboard.table import DEFAULT_SORT, trial_table
 from service.schemas import Job, Upload
@@ -64,9 +64,17 @@ def job_page(
         "tradeoff": plots.tradeoff(job.spec, job.preparation, trials, best),
         "history": plots.history(goal, job.preparation, trials),
     }
-    table = trial_table(trials, sort, page_number)
-    axis = plots.goal_axis(job.spec)
-    return page(request, "job.html", job=job, table=table, plots=drawn, axis=axis, has_goal=goal != Goal(), log=log)
+    return page(
+        request,
+        "job.html",
+        job=job,
+        table=trial_table(trials, sort, page_number),
+        plots=drawn,
+        axis=plots.goal_axis(job.spec),
+        has_goal=goal != Goal(),
+        sensitivity=group_sensitivity(job.preparation.model, job.preparation.sensitivity) if job.preparation else {},
+        log=log,
+    )
 
 
 @router.get("/jobs/{job_id}/importances")
