@@ -14,10 +14,10 @@ from pathlib import Path
 
 from playwright.sync_api import Browser
 
-from service.launch import running_server
 from service.settings import Settings
 from tests.service.dashboard.browser import complaints_of, find_chromium, open_browser
 from tests.service.dashboard.made_up import made_up_job
+from tests.service.servers import Server
 
 TARGET_SECONDS = 2.0
 DRAWN = "n => document.querySelectorAll('#tradeoff .point').length >= n && !!document.querySelector('#history .point')"
@@ -54,8 +54,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(home=Path(home), log_level="warning")
         job = made_up_job(trials=given.trials, groups=given.groups).store(settings)
-        with running_server(settings, workers=0) as url, open_browser(chromium) as browser:
-            loads = [time_page(browser, f"{url}/jobs/{job}", given.trials) for _ in range(given.loads)]
+        with Server(settings, workers=0) as server, open_browser(chromium) as browser:
+            loads = [time_page(browser, f"{server.url}/jobs/{job}", given.trials) for _ in range(given.loads)]
             print(f"{given.trials} trials, {given.groups} groups, Chromium {browser.version}, {given.loads} loads")
     for step in loads[0]:
         seconds = [load[step] for load in loads]

@@ -1,18 +1,22 @@
 import { request } from "./api.js";
-import { keepLive, refresh } from "./live.js";
+import { keepLive, pause, refresh } from "./live.js";
 import { plotter } from "./plotting.js";
 import { drawHistory, drawTradeoff } from "./tradeoff.js";
 
 const byId = (id) => document.getElementById(id);
 const openTrial = (number) => location.assign(`${location.pathname}/trials/${number}`);
 let ranked = null;
+let drawing = null;
+let ranking = null;
 
-const updatePlots = plotter(async ({ tradeoff, history }) => {
+const updatePlots = plotter((data) => (drawing = Promise.allSettled([drawing]).then(() => drawAll(data))));
+byId("axis").addEventListener("change", () => updatePlots(true));
+
+async function drawAll({ tradeoff, history }) {
   await drawTradeoff(byId("tradeoff"), tradeoff, document.querySelector("[name=axis]:checked").value, openTrial);
   await drawHistory(byId("history"), history, openTrial);
-  await updateImportances(tradeoff.points.length);
-});
-byId("axis").addEventListener("change", () => updatePlots(true));
+  ranking = Promise.allSettled([ranking]).then(() => updateImportances(tradeoff.points.length));
+}
 
 // Importances take seconds on a large job, so while it runs they are asked for only when it has grown by a fifth.
 async function updateImportances(trials) {
@@ -22,6 +26,12 @@ async function updateImportances(trials) {
   const response = await fetch(`${location.pathname}/importances`).catch(() => null);
   if (response?.ok && !response.redirected) byId("importances").innerHTML = await response.text();
   else ranked = null;
+}
+
+// A request that arrived after the deletion would be answered with "not found".
+async function settle() {
+  await Promise.allSettled([pause(), drawing]);
+  await ranking;
 }
 
 document.addEventListener("click", ({ target }) => {
@@ -38,12 +48,14 @@ for (const form of document.querySelectorAll("dialog form")) {
     error.textContent = "";
     event.submitter.disabled = true;
     try {
+      if (method === "DELETE") await settle();
       await request(method, url, form.querySelector("input") ? Object.fromEntries(amounts) : undefined);
       if (method === "DELETE") return location.assign("/");
       form.closest("dialog").close();
       refresh();
     } catch (problem) {
       error.textContent = problem.message;
+      refresh();
     } finally {
       event.submitter.disabled = false;
     }

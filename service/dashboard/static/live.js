@@ -8,7 +8,7 @@ const listeners = [];
 let source = null;
 let timer = null;
 let latest = 0;
-let loading = false;
+let loading = null;
 let missedEvent = false;
 let gap = LEAST_GAP_MS;
 
@@ -26,6 +26,14 @@ export function keepLive(onUpdate = () => {}) {
   connect();
 }
 
+// Until the next refresh. Resolves once no request for the page is under way.
+export async function pause() {
+  latest++;
+  clearTimeout(timer);
+  disconnect();
+  await loading;
+}
+
 export function showAddress(url) {
   history.replaceState(null, "", url);
   return refresh();
@@ -35,10 +43,10 @@ export async function refresh() {
   const mine = ++latest;
   const started = performance.now();
   clearTimeout(timer);
-  [timer, loading, missedEvent] = [null, true, false];
-  const page = await load();
+  [timer, loading, missedEvent] = [null, load(), false];
+  const page = await loading;
   if (mine !== latest) return;
-  loading = false;
+  loading = null;
   document.getElementById("offline").hidden = page !== null;
   if (page === null) return refreshAfter(LEAST_GAP_MS);
   document.title = page.title;
