@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import torch
-
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
@@ -52,9 +50,8 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         raise InputError("nothing_to_cut", why_nothing_can_be_cut(analysis), "`prunery inspect` lists every lock.")
 
     widths = cutter.uniform(ratio)
-    with torch.no_grad():
-        for knob in cutter.knobs:
-            cutter.rank(knob, {})
+    for knob in cutter.knobs:
+        cutter.rank(knob, {})
     cut = cutter.cut(widths)
     if isinstance(cutter, UnstructuredCutter):
         cutter.zero(cut, widths)

@@ -1,4 +1,4 @@
-"""The steps of a job that need torch. A compute process runs them; each takes files and records and returns a record."""
+"""The steps of a job that need torch. A compute process runs them; each takes files and returns a record."""
 
 from collections.abc import Sequence
 from pathlib import Path

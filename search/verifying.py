@@ -35,7 +35,7 @@ def verify_winner(
     loaded = open_file(out / MODEL_FILE, job.dense.signature, job.place.device)
     scored = job.scorer_on(job.splits.test, len(job.splits.test)).score(loaded).comparison
     onnx = _write_onnx(pruned, job.stopwatch, out)
-    timing = time_files(job.dense, job.stopwatch, out)
+    timing = time_files(job.dense, job.stopwatch, out, FINAL)
 
     sparsity = sparsity_of(job.dense, pruned) if spec.cuts.sparsity == "unstructured" else None
     macs = node_macs(analyse_for(pruned, job.splits, "cpu")).total()
@@ -61,7 +61,7 @@ def verify_winner(
     return report
 
 
-def time_files(dense: Network, stopwatch: Stopwatch, folder: Path, length: tuple[float, int] = FINAL) -> Timing:
+def time_files(dense: Network, stopwatch: Stopwatch, folder: Path, length: tuple[float, int]) -> Timing:
     """Time the delivered file against the dense model, written and loaded in the same way."""
     options = stopwatch.options
     if options.runtime == "onnxruntime" and (folder / ONNX_FILE).exists():

@@ -37,6 +37,7 @@ class StructuredCutter(Cutter):
             for position, group in enumerate(analysis.groups)
         ]
 
+    @torch.no_grad()
     def rank(self, knob: Knob, grams: Mapping[str, Gram]) -> Curve:
         ranking = CRITERIA[self.options.criterion or "reconstruction"](self.analysis, self._groups[knob.name], grams)
         self.state[knob.name] = ranking.order
@@ -48,7 +49,10 @@ class StructuredCutter(Cutter):
 
     def repair(self, cut: Cut, widths: Widths, calibration: Calibration) -> None:
         refit(cut, calibration)
-        recalibrate(cut.network, calibration.batches)
+        # A refit leaves the best statistics in place. Only where there was none is recalibrating a gain.
+        consumers = self.analysis.ledger.consumers
+        if any(entry.node not in calibration.sites and not cut.alive[entry.axis.span].all() for entry in consumers):
+            recalibrate(cut.network, calibration.batches, skip={site.norm for site in calibration.sites.values()})
 
     @torch.no_grad()
     def probe(

@@ -56,6 +56,7 @@ class UnstructuredCutter(Cutter):
             ],
         )
 
+    @torch.no_grad()
     def rank(self, knob: Knob, grams: Mapping[str, Gram]) -> Curve:
         weights = self.analysis.network.tensors[self._tensors[knob.name]].detach().float()
         gram = grams.get(self._sites.get(self._tensors[knob.name], ""))
@@ -78,7 +79,7 @@ class UnstructuredCutter(Cutter):
         )
         refit(cut, calibration, densities)
         self.zero(cut, widths)
-        recalibrate(cut.network, calibration.batches)
+        recalibrate(cut.network, calibration.batches, skip={site.norm for site in calibration.sites.values()})
 
     @torch.no_grad()
     def probe(

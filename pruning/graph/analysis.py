@@ -98,7 +98,7 @@ class Analysis:
                 lock[group.units] = len(texts)
                 texts.append(reasons[group.name])
         groups = [group for group in self.groups if group.name not in reasons]
-        return replace(self, groups=groups, units=Units(self.units.of_id, lock, texts))
+        return replace(self, groups=groups, units=replace(self.units, lock=lock, reasons=texts))
 
     def with_branches(self, branches: list[Branch]) -> Analysis:
         return replace(self, branches=branches)
@@ -150,10 +150,19 @@ def _find_groups(ledger: Ledger, units: Units) -> list[Group]:
 
 
 def _axis_marks(ledger: Ledger, units: Units) -> NDArray[np.uint64]:
-    """Per unit, the sum of a random 64-bit number for each place on an axis: equal sums mean the same axes."""
-    numbers = np.random.default_rng(0).integers(2**64, size=len(ledger.axes), dtype=np.uint64)
-    marks = np.zeros(len(units.lock), dtype=np.uint64)
-    np.add.at(marks, units.of_id, np.repeat(numbers, [axis.size for axis in ledger.axes]))
+    """A 64-bit hash per unit, equal for units that have the same kinds of strand in the same order on the same axes."""
+    ids = np.flatnonzero(units.lock[units.of_id] == FREE)
+    unit, strand = units.of_id[ids], units.strand_of_id[ids]
+    axis = np.repeat(np.arange(len(ledger.axes)), [axis.size for axis in ledger.axes])[ids]
+    numbers = np.random.default_rng(0).integers(2**64, size=(2, len(ledger.axes)), dtype=np.uint64)
+    kinds, marks = np.zeros((2, len(units.lock)), dtype=np.uint64)
+    np.add.at(kinds, strand, numbers[0, axis])
+
+    key = axis * len(units.lock) + unit
+    order = np.argsort(key, kind="stable")
+    nth = np.empty(len(ids), dtype=np.uint64)
+    nth[order] = np.arange(len(ids)) - np.searchsorted(key[order], key[order])
+    np.add.at(marks, unit, (kinds[strand] ^ numbers[1, axis]) * (2 * nth + 1))
     return marks
 
 

@@ -1,9 +1,9 @@
 """Residual branches that can be dropped whole."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 from torch import fx
@@ -100,4 +100,5 @@ def _sources(nodes: set[fx.Node]) -> set[fx.Node]:
 
 
 def _common_path(layers: tuple[str, ...]) -> str:
-    return ".".join(os.path.commonprefix([layer.split(".") for layer in layers])) or layers[0]
+    steps = zip(*(layer.split(".") for layer in layers), strict=False)
+    return ".".join(step[0] for step in takewhile(lambda step: len(set(step)) == 1, steps)) or layers[0]

@@ -15,6 +15,8 @@ FREE = np.iinfo(np.int32).max
 class Units:
     of_id: Ids
     """The unit of each id."""
+    strand_of_id: Ids
+    """What plain ties alone join. A unit is one strand, or several that a product bundles."""
     lock: Ids
     """Per unit, an index into `reasons`, or FREE."""
     reasons: list[str]
@@ -25,7 +27,7 @@ def find_units(ledger: Ledger) -> Units:
     undecided = forest.settle_forced(ledger.products)
     for product in undecided:
         forest.cut_along(product, forest.best_factor(product))
-    return Units(forest.roots(forest.labels), forest.lock, list(forest.reasons))
+    return Units(forest.roots(forest.labels), forest.labels, forest.lock, list(forest.reasons))
 
 
 def _components(size: int, left: Ids, right: Ids) -> tuple[int, Ids]:
@@ -48,6 +50,10 @@ class _Forest:
             self._lock(axis, reason)
         for axis in ledger.heads:
             self.favoured[self._units(axis)] = True
+        # Grouped queries: the heads are key heads times repeats, and both of those are heads too.
+        for product in [product for product in ledger.products if self.favoured[self._units(product.whole)].all()]:
+            for factor in product.factors:
+                self.favoured[self._units(factor)] = True
 
     def roots(self, labels: Ids) -> Ids:
         roots = self.parent[labels]

@@ -51,7 +51,7 @@ def filled(op: Op) -> None:
     op.sized_by("size", op.output)
 
 
-@couples("arange linspace logspace eye scalar_tensor rand randn randint rand_like randn_like hann_window")
+@couples("arange linspace logspace eye scalar_tensor rand randn randint rand_like randn_like meshgrid")
 def generated(op: Op) -> None:
     raise UnsupportedError("makes a different value at each position")
 

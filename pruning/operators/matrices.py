@@ -25,7 +25,7 @@ def linear(op: Op) -> None:
     op.consumes(x[-1], op.value("weight"), 1, "linear", op.value("input"), op.value("bias"))
 
 
-@couples("matmul linalg_matmul mm bmm mv dot")
+@couples("matmul linalg_matmul mm bmm mv dot vdot")
 def matmul(op: Op) -> None:
     _multiply(op, op.node.args[0], op.node.args[1])
 

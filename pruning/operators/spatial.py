@@ -41,7 +41,8 @@ def pad(op: Op) -> None:
         if before == after == 0:
             op.tie(inner, outer)
         elif op.value("mode") in (None, "constant") and all(isinstance(n, int) and n >= 0 for n in (before, after)):
-            ends = [op.new_axis(before), op.new_axis(after)]
+            added = op.new_axis(before + after)
+            ends = [added.part(0, before), added.part(before, before + after)]
             op.join(outer, [ends[0], inner, ends[1]])
 
             def change(edit: Edit, at: int = 2 * position, ends: list = ends) -> None:

@@ -1,6 +1,7 @@
 """Refit layer after layer, by least squares, so that each gives the dense model's output from the input it now gets."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from pruning.graph.shrink import Cut
 from pruning.repair.calibration import Calibration, Target, visit
 from pruning.repair.sites import SiteView
 
+_RECTIFIED_ROUNDS = 2
 _WIDEST = 8192
 _SPARSE_ROUNDS = (12, 8)
 
@@ -43,29 +45,64 @@ def _disturbed(cut: Cut, calibration: Calibration, densities: Mapping[str, float
 def _refit_site(view: SiteView, target: Target, cut: Cut, density: float) -> None:
     x, start, gain = view.input_rows(target.rows), view.matrix, view.gain()
     kept = torch.as_tensor(cut.alive[view.site.outputs.span], device=x.device)
-    y = target.outputs[:, kept].float() - view.bias
-    shortcut = view.shortcut()
+    y, offset = target.outputs[:, kept].float() - view.bias, view.offset()
+    shortcut = view.shortcut() if target.shortcut is not None else None
     if shortcut and target.shortcut is not None:
         # Aim at the dense sum, so that this branch also makes up for what the stream lost earlier.
-        lost = target.shortcut[:, kept].float() - view.output_rows(shortcut, target.rows)
-        y += lost * gain / (gain.square() + gain.square().mean() / 100)
-    y = y.reshape(len(y), view.groups, -1).transpose(0, 1)
+        stream = view.output_rows(shortcut, target.rows).float()
+        y += (target.shortcut[:, kept] - stream) * gain / (gain.square() + gain.square().mean() / 100)
+        offset = offset + stream
 
-    centred = view.site.can_shift or view.site.consumer.bias is not None
-    x_mean, y_mean = (value.mean(1, keepdim=True) * centred for value in (x, y))
-    x, y = x - x_mean, y - y_mean
-    rows, columns = x.shape[1:]
-    gram, moments = x.mT @ x / rows, y.mT @ x / rows
-    # The fewer rows there are per column, the closer the fit is held to the weights that it started from.
-    ridge = gram.diagonal(dim1=1, dim2=2).mean() * (1e-3 + 0.2 * (columns / rows) ** 2) + 1e-12
-    gram.diagonal(dim1=1, dim2=2).add_(ridge)
-    moments += ridge * start
+    fit = _Fit(x, start, centred=view.site.can_shift or view.site.consumer.bias is not None)
     if density < 1:
-        matrix = _solve_sparse(gram, moments, start, gain.abs().reshape(view.groups, -1, 1), density)
+        matrix, shift = fit.solve_sparse(y, gain, density)
     else:
-        matrix = torch.cholesky_solve(moments.mT, torch.linalg.cholesky_ex(gram).L).mT
-    if matrix.isfinite().all():
-        view.write(matrix, y_mean - x_mean @ matrix.mT)
+        matrix, shift = fit.solve(y)
+        is_rectified = view.site.rectified and (view.site.join is None or shortcut)
+        off = y * gain + offset < 0
+        for _ in range(_RECTIFIED_ROUNDS if is_rectified else 0):
+            # Where the dense unit is off, any value that leaves it off is as good as the dense one.
+            guess = fit.predict(matrix, shift)
+            excess = (guess * gain + offset).clamp_min(0) * gain / gain.square().clamp_min(1e-12)
+            matrix, shift = fit.solve(torch.where(off, guess - excess, y))
+    if matrix.isfinite().all() and shift.isfinite().all():
+        view.write(matrix, shift)
+
+
+class _Fit:
+    """Ridge regression from inputs [groups, rows, columns] to targets [rows, outputs]."""
+
+    def __init__(self, x: Tensor, start: Tensor, centred: bool) -> None:
+        self._mean = x.mean(1, keepdim=True) * centred
+        self._x, self._start, self._centred = x.sub_(self._mean), start, centred
+        rows, columns = x.shape[1:]
+        self._gram = x.mT @ x / rows
+        diagonal = self._gram.diagonal(dim1=1, dim2=2)
+        # The fewer rows there are per column, the closer the fit is held to the weights that it started from.
+        self._ridge = diagonal.mean() * (3e-3 + 0.2 * (columns / rows) ** 2) + 1e-12
+        diagonal.add_(self._ridge)
+
+    @cached_property
+    def _factor(self) -> Tensor:
+        return torch.linalg.cholesky_ex(self._gram).L
+
+    def solve(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The matrix, and the shift of each output."""
+        return self._with_shift(torch.cholesky_solve(self._moments(y).mT, self._factor).mT, y)
+
+    def solve_sparse(self, y: Tensor, gain: Tensor, density: float) -> tuple[Tensor, Tensor]:
+        gain = gain.abs().reshape(len(self._x), -1, 1)
+        return self._with_shift(_solve_sparse(self._gram, self._moments(y), self._start, gain, density), y)
+
+    def predict(self, matrix: Tensor, shift: Tensor) -> Tensor:
+        return (self._x @ matrix.mT + self._mean @ matrix.mT).transpose(0, 1).flatten(1) + shift
+
+    def _moments(self, y: Tensor) -> Tensor:
+        grouped = y.reshape(len(y), len(self._x), -1).permute(1, 2, 0)
+        return grouped @ self._x / len(y) + self._ridge * self._start
+
+    def _with_shift(self, matrix: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return matrix, y.mean(0) * self._centred - (self._mean @ matrix.mT).flatten()
 
 
 def _solve_sparse(gram: Tensor, moments: Tensor, start: Tensor, gain: Tensor, density: float) -> Tensor:

@@ -31,7 +31,9 @@ class Site:
     """The batch norm that its output goes straight into."""
     join: str | None
     """The residual addition that its output goes into, after that."""
-    shortcut: int = 0
+    shortcut: int
+    rectified: bool
+    """Whether a ReLU comes after those."""
 
     @property
     def is_conv(self) -> bool:
@@ -71,21 +73,25 @@ def _sole_tensor(node: fx.Node, reads: Counter) -> str | None:
     return str(node.target) if len(node.users) == 1 and reads[node.target] == 1 else None
 
 
-def _what_follows(node: fx.Node, channel: int, reads: Counter) -> tuple[str | None, str | None, int]:
-    norm, sizes = None, node.meta["info"].sizes
+def _what_follows(node: fx.Node, channel: int, reads: Counter) -> tuple[str | None, str | None, int, bool]:
+    norm, join, shortcut, sizes = None, None, 0, node.meta["info"].sizes
     while len(users := [user for user in node.users if user.users]) == 1:
-        user, name = users[0], operator_name(users[0])
-        if "batch_norm" in name and norm is None and (channel == 1 or len(sizes) == 2) and user.args[0] is node:
-            mean = argument(user, "running_mean")
-            if mean is None or _sole_tensor(mean, reads) is None or not _is_like(node, sizes, 1):
+        user, name = users[0], operator_name(users[0]).removesuffix("_")
+        if name in ("relu", "relu6") or (name == "hardtanh" and argument(user, "min_val") == 0):
+            return norm, join, shortcut, True
+        if "batch_norm" in name and not (norm or join) and (channel == 1 or len(sizes) == 2) and user.args[0] is node:
+            stored = [argument(user, key) for key in ("running_mean", "running_var", "weight", "bias")]
+            if stored[0] is None or not all(entry is None or _sole_tensor(entry, reads) for entry in stored):
                 break
             norm = user.name
-        elif name in ("add", "add_") and all(_is_like(side, sizes, channel) for side in (*user.args, node)):
-            return norm, user.name if argument(user, "alpha") == 1 else None, int(user.args[0] is node)
-        elif name not in _UNCHANGED:
+        elif name == "add" and not join and all(_is_like(side, sizes, channel) for side in user.args):
+            if argument(user, "alpha") != 1:
+                break
+            join, shortcut = user.name, int(user.args[0] is node)
+        elif name not in _UNCHANGED or (name in ("view", "reshape") and not _is_like(user, sizes, channel)):
             break
         node = user
-    return norm, None, 0
+    return norm, join, shortcut, False
 
 
 def _is_like(node: object, sizes: tuple[int, ...], channel: int) -> bool:
@@ -134,7 +140,14 @@ class SiteView:
             return torch.ones(len(self._weight), device=self._weight.device)
         norm = self._nodes[self.site.norm]
         gain = (self._norm_tensor("running_var").float() + argument(norm, "eps")).rsqrt()
-        return gain * self._norm_tensor("weight") if getattr(argument(norm, "weight"), "op", "") == "get_attr" else gain
+        return gain if argument(norm, "weight") is None else gain * self._norm_tensor("weight")
+
+    def offset(self) -> Tensor | float:
+        """What the bias and the batch norm add to each output, after the gain."""
+        if self.site.norm is None:
+            return self.bias
+        shift = 0.0 if argument(self._nodes[self.site.norm], "bias") is None else self._norm_tensor("bias").float()
+        return (self.bias - self._norm_tensor("running_mean")) * self.gain() + shift
 
     def inputs(self) -> list[Tensor]:
         return self._stepper[self._input.name]

@@ -1,6 +1,6 @@
 """Recalibrating batch norms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 
@@ -11,18 +11,20 @@ from pruning.graph.stepping import Stepper
 from pruning.timing.lock import give_way
 
 
-def has_batch_norm(network: Network) -> bool:
-    return any("batch_norm" in operator_name(node) for node in network.graph.nodes if node.op == "call_function")
+def batch_norms(network: Network) -> set[str]:
+    calls = (node for node in network.graph.nodes if node.op == "call_function")
+    return {node.name for node in calls if "batch_norm" in operator_name(node)}
 
 
 @torch.no_grad()
-def recalibrate(network: Network, batches: Sequence[Batch]) -> None:
+def recalibrate(network: Network, batches: Sequence[Batch], skip: Collection[str | None] = ()) -> None:
     """Set each batch norm's statistics, in place, to those of what now reaches it."""
-    if not has_batch_norm(network):
+    norms = batch_norms(network).difference(skip)
+    if not norms:
         return
     stepper = Stepper(network, [[tensor.clone() for tensor in batch.inputs] for batch in batches])
     for node in stepper:
-        if node.op != "call_function" or "batch_norm" not in operator_name(node):
+        if node.name not in norms:
             continue
         stored = [argument(node, name) for name in ("running_mean", "running_var")]
         if any(entry is None or entry.op != "get_attr" or len(entry.users) > 1 for entry in stored):

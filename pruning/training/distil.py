@@ -15,7 +15,7 @@ from pruning.data.dataset import Dataset
 from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
-from pruning.repair.statistics import has_batch_norm
+from pruning.repair.statistics import batch_norms
 from pruning.scoring import Rows
 from pruning.tasks.base import Task
 from pruning.timing.lock import give_way
@@ -68,7 +68,7 @@ def distil(analysis: Analysis, cut: Cut, lesson: Lesson) -> list[Point]:
 def _attempt(analysis: Analysis, cut: Cut, lesson: Lesson, channels_last: bool, start: float) -> list[Point]:
     network = cut.network
     batch_size = min(network.signature.fixed_batch or lesson.batch, len(lesson.data))
-    train_norms = has_batch_norm(network) and batch_size >= _LEAST_BATCH_FOR_NORMS
+    train_norms = bool(batch_norms(network)) and batch_size >= _LEAST_BATCH_FOR_NORMS
     pair = Pair(analysis, cut, lesson.task, train_norms, channels_last)
     optimiser = _optimiser(pair.student, PACE_WITH_NORMS if train_norms else PACE)
     weights = [weight for group in optimiser.param_groups for weight in group["params"]]

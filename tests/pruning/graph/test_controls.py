@@ -1,0 +1,69 @@
+"""Depth, and the user's limits on what is cut."""
+
+import pytest
+import torch
+
+from prunery import InputError
+from pruning.graph.analysis import analyse
+from pruning.graph.controls import restrict
+from pruning.graph.counting import count_costs
+from pruning.graph.shrink import shrink
+from pruning.options import CutOptions
+from tests.nets import Residual
+from tests.pruning.graph.cutting import cutter_for, export
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Residual().eval()
+
+
+@pytest.fixture(scope="module")
+def analysis(model):
+    return analyse(export(model, torch.randn(2, 1, 8, 8)))
+
+
+def names(entries):
+    return [entry.name for entry in entries]
+
+
+def test_groups_and_branches_are_named_by_module_path(analysis):
+    assert names(analysis.groups) == ["stem", "blocks.0.conv1", "blocks.1.conv1"]
+    assert analysis.groups[0].layers == ("stem", "blocks.0.conv2", "blocks.1.conv2")
+    assert names(analysis.branches) == ["blocks.0", "blocks.1"]
+
+
+@torch.no_grad()
+def test_a_dropped_branch_leaves_its_shortcut(model, analysis):
+    cut, x, costs = shrink(analysis, {}, ["blocks.0"]), torch.randn(3, 1, 8, 8), count_costs(analysis)
+
+    torch.testing.assert_close(cut.network(x)[0], model.head(model.blocks[1](model.stem(x).relu()).flatten(1)))
+    assert "blocks.0.conv1.weight" in cut.dropped["blocks.0"]
+    assert costs.params(costs.dense[0], [True, False]) == cut.network.count_parameters()
+
+
+@pytest.mark.parametrize(
+    ("options", "groups", "branches"),
+    [
+        ({"keep": ["*.0.conv1"]}, ["stem", "blocks.1.conv1"], ["blocks.1"]),
+        ({"keep": ["blocks.1"]}, ["blocks.0.conv1"], ["blocks.0"]),
+        ({"keep_operators": ["Conv2d"]}, [], []),
+        ({"depth": False}, ["stem", "blocks.0.conv1", "blocks.1.conv1"], []),
+        ({"keep_code": True}, ["blocks.0.conv1", "blocks.1.conv1"], []),
+    ],
+)
+def test_options_protect_groups_and_branches(analysis, options, groups, branches):
+    restricted = restrict(analysis, CutOptions(**options))
+
+    assert (names(restricted.groups), names(restricted.branches)) == (groups, branches)
+
+
+def test_a_cap_and_an_alignment_bound_the_widths(analysis):
+    widths = cutter_for(analysis, max_ratio={"blocks.0.conv1": 0.3}, alignment=8).uniform(0.8)
+
+    assert widths == {"stem": 8, "blocks.0.conv1": 24, "blocks.1.conv1": 8}
+
+
+def test_a_pattern_that_matches_nothing_lists_near_names(analysis):
+    with pytest.raises(InputError, match=r"block\.1\.conv1'\.\nThe nearest names are: blocks\.1\.conv1"):
+        restrict(analysis, CutOptions(keep=["block.1.conv1"]))

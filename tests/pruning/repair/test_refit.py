@@ -1,0 +1,99 @@
+"""Where some units only repeat others, ranking finds them and the refit makes removing them free."""
+
+import pytest
+import torch
+from torch import nn
+
+from pruning.cutters.structured import StructuredCutter
+from pruning.cutters.unstructured import UnstructuredCutter
+from pruning.data.batch import Batch
+from pruning.graph.analysis import analyse
+from pruning.options import CutOptions
+from pruning.ranking.criteria import CRITERIA
+from pruning.ranking.grams import measure_grams
+from pruning.repair.calibration import Calibration
+from pruning.repair.statistics import recalibrate
+from tests.pruning.graph.cutting import export
+
+
+class Transposed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(8, 5)), nn.Parameter(torch.randn(5))
+
+    def forward(self, x):
+        return torch.addmm(self.bias, x, self.weight)
+
+
+MODELS = {
+    "linear": lambda: (nn.Linear(12, 8), nn.Linear(8, 5), (12,)),
+    "addmm": lambda: (nn.Linear(12, 8), Transposed(), (12,)),
+    "strided": lambda: (nn.Conv2d(3, 8, 3), nn.Conv2d(8, 5, 3, 2, (1, 2), dilation=(1, 2)), (3, 9, 9)),
+    "same": lambda: (nn.Conv1d(6, 8, 3), nn.Conv1d(8, 5, 4, padding="same"), (6, 12)),
+    "normed": lambda: (nn.Conv2d(3, 8, 3), nn.Sequential(nn.Conv2d(8, 5, 1, bias=False), nn.BatchNorm2d(5)), (3, 6, 6)),
+}
+
+
+@torch.no_grad()
+def doubled(name):
+    """Units 4 to 7 are multiples of units 0 to 3."""
+    torch.manual_seed(0)
+    first, last, shape = MODELS[name]()
+    first.weight[4:], first.bias[4:] = 2 * first.weight[:4], 2 * first.bias[:4]
+    x = torch.randn(512, *shape)
+    analysis = analyse(export(nn.Sequential(first, nn.ReLU(), last), x[:2]))
+    return analysis, Calibration(analysis, [Batch((part,)) for part in x.chunk(2)], 0), torch.randn(64, *shape)
+
+
+@torch.no_grad()
+def error(outputs, analysis, x):
+    (dense,) = analysis.network(x)
+    return float((outputs[0] - dense).square().mean() / dense.var())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODELS)
+def test_repeated_units_go_first_and_cost_nothing(name):
+    analysis, calibration, x = doubled(name)
+    cutter, grams = StructuredCutter(analysis, CutOptions()), measure_grams(calibration)
+    (knob,) = cutter.knobs
+    cutter.rank(knob, grams)
+    cut = cutter.cut({"0": 4})
+
+    assert sorted(cut.indices["0.weight"][0] % 4) == [0, 1, 2, 3]
+    assert error(cut.network(x), analysis, x) > 0.02
+    cutter.repair(cut, {"0": 4}, calibration)
+    assert error(cut.network(x), analysis, x) < 1e-3
+    assert error(cutter.probe(knob, 4, calibration, grams, [[x]])[0], analysis, x) < 1e-3
+
+
+def test_a_sparse_refit_beats_zeroing_the_smallest_weights():
+    analysis, calibration, x = doubled("strided")
+    cutter = UnstructuredCutter(analysis, CutOptions(sparsity="unstructured"))
+    widths = {"0": cutter.knobs[0].width, "2": cutter.knobs[1].width // 2}
+    refitted, plain = cutter.cut(widths), cutter.cut(widths)
+    cutter.repair(refitted, widths, calibration)
+    cutter.zero(plain, widths)
+
+    assert refitted.network.tensors["2.weight"].count_nonzero() == widths["2"]
+    assert error(refitted.network(x), analysis, x) < error(plain.network(x), analysis, x) / 2
+
+
+@pytest.mark.parametrize(("criterion", "first"), [("l1", 1), ("l2", 0), ("fpgm", 0)])
+@torch.no_grad()
+def test_magnitude_criteria_differ_as_they_should(criterion, first):
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.ReLU(), nn.Linear(4, 2))
+    model[0].weight.copy_(torch.tensor([[1.0, 1, 1, 1], [3, 0, 0, 0], [0, 9, 0, 0], [0, 0, 0, 9]]))
+    model[2].weight.fill_(1)
+    analysis = analyse(export(model, torch.randn(2, 4)))
+
+    assert CRITERIA[criterion](analysis, analysis.groups[0], {}).order[0] == first
+
+
+def test_recalibration_sets_the_statistics_of_the_data():
+    x = 3 * torch.randn(200, 4) + 5
+    network = export(nn.Sequential(nn.BatchNorm1d(4)), x[:2])
+    recalibrate(network, [Batch((part,)) for part in x.chunk(3)])
+
+    torch.testing.assert_close(network.tensors["0.running_mean"], x.mean(0))
+    torch.testing.assert_close(network.tensors["0.running_var"], x.var(0, correction=0), rtol=1e-3, atol=0)

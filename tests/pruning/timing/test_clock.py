@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import torch
+
+from pruning.timing.clock import Estimate, race
+
+WORKER = """
+import sys, time
+from pruning.timing.lock import give_way, working_on
+with working_on("test-device"), open(sys.argv[1], "a", buffering=1) as log:
+    print("working", flush=True)
+    for _ in range(3000):
+        log.write("step\\n")
+        time.sleep(0.01)
+        give_way()
+"""
+
+
+def test_models_take_turns_on_the_threads_asked_for():
+    calls, before = [], torch.get_num_threads()
+
+    def call(name):
+        return lambda: (calls.append((name, torch.get_num_threads())), time.sleep(0.002))
+
+    result = race(call("dense"), call("cut"), "test-device", threads=3, seconds=0, turns=4)
+
+    assert sum(a != b for a, b in zip(calls, calls[1:], strict=False)) >= 8
+    assert {threads for _, threads in calls} == {3}
+    assert torch.get_num_threads() == before
+    assert result.speedup.interval[0] <= result.speedup.value <= result.speedup.interval[1]
+
+
+def test_the_interval_of_a_median_covers_it():
+    draws = np.random.default_rng(0).standard_cauchy((500, 40))
+    covered = [low <= 0 <= high for low, high in (Estimate.of(row).interval for row in draws)]
+
+    assert 0.93 < np.mean(covered) < 0.995
+
+
+def test_another_process_pauses_during_a_timing_and_then_carries_on(tmp_path):
+    log, sizes = tmp_path / "log", []
+    with subprocess.Popen([sys.executable, "-c", WORKER, log], stdout=subprocess.PIPE, env=os.environ) as worker:
+        try:
+            worker.stdout.readline()
+            look = lambda: (sizes.append(log.stat().st_size), time.sleep(0.01))  # noqa: E731
+            race(look, look, "test-device", threads=1, seconds=0.2, turns=1)
+            assert len(set(sizes)) == 1
+            deadline = time.monotonic() + 20
+            while log.stat().st_size == sizes[0]:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+        finally:
+            worker.kill()

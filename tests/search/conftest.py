@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+import torch
+
+import prunery
+from search.solo import Solo
+from search.spec import JobSpec
+from search.workplace import Workplace
+from tests.nets import digits, trained
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    folder, (x, y) = tmp_path_factory.mktemp("digits"), digits()
+    np.savez(folder / "digits.npz", x=x, y=y)
+    return prunery.export(trained(), (torch.from_numpy(x[:2]),), folder / "model.pt2"), folder / "digits.npz"
+
+
+@pytest.fixture(autouse=True)
+def brief_timings(monkeypatch):
+    for module, name in (("verifying", "FINAL"), ("running", "CAREFUL"), ("running", "GLANCE"), ("widths", "GLANCE")):
+        monkeypatch.setattr(f"search.{module}.{name}", (0.02, 3))
+
+
+@pytest.fixture
+def start(files, tmp_path_factory):
+    """A prepared job, with fine-tuning cut short."""
+
+    def prepared(model=files[0], data=files[1], steps=24, **spec):
+        job = Solo(JobSpec.model_validate(spec), model, tmp_path_factory.mktemp("job"), Workplace())
+        job.prepare(data).space["effort"]["steps"] = steps
+        return job
+
+    return prepared

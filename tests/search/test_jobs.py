@@ -1,0 +1,183 @@
+"""Whole jobs on a real model, without the service."""
+
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.utils.flop_counter import FlopCounterMode
+
+import prunery
+from prunery import InputError
+from pruning.data.batch import Batch
+from pruning.training import distil
+from pruning.training.pair import Pair
+from search.job import open_job
+from search.solo import Solo
+from search.spec import Budget, JobSpec
+from search.standings import worth_keeping
+from search.workplace import Workplace
+from tests.nets import digits, trained
+
+
+def finish(job):
+    report = job.verify(job.search())
+    return report, torch.export.load(job.best / "model.pt2").module()
+
+
+def test_a_macs_goal_gives_a_model_that_loads_and_does_what_the_report_says(start):
+    job = start(goal={"macs": 0.25}, budget={"trials": 5})
+    report, model = finish(job)
+    x, y = map(torch.from_numpy, digits())
+    with FlopCounterMode(display=False) as counter:
+        model(x[:1])
+
+    assert report.goal_met and report.verified and report.onnx.written
+    assert counter.get_total_flops() / 2 == report.pruned.macs <= 0.25 * report.dense.macs
+    assert sum(tensor.numel() for tensor in model.parameters()) == report.pruned.params
+    assert (model(x).argmax(1) == y).float().mean() > 0.93
+    assert json.loads((job.best / "report.json").read_text())["format_version"] == 1
+    first = [run for run in job.runs if run.order.rung == 0]
+    assert [run.order.origin for run in first] == ["uniform", "allocated", "optuna", "optuna", "optuna"]
+    assert all(run.outcome.macs <= 0.25 * report.dense.macs for run in first)
+    assert job.runs[-1].order.rung == 2
+    assert job.runs[-1].outcome.divergence < min(run.outcome.divergence for run in first)
+    assert job.runs[-1].order.index in worth_keeping(job.spec, job.preparation, job.runs)
+
+
+def test_a_seed_fixes_the_plans_and_extending_carries_on(start):
+    def plans(job):
+        job.search()
+        return [(run.order.widths, run.order.dropped) for run in job.runs]
+
+    spec = {"goal": {"params": 0.4}, "budget": {"trials": 5}, "fine_tune": False}
+    job, other = start(**spec), start(**spec, seed=1)
+    first = plans(job)
+
+    assert plans(start(**spec)) == first != plans(other)
+    job.spec = job.spec.model_copy(update={"budget": Budget(trials=7)})
+    extended = plans(job)
+    assert extended[:5] == first
+    assert len({str(plan) for plan in extended}) == 7
+
+
+def test_max_drop_picks_by_the_confidence_bound(start):
+    job = start(goal={"max_drop": 3}, budget={"trials": 6})
+    winner = job.search()
+
+    assert job.runs[winner].outcome.drop <= job.runs[winner].outcome.drop_bound <= 3
+    assert job.runs[winner].outcome.macs < job.preparation.dense.macs
+
+
+def test_no_goal_maps_the_trade_off(start):
+    job = start(budget={"trials": 6})
+    report, _ = finish(job)
+    shares = [run.outcome.macs / report.dense.macs for run in job.runs]
+
+    assert max(shares) - min(shares) > 0.25
+    assert report.goal_met
+
+
+def test_a_speed_up_out_of_reach_gives_the_nearest_model_and_says_so(start):
+    job = start(goal={"speedup": 500}, budget={"trials": 3}, latency={"runtime": "onnxruntime"}, fine_tune=False)
+    report, _ = finish(job)
+
+    assert not report.goal_met
+    assert any("The goal was 500x" in warning for warning in report.warnings)
+    assert (job.best / "model.onnx").exists()
+
+
+def test_zeros_hold_through_fine_tuning_in_a_channels_last_resnet(start, tmp_path):
+    dense = copy.deepcopy(trained()).to(memory_format=torch.channels_last)
+    prunery.export(dense, (torch.randn(2, 1, 8, 8),), tmp_path / "last.pt2")
+    job = start(tmp_path / "last.pt2", goal={"params": 0.2}, budget={"trials": 3}, cuts={"sparsity": "unstructured"})
+    report, model = finish(job)
+
+    assert job.runs[-1].outcome.curve and report.goal_met
+    assert sum(int((tensor == 0).sum()) for tensor in model.parameters()) == report.sparsity.zeros
+    assert report.sparsity.zero_share >= 0.8
+    assert report.sparsity.compressed_bytes < report.sparsity.dense_compressed_bytes / 2
+    assert not model.get_parameter("blocks.0.conv1.weight").is_contiguous()
+    assert any("do not get faster" in warning for warning in report.warnings)
+    assert report.drop < 5
+
+
+def test_a_fixed_batch_stays_fixed_with_a_warning(start, tmp_path):
+    torch.export.save(torch.export.export(trained(), (torch.randn(7, 1, 8, 8),)), tmp_path / "fixed.pt2")
+    report, model = finish(start(tmp_path / "fixed.pt2", goal={"macs": 0.5}, budget={"trials": 2}))
+
+    assert report.timed_shapes == [[7, 1, 8, 8]]
+    assert any("fixed batch of 7" in warning for warning in report.warnings)
+    assert model(torch.randn(7, 1, 8, 8)).shape == (7, 10)
+
+
+def test_fine_tuning_that_goes_wrong_is_undone(start, monkeypatch):
+    monkeypatch.setattr(distil, "PACE_WITH_NORMS", 500.0)
+    job = start(goal={"macs": 0.7}, budget={"trials": 1})
+    job.search()
+
+    assert job.runs[-1].outcome.divergence == pytest.approx(job.runs[0].outcome.divergence, rel=1e-3)
+
+
+def test_running_out_of_memory_halves_the_batch(start, monkeypatch):
+    sizes, loss = [], Pair.loss
+
+    def cramped(self, batch, taught):
+        sizes.append(len(batch.inputs[0]))
+        if sizes[-1] > 16:
+            raise torch.OutOfMemoryError
+        return loss(self, batch, taught)
+
+    monkeypatch.setattr(Pair, "loss", cramped)
+    job = start(goal={"macs": 0.5}, budget={"trials": 1}, steps=4)
+    job.search()
+
+    assert sizes[0] > 32 >= sizes[1] > 16 >= sizes[2]
+    assert job.runs[-1].outcome.curve
+
+
+def test_a_training_step_stays_on_the_models_device(start):
+    solo = start(goal={"macs": 0.5}, budget={"trials": 1})
+    job, _ = open_job(solo.spec, solo.model, solo.prepared, solo.place)
+    cut = job.cutter.cut(job.cutter.uniform(0.5))
+    # Fake tensors refuse to mix devices, as CUDA does.
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        analysis = replace(job.analysis, network=job.dense.to("meta"))
+        pair = Pair(analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True)
+        batch = Batch((torch.empty(4, 1, 8, 8, device="meta"),))
+        pair.loss(batch, pair.teach(batch)).backward()
+
+    assert {tensor.grad.device.type for tensor in pair.student.module.parameters()} == {"meta"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("timed_on", ["cpu", "cuda"])
+def test_a_job_on_cuda_gives_a_model_for_the_cpu(files, tmp_path, timed_on):
+    spec = JobSpec.model_validate({"goal": {"macs": 0.5}, "budget": {"trials": 3}, "latency": {"device": timed_on}})
+    job = Solo(spec, files[0], tmp_path, Workplace("cuda:0"))
+    job.prepare(files[1])
+    report, model = finish(job)
+
+    assert report.goal_met and report.drop < 3
+    assert model(torch.randn(3, 1, 8, 8)).shape == (3, 10)
+
+
+def test_a_goal_below_what_the_structure_allows_is_refused(start):
+    with pytest.raises(
+        InputError, match=r"keep 1e-05 of the MACs, but 0\.0\d+ of them remain.*\nAsk for macs of at least"
+    ):
+        start(goal={"macs": 0.00001})
+
+
+def test_a_model_with_nothing_to_cut_says_why(start, tmp_path):
+    path = prunery.export(
+        nn.Sequential(nn.Flatten(), nn.Linear(64, 10)), (torch.randn(2, 1, 8, 8),), tmp_path / "m.pt2"
+    )
+    np.savez(tmp_path / "x.npz", x=digits()[0])
+
+    with pytest.raises(InputError, match="1: it is part of the model's output"):
+        start(path, tmp_path / "x.npz")

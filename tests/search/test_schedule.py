@@ -1,0 +1,171 @@
+"""The allocator and the schedule, on a made-up space where the right answers can be worked out."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from pruning.costs import Costs, Size, Term
+from search.allocation import Allocator
+from search.cost_model import LatencyModel, counted_share
+from search.records import Figures, Finish, ModelSummary, Order, Outcome, Preparation, Run, Timing, Wait
+from search.schedule import decide
+from search.space import Dimension, Droppable, Effort, Plan, Space, Timed
+from search.spec import JobSpec
+from search.standings import trial_of
+
+OPTIONS = list(range(4, 65, 4))
+
+
+def make_space(cost="macs"):
+    """Three blocks; the last matters little and can be dropped."""
+    return Space(
+        dimensions=[
+            Dimension(
+                name=name,
+                options=OPTIONS,
+                damage=[scale * (1 - width / 64) ** 2 for width in OPTIONS],
+                shared=False,
+                branches=[0] * (name == "c"),
+            )
+            for name, scale in (("a", 9), ("b", 3), ("c", 1))
+        ],
+        branches=[Droppable(name="last", damage=0.9)],
+        costs=Costs(
+            widths=[64] * 3,
+            branch_count=1,
+            sizes=[Size(locked=0, per_unit=((group, 1),)) for group in range(3)],
+            terms=[
+                Term(kind="conv", constant=1000, sizes=(group,), branches=(0,) * (group == 2)) for group in range(3)
+            ],
+        ),
+        cost=cost,
+        effort=Effort(calibration=1, probe=1, validation=1, scoring_batch=1, training_batch=1, steps=80),
+        verify_seconds=10,
+    )
+
+
+def damage(space, plan):
+    each = [entry.damage[OPTIONS.index(width)] for entry, width in zip(space.dimensions, plan.widths, strict=True)]
+    return sum(each[:2]) + (0.9 if plan.dropped[0] else each[2])
+
+
+class World:
+    """Runs orders instantly, on a clock of its own."""
+
+    def __init__(self, cost="macs", slowdown=lambda order: 1, **spec):
+        self.spec, self.space, self.slowdown = JobSpec.model_validate(spec), make_space(cost), slowdown
+        self.preparation = Preparation.model_construct(
+            model=ModelSummary.model_construct(),
+            dense=Figures(metric=90, macs=192000, params=1, latency_ms=1),
+            space=self.space.model_dump(mode="json"),
+        )
+        self.runs, self.elapsed = [], 20.0
+
+    def decide(self, slots=1):
+        return decide(self.spec, self.preparation, self.runs, self.elapsed, slots)
+
+    def finish(self):
+        while isinstance(step := self.decide(), Order):
+            self.runs.append(self.run(step))
+            self.elapsed += self.runs[-1].outcome.seconds
+        return self.runs[step.winner]
+
+    def run(self, order):
+        plan = self.space.plan(order.widths, order.dropped)
+        macs, loss = (
+            float(self.space.costs.macs(plan.widths, plan.dropped)),
+            damage(self.space, plan) / (1 + order.rung),
+        )
+        speedup = 1 / (0.3 + 0.7 * macs / 192000) / self.slowdown(order)
+        timing = Timing(
+            latency_ms=1,
+            latency_interval=(1, 1),
+            dense_latency_ms=1,
+            speedup=speedup,
+            speedup_interval=(1, 1),
+            hardware="",
+        )
+        outcome = Outcome(
+            metric=90 - loss,
+            drop=loss,
+            drop_bound=loss + 0.2,
+            divergence=loss,
+            macs=round(macs),
+            params=1,
+            timing=timing if order.timed else None,
+            has_files=True,
+            seconds=2 + min(order.seconds or 0, order.steps or np.inf),
+        )
+        return Run(order=order, status="succeeded", outcome=outcome)
+
+
+@pytest.mark.parametrize("budget", [0.2, 0.5, 0.8])
+def test_the_allocation_is_about_the_best_plan_that_fits(budget):
+    space = make_space()
+    share = counted_share(space.costs, "macs")
+    plans = (Plan(np.array(w), np.array([d])) for w in itertools.product(OPTIONS, repeat=3) for d in (False, True))
+    best = min(damage(space, plan) for plan in plans if share(plan.widths, plan.dropped) <= budget)
+    allocator = Allocator(space, share)
+    plan = allocator.allocate(budget, np.ones(3), np.ones(1))
+
+    assert share(plan.widths, plan.dropped) <= budget
+    assert damage(space, plan) <= 1.03 * best < damage(space, allocator.uniform(budget))
+
+
+def test_timings_correct_the_cost_model():
+    space, widths = make_space("latency"), np.array([32, 32, 32])
+    timings = [Timed(widths=[n] * 3, dropped=[False], share=0.8 + 0.2 * n / 64) for n in (16, 48)]
+
+    assert LatencyModel(space, [])(widths, np.array([False])) < 0.7
+    assert LatencyModel(space, timings)(widths, np.array([False])) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("goal", [{"macs": 0.5}, {"max_drop": 1}, {}])
+def test_the_minutes_are_kept_and_most_go_to_fine_tuning(goal):
+    world = World(goal=goal, budget={"minutes": 5})
+    winner = world.finish()
+
+    assert 270 <= world.elapsed + world.space.verify_seconds <= 300.5
+    assert sum(run.outcome.seconds for run in world.runs if run.order.rung) > 180
+    assert winner.order.rung == 2
+    assert winner.outcome.drop_bound <= goal.get("max_drop", 99)
+
+
+def test_with_both_limits_the_trials_end_the_search_early():
+    world = World(goal={"macs": 0.5}, budget={"minutes": 60, "trials": 4})
+    world.finish()
+
+    assert len({run.order.trial for run in world.runs}) == 4
+    assert world.elapsed < 200
+
+
+def test_a_speed_up_that_fades_when_timed_again_does_not_win():
+    world = World(
+        "latency",
+        lambda order: 1.2 if order.rung and order.trial < 4 else 1,
+        goal={"speedup": 1.5},
+        budget={"trials": 9},
+    )
+    winner = world.finish()
+    own = [run for run in world.runs if run.order.trial == winner.order.trial]
+
+    assert trial_of(world.spec, world.preparation, own).speedup >= 1.5
+    assert winner.order.rung == 2
+
+
+def test_several_workers_get_different_trials_and_wait_for_each_other():
+    world = World(goal={"macs": 0.5}, budget={"trials": 4})
+    while isinstance(step := world.decide(slots=8), Order):
+        world.runs.append(Run(order=step, status="running"))
+
+    assert step == Wait()
+    assert len({str(run.order.ratios) for run in world.runs}) == 4
+
+
+def test_a_job_whose_trials_all_fail_gives_up():
+    world = World(goal={"macs": 0.5})
+    while isinstance(step := world.decide(), Order):
+        world.runs.append(Run(order=step, status="failed"))
+
+    assert (step, len(world.runs)) == (Finish(winner=None), 4)
