@@ -35,7 +35,7 @@ from pruning.options import CutOptions
 
 Build = Callable[[], tuple[nn.Module, tuple[Tensor, ...]]]
 RATIO, LEAST_SAVING, MOST_PARAMETERS, PATIENCE_SECONDS = 0.3, 0.25, 30e6, 600
-PEER_CPU_SECONDS = 15
+PEER_CPU_SECONDS = 10
 """It takes a second or two on most models, and never returns on some."""
 ZOO_FAMILIES = """
     resnet densenet efficientnet mobilenetv3 regnet convnext vgg swin_transformer inception_v3 vision_transformer
@@ -159,7 +159,9 @@ def timm_models(count: int, seed: int) -> dict[str, Build]:
     random.Random(seed).shuffle(families)
     found: dict[str, Build] = {}
     for family in families:
-        names = sorted({name.split(".")[0] for name in timm.list_models(module=family, pretrained=True)}, key=len)
+        names = sorted(
+            {name.split(".")[0] for name in timm.list_models(module=family, pretrained=True)}, key=lambda n: (len(n), n)
+        )
         small = [name for name in names if any(word in name for word in ("tiny", "nano", "small", "xs", "atto"))]
         sizes = {name: _size_on_meta(name) for name in dict.fromkeys(small[:3] + names[:3])}
         if sizes and min(sizes.values()) <= MOST_PARAMETERS:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import optuna
 from numpy.typing import NDArray
-from optuna.distributions import BaseDistribution, FloatDistribution
+from optuna.distributions import FloatDistribution
 
 from search.allocation import Allocator
 from search.cost_model import LatencyModel, Share, counted_share
@@ -23,7 +23,9 @@ from search.standings import latest_timings, standings
 SPEED_MARGIN = 1.03
 """Plans aim this far past a speed-up goal, so that the goal still holds when the winner is timed again."""
 _GROUP_RANGE = 0.5
-_TRENDS = {"late": 1.5, "shared": 2.0, "depth": 2.0}
+_TRENDS = {"late": 1.0, "shared": 1.5, "depth": 1.5}
+_SHARED_PRIOR = 1.0
+"""Repair recovers less of a cut to a residual stream than of one inside a block, which a probe does not show."""
 _OPEN_RANGE = (0.15, 0.9)
 _ATTEMPTS = 8
 _REMEMBERED = 200
@@ -87,12 +89,14 @@ class Proposer:
     def _weights(self, params: dict[str, float]) -> tuple[NDArray, NDArray]:
         dimensions, branches = self._space.dimensions, self._space.branches
         late, shared, depth = (params.get(name, 0.0) for name in _TRENDS)
-        groups = np.array([params[f"group {entry.name}"] + shared * entry.shared for entry in dimensions])
+        groups = np.array(
+            [params[f"group {entry.name}"] + (_SHARED_PRIOR + shared) * entry.shared for entry in dimensions]
+        )
         drops = np.array([params[f"branch {branch.name}"] + depth for branch in branches])
         groups, drops = (np.exp(logs + late * np.linspace(-1, 1, len(logs))) for logs in (groups, drops))
         return groups, drops
 
-    def _distributions(self) -> dict[str, BaseDistribution]:
+    def _distributions(self) -> dict[str, FloatDistribution]:
         space = self._space
         used = {"late": True, "shared": any(entry.shared for entry in space.dimensions), "depth": space.branches}
         ranges = {name: reach for name, reach in _TRENDS.items() if used[name]}
@@ -117,15 +121,13 @@ class Proposer:
         for run in [run for run in self._first if run.order.notes.get("params")][-_REMEMBERED:]:
             if (value := values.get(run.order.index)) is None and run.status not in ("queued", "running"):
                 continue
-            params = {
-                name: float(np.clip(run.order.notes["params"][name], d.low, d.high))
-                for name, d in distributions.items()
-            }  # type: ignore[attr-defined]
+            given = run.order.notes["params"]
+            params = {name: float(np.clip(given[name], span.low, span.high)) for name, span in distributions.items()}
             state = optuna.trial.TrialState.RUNNING if value is None else optuna.trial.TrialState.COMPLETE
             study.add_trial(
-                optuna.trial.create_trial(state=state, value=value, params=params, distributions=distributions)
+                optuna.trial.create_trial(state=state, value=value, params=params, distributions={**distributions})
             )
-        return study.ask(distributions).params
+        return study.ask({**distributions}).params
 
     def _objective(self) -> dict[int, float]:
         """Log divergence, less what the trial's cost explains, so that trials at unlike costs can be compared."""

@@ -25,7 +25,7 @@ class TensorSummary(Record):
     name: str
     dtype: str
     shape: list[int | str]
-    """A dynamic size is text."""
+    """A dynamic size is `any`."""
 
 
 class GroupSummary(Record):

@@ -17,22 +17,22 @@ def figures(scored: Comparison | None, timing: Timing, dense: tuple[int, int], p
     """The measured fields of a report. `dense` and `pruned` are MACs and parameters."""
     return {
         "dense": Figures(
-            metric=scored and scored.dense_metric,
-            metric_interval=scored and scored.dense_interval,
+            metric=scored.dense_metric if scored else None,
+            metric_interval=scored.dense_interval if scored else None,
             macs=dense[0],
             params=dense[1],
             latency_ms=timing.dense_latency_ms,
         ),
         "pruned": Figures(
-            metric=scored and scored.metric,
-            metric_interval=scored and scored.metric_interval,
+            metric=scored.metric if scored else None,
+            metric_interval=scored.metric_interval if scored else None,
             macs=pruned[0],
             params=pruned[1],
             latency_ms=timing.latency_ms,
             latency_interval=timing.latency_interval,
         ),
-        "drop": scored and scored.drop,
-        "drop_interval": scored and scored.drop_interval,
+        "drop": scored.drop if scored else None,
+        "drop_interval": scored.drop_interval if scored else None,
         "speedup": timing.speedup,
         "speedup_interval": timing.speedup_interval,
         "hardware": timing.hardware,

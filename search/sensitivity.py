@@ -69,7 +69,7 @@ class _Prober:
         """Probe a deep cut, but not one that wrecks the model, which would tell nothing."""
         deepest = math.ceil(knob.width * self._job.cutter.probed_share)
         widths = np.unique(np.linspace(min(deepest, knob.width - 1), knob.width - 1, 32).astype(int).clip(1))
-        width = int(widths[min(np.searchsorted(-curve(widths), -_PROBED_ERROR), len(widths) - 1)])
+        width = int(widths[min(int(np.searchsorted(-curve(widths), -_PROBED_ERROR)), len(widths) - 1)])
         outputs = self._job.cutter.probe(knob, width, self._job.calibration, self._grams, self._inputs())
         return self._divergence(outputs) / max(float(curve(np.array(width))), 1e-12)
 

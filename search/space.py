@@ -90,7 +90,7 @@ class Space(BaseModel):
 
     def describe(self, plan: Plan) -> tuple[dict[str, int], dict[str, float], list[str]]:
         """Widths, ratios and dropped branches, by name."""
-        gone = self.inside[plan.dropped].any(axis=0)
+        gone = plan.dropped @ self.inside
         widths, ratios = {}, {}
         for dimension, width, is_gone in zip(self.dimensions, plan.widths.tolist(), gone, strict=True):
             widths[dimension.name] = dimension.options[-1] if is_gone else width

@@ -134,5 +134,5 @@ def _node_times(network: Network, inputs: Sequence[Tensor]) -> dict[str, float]:
 
 
 def _tensor(name: str, info: TensorInfo) -> TensorSummary:
-    shape: list[int | str] = [size.expression if isinstance(size, Dynamic) else size for size in info.shape]
+    shape: list[int | str] = ["any" if isinstance(size, Dynamic) else size for size in info.shape]
     return TensorSummary(name=name, dtype=str(info.dtype).removeprefix("torch."), shape=shape)

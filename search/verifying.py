@@ -29,7 +29,7 @@ def verify_winner(
     job: Job, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
     trial, spec = runs[winner].order.trial, job.spec
-    job.place.progress(f"Verifying trial {trial} from its files, on {len(job.splits.test)} test samples")
+    job.place.progress(f"Scoring on {len(job.splits.test)} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     pruned = read(out / MODEL_FILE)
     loaded = open_file(out / MODEL_FILE, job.dense.signature, job.place.device)

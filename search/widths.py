@@ -33,7 +33,9 @@ def width_options(cutter: Cutter, knob: Knob, alignment: int | None, is_binding:
 
 def probe_latency(job: Job, deadline: float) -> tuple[int | None, list[Timed]]:
     """The finest alignment that turns saved MACs into saved time, and timings to start the cost model with."""
-    cutter, costs, gains, timings = job.cutter, job.cutter.costs, {}, []
+    cutter, costs = job.cutter, job.cutter.costs
+    gains: dict[int, tuple[float, Timed]] = {}
+    timings: list[Timed] = []
     dense, none = costs.dense
 
     def measure(widths: np.ndarray, dropped: np.ndarray) -> float:

@@ -8,6 +8,7 @@ network cannot fade before it is seen.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,7 +64,7 @@ class Checks:
         self._inputs = inputs
         ledger, axes = analysis.ledger, analysis.coupling.axes
         outputs = [node.name for node in analysis.network.graph.output_node().all_input_nodes]
-        inner = [entry.node for entry in (*ledger.layers, *ledger.consumers)]
+        inner = [layer.node for layer in ledger.layers] + [consumer.node for consumer in ledger.consumers]
         self._watched = {
             name: axes[name]
             for name in (*inner, *outputs)
@@ -169,8 +170,8 @@ class Checks:
             outputs = make_cut().network(*(tensor.clone() for tensor in self._inputs))
         except (RuntimeError, IndexError):
             return False
-        names = [node.name for node in self._analysis.network.graph.output_node().args[0]]  # type: ignore[union-attr]
-        return [output.shape for output in outputs] == [self._dense[name].shape for name in names]
+        returned: Any = self._analysis.network.graph.output_node().args[0]
+        return [output.shape for output in outputs] == [self._dense[node.name].shape for node in returned]
 
 
 def _with_random_constants(analysis: Analysis, seed: int) -> Network:

@@ -56,11 +56,11 @@ def shrink(analysis: Analysis, kept: Kept, dropped: Collection[str] = ()) -> Cut
         tensors[name] = made[id(tensor)]
         if chosen:
             indices[name] = chosen
+    origins = analysis.coupling.weights
     lost = {
-        branch.name: [name for node in sorted(branch.nodes) if (name := analysis.coupling.weights.get(node))]
+        branch.name: sorted({origins[node] for node in branch.nodes if node in origins} - set(tensors))
         for branch in branches
     }
-    lost = {name: [tensor for tensor in dict.fromkeys(names) if tensor not in tensors] for name, names in lost.items()}
     return Cut(Network.build(graph, tensors, dense.signature, dense.extras), alive, indices, lost, rewrites)
 
 

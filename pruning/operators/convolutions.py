@@ -28,5 +28,6 @@ def convolution(op: Op) -> None:
     if transposed and not depthwise:
         op.consumes(x[channel], op.value("weight"), 0)
     elif not depthwise:
-        layout = "conv" if channel == 1 else None
-        op.consumes(x[channel], op.value("weight"), 1, layout, op.value("input"), op.value("bias"))
+        op.consumes(
+            x[channel], op.value("weight"), 1, "conv" if channel == 1 else None, op.value("input"), op.value("bias")
+        )

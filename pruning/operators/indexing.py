@@ -81,7 +81,7 @@ def index_put(op: Op) -> None:
 
 def _couple_indexed(op: Op, picked: Axes) -> None:
     """Axes before the first index and after the last pass through; what the indices span is locked."""
-    x, spanned, dim = op.first, [], 0
+    x, spanned, dim = op.first, list[int](), 0
     for node in op.value("indices"):
         is_mask = node is not None and node.meta["info"].dtype in (torch.bool, torch.uint8)
         count = len(op.of(node)) if is_mask else 1

@@ -23,7 +23,7 @@ from pruning.training.augment import augment, harmless_changes
 from pruning.training.pair import Pair
 
 # How far one step may move a layer's output, relative to its size. Batch norm absorbs much larger steps.
-PACE_WITH_NORMS, PACE = 0.25, 0.05
+PACE_WITH_NORMS, PACE = 0.35, 0.05
 _LEAST_BATCH_FOR_NORMS = 16
 _WARM_UP = 0.04
 _CURVE_POINTS = 50
@@ -45,7 +45,7 @@ class Lesson:
 
 
 Point = tuple[int, float, float]
-"""Step, seconds and mean loss."""
+"""Step, seconds and the mean divergence on the training batches."""
 
 
 def distil(analysis: Analysis, cut: Cut, lesson: Lesson) -> list[Point]:
@@ -83,12 +83,12 @@ def _attempt(analysis: Analysis, cut: Cut, lesson: Lesson, channels_last: bool, 
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * min(progress / _WARM_UP, step / 5, 1) * (1 - progress)
         with torch.autocast("cuda", torch.bfloat16, enabled=mixed):
-            loss = pair.loss(batch, taught)
+            loss, divergence = pair.loss(batch, taught)
         optimiser.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(weights, 5.0, foreach=True).isfinite():
             optimiser.step()
-            losses.append(loss.detach())
+            losses.append(divergence.detach())
         with torch.no_grad():
             for tensor, zero in zeros:
                 tensor.masked_fill_(zero, 0)
@@ -116,7 +116,7 @@ def _optimiser(student: Network, pace: float) -> torch.optim.Optimizer:
             fan_in = weight[0].numel() if weight.squeeze().ndim > 1 else 0
             peak = pace * (scale / math.sqrt(max(fan_in, 64)) if fan_in else max(scale, 0.1) / 50)
             groups.append({"params": [weight], "peak": peak})
-    half = any(group["params"][0].dtype == torch.float16 for group in groups)
+    half = any(weight.dtype == torch.float16 for weight in student.module.parameters())
     return torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-4 if half else 1e-8, fused=True)
 
 

@@ -16,7 +16,7 @@ from pruning.graph.shrink import Cut
 from pruning.tasks.base import Task
 
 _MOST_FEATURES = 9
-FEATURE_WEIGHT = 3.0
+_FEATURES_TO_OUTPUTS = 3.0
 
 
 class Pair:
@@ -24,6 +24,7 @@ class Pair:
 
     def __init__(self, analysis: Analysis, cut: Cut, task: Task, train_norms: bool, channels_last: bool) -> None:
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
+        self._usual: Tensor | None = None
         features = _choose_features(analysis, cut)
         self._kept = [cut.kept(analysis.coupling.axes[name]) for name in features]
         self.teacher = _showing(analysis.network, features, False).map_tensors(self._laid_out)
@@ -36,22 +37,30 @@ class Pair:
         shown = self.teacher(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
         return [*shown[: self._outputs], *map(_select, shown[self._outputs :], self._kept)]
 
-    def loss(self, batch: Batch, taught: Sequence[Tensor]) -> Tensor:
+    def loss(self, batch: Batch, taught: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """What to minimise, and the part of it that is the outputs' divergence."""
         shown, count = self.student(*(self._laid_out(tensor).clone() for tensor in batch.inputs)), self._outputs
-        loss = self._task.divergence(shown[:count], taught[:count], batch)
-        for ours, theirs in zip(shown[count:], taught[count:], strict=True):
-            if batch.mask is not None and ours.shape[:2] == batch.mask.shape:
-                ours, theirs = ours[batch.mask], theirs[batch.mask]
-            error = nn.functional.mse_loss(ours.float(), theirs.float()) / theirs.float().square().mean().clamp_min(
-                1e-12
-            )
-            loss = loss + FEATURE_WEIGHT * error / len(self._kept)
-        return loss
+        divergence = self._task.divergence(shown[:count], taught[:count], batch)
+        if not self._kept:
+            return divergence, divergence
+        pairs = zip(shown[count:], taught[count:], strict=True)
+        error = torch.stack([_relative_error(ours, theirs, batch.mask) for ours, theirs in pairs]).mean()
+        # Tasks measure divergence on scales of their own, so the two parts are balanced by their running means.
+        now = torch.stack([divergence.detach().float(), error.detach()]).nan_to_num(0, 0, 0)
+        self._usual = now if self._usual is None else self._usual.lerp(now, 0.05)
+        weight = _FEATURES_TO_OUTPUTS * self._usual[0] / self._usual[1].clamp_min(1e-12)
+        return divergence + weight * error, divergence
 
     def _laid_out(self, tensor: Tensor) -> Tensor:
         return (
             tensor.contiguous(memory_format=torch.channels_last) if self._channels_last and tensor.ndim == 4 else tensor
         )
+
+
+def _relative_error(ours: Tensor, theirs: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is not None and ours.shape[:2] == mask.shape:
+        ours, theirs = ours[mask], theirs[mask]
+    return nn.functional.mse_loss(ours.float(), theirs.float()) / theirs.float().square().mean().clamp_min(1e-12)
 
 
 def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:

@@ -149,7 +149,7 @@ def test_a_training_step_stays_on_the_models_device(start):
         analysis = replace(job.analysis, network=job.dense.to("meta"))
         pair = Pair(analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True)
         batch = Batch((torch.empty(4, 1, 8, 8, device="meta"),))
-        pair.loss(batch, pair.teach(batch)).backward()
+        pair.loss(batch, pair.teach(batch))[0].backward()
 
     assert {tensor.grad.device.type for tensor in pair.student.module.parameters()} == {"meta"}
 

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ def test_models_take_turns_on_the_threads_asked_for():
 
     result = race(call("dense"), call("cut"), "test-device", threads=3, seconds=0, turns=4)
 
-    assert sum(a != b for a, b in zip(calls, calls[1:], strict=False)) >= 8
+    assert sum(a != b for a, b in pairwise(calls)) >= 8
     assert {threads for _, threads in calls} == {3}
     assert torch.get_num_threads() == before
     assert result.speedup.interval[0] <= result.speedup.value <= result.speedup.interval[1]

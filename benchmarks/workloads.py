@@ -1,0 +1,51 @@
+"""The models and data of the search benchmarks, written as the files that a user would upload."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+import prunery
+from benchmarks.records import import_file
+
+TUNING_IMAGES = 3000
+"""Defaults are tuned on this many CIFAR-10 test images, and on no others."""
+
+
+@dataclass(frozen=True)
+class Cifar:
+    """`data` holds cifar10/ and `models` holds cifar_resnet.py."""
+
+    data: Path
+    models: Path
+    folder: Path
+
+    def module(self, depth: int) -> nn.Module:
+        model = import_file(self.models / "cifar_resnet.py").make(depth)
+        model.load_state_dict(load_file(self.data / "cifar10" / f"resnet{depth}.safetensors"))
+        return model.eval()
+
+    def export(self, depth: int) -> Path:
+        return prunery.export(self.module(depth), (torch.randn(2, 3, 32, 32),), self.folder / f"resnet{depth}.pt2")
+
+    def arrays(self, split: str) -> tuple[Tensor, Tensor]:
+        stored = np.load(self.data / "cifar10" / f"{split}.npz")
+        return import_file(self.models / "cifar_resnet.py").normalise(stored["x"]), torch.from_numpy(stored["y"])
+
+    def file(self, split: str, rows: slice = slice(None)) -> Path:
+        x, y = self.arrays(split)
+        path = self.folder / f"{split}-{rows.start}-{rows.stop}.npz"
+        np.savez(path, x=x[rows].numpy(), y=y[rows].numpy())
+        return path
+
+    @torch.no_grad()
+    def accuracy(self, model: nn.Module) -> dict[str, float]:
+        x, y = self.arrays("test")
+        right = torch.cat([model(part).argmax(1) for part in x.split(100)]) == y
+        return {
+            "accuracy": round(100 * right.double().mean().item(), 2),
+            "accuracy_on_last_7000": round(100 * right[TUNING_IMAGES:].double().mean().item(), 2),
+        }
