@@ -1,6 +1,7 @@
 """Servers that the whole session shares."""
 
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ from service.settings import Settings
 from tests.service.servers import Server, fake_settings
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+# A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # A developer's own database or store must never be what the tests write to.
 for name in Settings.model_fields:
     os.environ.pop(f"PRUNERY_{name.upper()}", None)
