@@ -158,7 +158,10 @@ def _make_space(job: Job, sensitivity: Sensitivity, dense: Timing, deadline: flo
         Dimension(
             name=knob.name,
             options=(options := width_options(cutter, knob, alignment, spec.cuts.alignment is not None)),
-            damage=sensitivity.damage(knob, options),
+            damage=[
+                damage * (knob.width / width) ** cutter.steepness
+                for damage, width in zip(sensitivity.damage(knob, options), options, strict=True)
+            ],
             shared=len(knob.layers) > 1 and not any(set(knob.layers) <= set(branch.layers) for branch in branches),
             branches=[at for at, branch in enumerate(branches) if set(knob.layers) <= set(branch.layers)],
         )

@@ -35,6 +35,8 @@ class Cutter(ABC):
     costs: Costs
     probed_share = 0.5
     """What a probe keeps of a knob's width, at the least."""
+    steepness = 0
+    """Damage after repair is a probe's damage over the share kept to this power."""
 
     def __init__(self, analysis: Analysis, options: CutOptions) -> None:
         self.analysis, self.options = analysis, options

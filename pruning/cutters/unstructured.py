@@ -25,6 +25,8 @@ _LEAST_DENSITY = 0.01
 
 class UnstructuredCutter(Cutter):
     probed_share = 0.2
+    # Repair works through the weights that remain, so it recovers less of the error the fewer they are.
+    steepness = 2
 
     def __init__(self, analysis: Analysis, options: CutOptions) -> None:
         super().__init__(analysis, options)
