@@ -19,7 +19,9 @@ def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: 
     # Moving a value through memory costs about as much as this many multiply-accumulates.
     work = macs + 20 * elements + 1
     most_validation = 10_000 if spec.goal.max_drop is not None else min(1000 * gain, 5000)
-    training_batch = _power_of_two(min(_BATCH_ELEMENTS / max(elements, 1), 4e10 * gain / work), 2, 64)
+    training_batch = _power_of_two(
+        min(_BATCH_ELEMENTS / max(elements, 1), 4e10 * gain / work), 2, 32 if gain == 1 else 64
+    )
     steps = _within(_TRAINING * gain / (work * training_batch), 24, 300 * gain)
     return Effort(
         calibration=_within(min(_CALIBRATION * scale / work, _CALIBRATION_ELEMENTS / max(widest, 1)), 8, 512),

@@ -21,9 +21,10 @@ from pruning.tasks.base import Task
 from pruning.timing.lock import give_way
 from pruning.training.augment import augment, harmless_changes
 from pruning.training.pair import Pair
+from pruning.training.precision import has_bfloat16, rounding_is_harmless
 
 # How far one step may move a layer's output, relative to its size. Batch norm absorbs much larger steps.
-PACE_WITH_NORMS, PACE = 0.35, 0.05
+PACE_WITH_NORMS, PACE = 0.35, 0.02
 _LEAST_BATCH_FOR_NORMS = 16
 _WARM_UP = 0.04
 _CURVE_POINTS = 50
@@ -51,29 +52,35 @@ Point = tuple[int, float, float]
 def distil(analysis: Analysis, cut: Cut, lesson: Lesson) -> list[Point]:
     """Train the cut network, in place, to match the dense one's outputs and inner features."""
     start, channels_last = time.monotonic(), any(tensor.ndim == 4 for tensor in cut.network.tensors.values())
+    dense = analysis.network
+    sample = Rows.sample(lesson.data, lesson.batch, lesson.batch, dense.signature.fixed_batch, lesson.seed)
+    mixed = has_bfloat16(dense.device) and rounding_is_harmless(
+        dense, cut.network, lesson.task, sample.batch(0, dense.device)
+    )
     while True:
         try:
-            return _attempt(analysis, cut, lesson, channels_last, start)
+            return _attempt(analysis, cut, lesson, channels_last, mixed, start)
         except torch.OutOfMemoryError:
             if lesson.batch == 1 or cut.network.signature.fixed_batch:
                 raise
             lesson = replace(lesson, batch=lesson.batch // 2)
         except RuntimeError:
-            # A graph may view its activations in a way that only their original layout allows.
-            if not channels_last:
+            # A graph may view its activations in a way that only their original layout allows, or insist on a dtype.
+            if not channels_last and not mixed:
                 raise
-            channels_last = False
+            channels_last, mixed = False, mixed and channels_last
 
 
-def _attempt(analysis: Analysis, cut: Cut, lesson: Lesson, channels_last: bool, start: float) -> list[Point]:
+def _attempt(
+    analysis: Analysis, cut: Cut, lesson: Lesson, channels_last: bool, mixed: bool, start: float
+) -> list[Point]:
     network = cut.network
     batch_size = min(network.signature.fixed_batch or lesson.batch, len(lesson.data))
     train_norms = bool(batch_norms(network)) and batch_size >= _LEAST_BATCH_FOR_NORMS
-    pair = Pair(analysis, cut, lesson.task, train_norms, channels_last)
+    pair = Pair(analysis, cut, lesson.task, train_norms, channels_last, mixed)
     optimiser = _optimiser(pair.student, PACE_WITH_NORMS if train_norms else PACE)
     weights = [weight for group in optimiser.param_groups for weight in group["params"]]
     zeros = [(tensor, tensor == 0) for name, tensor in pair.student.tensors.items() if name in lesson.masked]
-    mixed = network.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
     curve, losses = list[Point](), list[Tensor]()
     for step, (batch, taught) in enumerate(_lessons(analysis.network, pair, lesson), start=1):
@@ -82,8 +89,7 @@ def _attempt(analysis: Analysis, cut: Cut, lesson: Lesson, channels_last: bool, 
             break
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * min(progress / _WARM_UP, step / 5, 1) * (1 - progress)
-        with torch.autocast("cuda", torch.bfloat16, enabled=mixed):
-            loss, divergence = pair.loss(batch, taught)
+        loss, divergence = pair.loss(batch, taught)
         optimiser.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(weights, 5.0, foreach=True).isfinite():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +15,21 @@ from pruning.graph.ledger import Ids
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
 from pruning.tasks.base import Task
+from pruning.training.layout import keep_gradient_layouts
+from pruning.training.norms import fold_narrow_norms
 
 _MOST_FEATURES = 9
 _FEATURES_TO_OUTPUTS = 3.0
+_LOOK_UP, _LARGE_TABLE = torch.ops.aten.embedding.default, 2**20
 
 
 class Pair:
     """The student is a copy of the cut network, so that a failed attempt leaves that as it was."""
 
-    def __init__(self, analysis: Analysis, cut: Cut, task: Task, train_norms: bool, channels_last: bool) -> None:
+    def __init__(
+        self, analysis: Analysis, cut: Cut, task: Task, train_norms: bool, channels_last: bool, mixed: bool
+    ) -> None:
+        self._mixed = mixed
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
         self._usual: Tensor | None = None
         features = _choose_features(analysis, cut)
@@ -31,15 +38,18 @@ class Pair:
         self.student = _showing(cut.network, features, train_norms).map_tensors(lambda x: self._laid_out(x).clone())
         for tensor in self.student.tensors.values():
             tensor.requires_grad_(isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
+        for table in _large_tables(self.student):
+            table.requires_grad_(False)
 
     @torch.no_grad()
     def teach(self, batch: Batch) -> list[Tensor]:
-        shown = self.teacher(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
-        return [*shown[: self._outputs], *map(_select, shown[self._outputs :], self._kept)]
+        shown = self._run(self.teacher, batch)
+        features = [x.bfloat16() if self._mixed else x for x in shown[self._outputs :]]
+        return [*shown[: self._outputs], *map(_select, features, self._kept)]
 
     def loss(self, batch: Batch, taught: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """What to minimise, and the part of it that is the outputs' divergence."""
-        shown, count = self.student(*(self._laid_out(tensor).clone() for tensor in batch.inputs)), self._outputs
+        shown, count = self._run(self.student, batch), self._outputs
         divergence = self._task.divergence(shown[:count], taught[:count], batch)
         if not self._kept:
             return divergence, divergence
@@ -51,16 +61,34 @@ class Pair:
         weight = _FEATURES_TO_OUTPUTS * self._usual[0] / self._usual[1].clamp_min(1e-12)
         return divergence + weight * error, divergence
 
+    def _run(self, network: Network, batch: Batch) -> list[Tensor]:
+        with torch.autocast(network.device.type, torch.bfloat16) if self._mixed else nullcontext():
+            shown = network(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
+        outputs = (x.float() if x.dtype == torch.bfloat16 else x for x in shown[: self._outputs])
+        return [*outputs, *shown[self._outputs :]]
+
     def _laid_out(self, tensor: Tensor) -> Tensor:
         return (
             tensor.contiguous(memory_format=torch.channels_last) if self._channels_last and tensor.ndim == 4 else tensor
         )
 
 
+def _large_tables(network: Network) -> list[Tensor]:
+    """Embeddings that are only looked up. A batch touches few rows, yet each step would pay for all of them."""
+    tensors, reads = network.tensors, network.graph.find_nodes(op="get_attr")
+    computed = {node.target for node in reads if any(user.target is not _LOOK_UP for user in node.users)}
+    tables = (tensors[node.target] for node in reads if node.target not in computed)
+    return [table for table in tables if table.numel() > _LARGE_TABLE]
+
+
 def _relative_error(ours: Tensor, theirs: Tensor, mask: Tensor | None) -> Tensor:
     if mask is not None and ours.shape[:2] == mask.shape:
         ours, theirs = ours[mask], theirs[mask]
-    return nn.functional.mse_loss(ours.float(), theirs.float()) / theirs.float().square().mean().clamp_min(1e-12)
+    if ours.ndim == 4 and ours.is_contiguous(memory_format=torch.channels_last):
+        # The loss hands back its gradient in the default layout, and kernels are slow on mixed layouts.
+        ours, theirs = ours.permute(0, 2, 3, 1), theirs.permute(0, 2, 3, 1)
+    ours, theirs = ours.float(), theirs.float()
+    return nn.functional.mse_loss(ours, theirs) / theirs.square().mean().clamp_min(1e-12)
 
 
 def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
@@ -82,8 +110,10 @@ def _showing(network: Network, features: list[str], train_norms: bool) -> Networ
     graph = network.copy_graph()
     nodes, output = {node.name: node for node in graph.nodes}, graph.output_node()
     output.args = ((*output.args[0], *(nodes[name] for name in features)),)  # type: ignore[misc]
+    keep_gradient_layouts(graph)
     if train_norms:
         set_training(graph, True, dropout=False)
+        fold_narrow_norms(graph)
     return Network.build(graph, network.tensors, network.signature, {})
 
 

@@ -147,7 +147,7 @@ def test_a_training_step_stays_on_the_models_device(start):
     # Fake tensors refuse to mix devices, as CUDA does.
     with FakeTensorMode(allow_non_fake_inputs=True):
         analysis = replace(job.analysis, network=job.dense.to("meta"))
-        pair = Pair(analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True)
+        pair = Pair(analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True, False)
         batch = Batch((torch.empty(4, 1, 8, 8, device="meta"),))
         pair.loss(batch, pair.teach(batch))[0].backward()
 
