@@ -3,7 +3,8 @@
 python -m benchmarks.peers magnitude|optuna --data DIR --models DIR [--depth 56] [--minutes 20]
 
 `magnitude` is one global cut and a fine-tune, as Torch-Pruning's README teaches. `optuna` first spends a quarter of the
-time on TPE over per-layer ratios. Both train on labels with SGD, and pick a learning rate on held-out training images.
+time on TPE over per-layer ratios. Both train on labels with SGD, channels-last and in bfloat16 where the CPU has it, and
+pick a learning rate on held-out training images.
 """
 
 import argparse
@@ -23,6 +24,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
 from pruning.training.augment import flip, shift
+from pruning.training.layout import hold_layout
+from pruning.training.precision import has_bfloat16
 
 BATCH, HELD_OUT, RATES = 64, 1000, (0.003, 0.01, 0.03)
 SEARCH_SHARE, RATE_SHARE = 0.25, 0.03
@@ -86,6 +89,10 @@ class Peer:
 
     def trained(self, model: nn.Module, rate: float, seconds: float) -> nn.Module:
         model = copy.deepcopy(model).to(memory_format=torch.channels_last).train()
+        for module in model.modules():
+            # Without this, the gradient turns channels-first at the pooling and the shortcuts, and steps take longer.
+            if isinstance(module, nn.BatchNorm2d) or hasattr(module, "shortcut"):
+                module.register_forward_hook(lambda module, inputs, output: hold_layout(output))
         optimiser = torch.optim.SGD(model.parameters(), rate, momentum=0.9, weight_decay=5e-4, nesterov=True)
         generator, start = torch.Generator().manual_seed(0), time.monotonic()
         while (progress := (time.monotonic() - start) / seconds) < 1:
@@ -93,7 +100,9 @@ class Peer:
             rows = torch.randint(len(self.x), (BATCH,), generator=generator)
             images = shift(flip(self.x[rows], generator), generator).contiguous(memory_format=torch.channels_last)
             optimiser.zero_grad()
-            F.cross_entropy(model(images), self.y[rows]).backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(images.device)):
+                loss = F.cross_entropy(model(images), self.y[rows])
+            loss.backward()
             optimiser.step()
         return model.eval()
 

@@ -1,25 +1,27 @@
 """Accuracy for a goal and a budget, with default settings, through the real service.
 
-python -m benchmarks.search ROW --data DIR --models DIR [--home DIR] [--device cuda:0]
+python -m benchmarks.search ROW... --data DIR --models DIR [--minutes M] [--seeds N] [--home DIR] [--device cuda:0]
 
-With --device, the job runs on that device in this process, without the service.
+With --device, the jobs run on that device in this process, without the service.
 """
 
 import argparse
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import prunery
+from benchmarks.memory import watching_memory
 from benchmarks.records import save
-from benchmarks.workloads import Cifar
-from pruning.archive.onnx import to_onnx
-from pruning.archive.reader import read
-from pruning.timing.runtimes import onnx_call, open_session
+from benchmarks.retiming import retime
+from benchmarks.workloads import TUNING_IMAGES, Cifar, Inputs, distilbert, mobilenet
+from pruning.hub import fetch
 from search.records import Report
 from search.solo import Solo
 from search.spec import JobSpec
@@ -27,70 +29,99 @@ from search.workplace import Workplace
 from service.launch import running_server
 from service.settings import Settings
 
-HALF = {"macs": 0.5}
-ROWS: dict[str, tuple[int, dict[str, Any]]] = {
-    "resnet56-no-gradient": (56, {"goal": HALF, "budget": {"trials": 20}, "fine_tune": False}),
-    "resnet56-half": (56, {"goal": HALF, "budget": {"minutes": 20}}),
-    "resnet20-onnxruntime": (20, {"goal": {"speedup": 1.5}, "latency": {"runtime": "onnxruntime"}}),
-    "resnet20-zeros": (20, {"goal": {"params": 0.2}, "cuts": {"sparsity": "unstructured"}}),
+
+@dataclass(frozen=True)
+class Row:
+    inputs: Callable[[Cifar], Inputs]
+    spec: dict[str, Any]
+
+
+def resnet(depth: int, validated: bool = False) -> Callable[[Cifar], Inputs]:
+    def inputs(cifar: Cifar) -> Inputs:
+        validation = cifar.file("test", slice(TUNING_IMAGES)) if validated else None
+        name = f"ResNet-{depth} on CIFAR-10"
+        return Inputs(name, cifar.export(depth), cifar.file("train"), validation, accuracy=cifar.accuracy)
+
+    return inputs
+
+
+HALF, ONNX = {"goal": {"macs": 0.5}}, {"goal": {"speedup": 1.5}, "latency": {"runtime": "onnxruntime"}}
+ROWS = {
+    "resnet56-no-gradient": Row(resnet(56), HALF | {"budget": {"trials": 20}, "fine_tune": False}),
+    "resnet56-half": Row(resnet(56), HALF | {"budget": {"minutes": 20}}),
+    "resnet20-onnxruntime": Row(resnet(20), ONNX),
+    "resnet20-zeros": Row(resnet(20), {"goal": {"params": 0.2}, "cuts": {"sparsity": "unstructured"}}),
+    "resnet20-max-drop": Row(resnet(20, validated=True), {"goal": {"max_drop": 2}, "budget": {"minutes": 1.25}}),
+    "distilbert": Row(
+        distilbert, {"goal": {"speedup": 3}, "budget": {"minutes": 20}, "latency": {"batch": 32, "threads": 2}}
+    ),
+    "mobilenetv2-onnxruntime": Row(mobilenet, ONNX | {"budget": {"trials": 5}, "fine_tune": False}),
 }
 
 
-def through_service(name: str, model: Path, data: Path, spec: dict[str, Any], home: Path, out: Path) -> None:
-    with running_server(Settings(home=home), workers=1) as url:
-        prunery.Client(url).prune(model, data, name=name, spec=spec, out=out)
+def through_service(inputs: Inputs, spec: dict[str, Any], home: Path, out: Path) -> dict[str, Any]:
+    with running_server(Settings(home=home), workers=1) as url, watching_memory() as memory:
+        given = {"validation": inputs.validation, "test": inputs.test, "name": inputs.name, "spec": spec}
+        job = prunery.Client(url).submit(inputs.model, inputs.data, progress=False, **given).wait(progress=False)
+        job.download(out)
+        trials = job.trials()
+    return {
+        "seconds": round(job.state["elapsed_seconds"]),
+        "trials": len(trials),
+        "peak_gb": round(max(memory) / 1e9, 2),
+        "gb_by_tenth": [round(value / 1e9, 2) for value in memory[:: max(1, len(memory) // 10)]],
+    }
 
 
-def in_this_process(model: Path, data: Path, spec: dict[str, Any], device: str, folder: Path) -> None:
+def in_this_process(inputs: Inputs, spec: dict[str, Any], model: Path, device: str, folder: Path) -> dict[str, Any]:
     job = Solo(JobSpec.model_validate(spec), model, folder, Workplace(device, progress=print))
-    job.prepare(data)
+    start = time.monotonic()
+    job.prepare(inputs.data, inputs.validation, inputs.test)
     job.verify(job.search())
+    trials = [run.outcome.seconds for run in job.runs if run.order.rung == 0]
+    return {
+        "seconds": round(time.monotonic() - start),
+        "trials": len(trials),
+        "trial_seconds": statistics.median(trials),
+    }
 
 
-def retimed(dense: Path, pruned: Path) -> float:
-    """The downloaded ONNX file against the dense model at batch 1, by a plain loop rather than our own clock."""
-    network, image = read(dense), torch.randn(1, 3, 32, 32)
-    named = dict.fromkeys(network.signature.inputs, image)
-    calls = [onnx_call(open_session(model, 1), named) for model in (to_onnx(network, [image]), pruned.read_bytes())]
-
-    def lap(call: Any) -> float:
-        start = time.perf_counter()
-        for _ in range(100):
-            call()
-        return time.perf_counter() - start
-
-    return round(statistics.median(lap(calls[0]) / lap(calls[1]) for _ in range(30)), 3)
+def measure(row: Row, spec: dict[str, Any], options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    inputs, best = row.inputs(Cifar(options.data, options.models, folder)), folder / "best"
+    if not isinstance(dense := inputs.model, Path):
+        fetch(inputs.model, dense := folder / "dense.pt2")
+    if options.device:
+        result = in_this_process(inputs, spec, dense, options.device, folder)
+    else:
+        result = through_service(inputs, spec, options.home or folder / "home", best)
+    report = Report.model_validate_json((best / "report.json").read_bytes())
+    if inputs.accuracy:
+        result |= inputs.accuracy(torch.export.load(best / "model.pt2").module())
+    elif inputs.test:
+        result |= {"accuracy": round(report.pruned.metric, 2), "dense_accuracy": round(report.dense.metric, 2)}
+    if "speedup" in spec["goal"]:
+        result["speedup_retimed"] = retime(dense, best, report)
+    shown = report.model_dump(include={"goal_met", "trial", "speedup", "sparsity", "uniform", "spec"})
+    return result | {"macs": round(report.pruned.macs / report.dense.macs, 4)} | shown
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("row", choices=ROWS)
+    parser.add_argument("rows", nargs="+", choices=ROWS)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", type=Path, required=True)
-    parser.add_argument("--home", type=Path, help="keep the job here, to open it on the dashboard")
+    parser.add_argument("--minutes", type=float, help="in place of the row's budget")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--home", type=Path, help="keep the jobs here, to open them on the dashboard")
     parser.add_argument("--device")
     options = parser.parse_args()
-    depth, spec = ROWS[options.row]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        cifar, best = Cifar(options.data, options.models, folder), folder / "best"
-        # The job gets training images only. Test images are scored below, from the downloaded file.
-        model, data, start = cifar.export(depth), cifar.file("train"), time.monotonic()
-        if options.device:
-            in_this_process(model, data, spec, options.device, folder)
-        else:
-            through_service(f"ResNet-{depth} on CIFAR-10", model, data, spec, options.home or folder / "home", best)
-        seconds, report = time.monotonic() - start, Report.model_validate_json((best / "report.json").read_bytes())
-        result = {
-            "device": options.device or "cpu",
-            "seconds": round(seconds),
-            **cifar.accuracy(torch.export.load(best / "model.pt2").module()),
-            "macs": round(report.pruned.macs / report.dense.macs, 4),
-            **report.model_dump(include={"goal_met", "trial", "speedup", "sparsity", "uniform"}),
-        }
-        if spec.get("latency"):
-            result["speedup_retimed"] = retimed(model, best / "model.onnx")
-    print(save(options.row, result))
+    budget = {"budget": {"minutes": options.minutes}} if options.minutes else {}
+    for name in options.rows:
+        for seed in range(options.seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                result = measure(ROWS[name], ROWS[name].spec | budget | {"seed": seed}, options, Path(folder))
+            record = save(f"{name}-seed{seed}" if seed else name, {"device": options.device or "cpu", **result})
+            print(name, {key: value for key, value in record.items() if key != "spec"}, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """The models and data of the search benchmarks, written as the files that a user would upload."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+import torchvision
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -13,6 +15,17 @@ from benchmarks.records import import_file
 
 TUNING_IMAGES = 3000
 """Defaults are tuned on this many CIFAR-10 test images, and on no others."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    name: str
+    model: Path | str
+    data: Path
+    validation: Path | None = None
+    test: Path | None = None
+    accuracy: Callable[[nn.Module], dict[str, float]] | None = None
+    """Scores the download on data that the job was never given."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +62,20 @@ class Cifar:
             "accuracy": round(100 * right.double().mean().item(), 2),
             "accuracy_on_last_7000": round(100 * right[TUNING_IMAGES:].double().mean().item(), 2),
         }
+
+
+def distilbert(cifar: Cifar) -> Inputs:
+    """The job reads its test data only to verify the winner."""
+    name, sst2 = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english", cifar.data / "sst2"
+    return Inputs("DistilBERT on SST-2", name, sst2 / "train.tsv", test=sst2 / "dev.tsv")
+
+
+def mobilenet(cifar: Cifar) -> Inputs:
+    """For timing only, so its weights are random. Its batch norms are fitted to some enlarged images."""
+    torch.manual_seed(0)
+    model, images = torchvision.models.mobilenet_v2(), nn.functional.interpolate(cifar.arrays("train")[0][:96], 224)
+    with torch.no_grad():
+        torch.optim.swa_utils.update_bn(images[:32].split(16), model)
+    np.savez(cifar.folder / "images.npz", x=images.numpy())
+    exported = prunery.export(model.eval(), (images[:2],), cifar.folder / "mobilenet.pt2")
+    return Inputs("MobileNetV2", exported, cifar.folder / "images.npz")
