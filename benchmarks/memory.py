@@ -9,7 +9,7 @@ import psutil
 
 @contextmanager
 def watching_memory() -> Iterator[list[int]]:
-    """Their resident bytes, summed twice a second. Shared pages count in each process, so this errs on the high side."""
+    """Their resident bytes, summed twice a second. Shared pages count in each process, so this errs high."""
     samples, done = list[int](), threading.Event()
 
     def watch() -> None:

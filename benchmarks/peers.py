@@ -3,8 +3,8 @@
 python -m benchmarks.peers magnitude|optuna --data DIR --models DIR [--depth 56] [--minutes 20]
 
 `magnitude` is one global cut and a fine-tune, as Torch-Pruning's README teaches. `optuna` first spends a quarter of the
-time on TPE over per-layer ratios. Both train on labels with SGD, channels-last and in bfloat16 where the CPU has it, and
-pick a learning rate on held-out training images.
+time on TPE over per-layer ratios. Both train on labels with SGD, channels-last and in bfloat16 where the CPU has it,
+and pick a learning rate on held-out training images.
 """
 
 import argparse

@@ -22,7 +22,7 @@ def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: 
     training_batch = _power_of_two(
         min(_BATCH_ELEMENTS / max(elements, 1), 4e10 * gain / work), 2, 32 if gain == 1 else 64
     )
-    steps = _within(_TRAINING * gain / (work * training_batch), 24, 300 * gain)
+    steps = _within(_TRAINING * gain / (work * training_batch), 24, 600 * gain)
     return Effort(
         calibration=_within(min(_CALIBRATION * scale / work, _CALIBRATION_ELEMENTS / max(widest, 1)), 8, 512),
         probe=_within(_PROBES * scale / (work * max(probes, 1)), 2, 128),

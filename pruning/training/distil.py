@@ -53,7 +53,7 @@ def distil(analysis: Analysis, cut: Cut, lesson: Lesson) -> list[Point]:
     """Train the cut network, in place, to match the dense one's outputs and inner features."""
     start, channels_last = time.monotonic(), any(tensor.ndim == 4 for tensor in cut.network.tensors.values())
     dense = analysis.network
-    sample = Rows.sample(lesson.data, lesson.batch, lesson.batch, dense.signature.fixed_batch, lesson.seed)
+    sample = Rows.sample(lesson.data, min(lesson.batch, 32), 32, dense.signature.fixed_batch, lesson.seed)
     mixed = has_bfloat16(dense.device) and rounding_is_harmless(
         dense, cut.network, lesson.task, sample.batch(0, dense.device)
     )

@@ -128,7 +128,7 @@ def test_running_out_of_memory_halves_the_batch(start, monkeypatch):
 
     def cramped(self, batch, taught):
         sizes.append(len(batch.inputs[0]))
-        if sizes[-1] > 16:
+        if sizes[-1] > 8:
             raise torch.OutOfMemoryError
         return loss(self, batch, taught)
 
@@ -136,7 +136,7 @@ def test_running_out_of_memory_halves_the_batch(start, monkeypatch):
     job = start(goal={"macs": 0.5}, budget={"trials": 1}, steps=4)
     job.search()
 
-    assert sizes[0] > 32 >= sizes[1] > 16 >= sizes[2]
+    assert sizes[0] > 16 >= sizes[1] > 8 >= sizes[2]
     assert job.runs[-1].outcome.curve
 
 

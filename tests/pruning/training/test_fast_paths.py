@@ -1,0 +1,82 @@
+"""What makes a fine-tuning step quicker leaves its result as it was."""
+
+import pytest
+import torch
+from torch import nn
+
+from pruning.data.batch import Batch
+from pruning.graph.analysis import analyse
+from pruning.graph.shrink import shrink
+from pruning.tasks.classification import Classification
+from pruning.training.norms import folded_batch_norm
+from pruning.training.pair import Pair
+from pruning.training.precision import rounding_is_harmless
+from tests.pruning.graph.cutting import export
+
+TASK = Classification(0, False)
+
+
+def halved(model, x):
+    analysis = analyse(export(model.eval(), x))
+    kept = {group.name: torch.arange(group.width // 2).numpy() for group in analysis.groups}
+    return analysis, shrink(analysis, kept, ())
+
+
+@pytest.mark.parametrize("channels", [2, 5, 23])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+def test_the_folded_norm_equals_the_stock_one(channels, dtype, tolerance):
+    def results(norm):
+        torch.manual_seed(0)
+        # Columns differ in mean, so that pooling the lanes wrongly would show.
+        x = (torch.randn(8, channels, 4, 16) + torch.arange(16) / 4).to(dtype, memory_format=torch.channels_last)
+        weight, bias, mean, variance = torch.rand(4, channels).add(0.5).unbind()
+        leaves = [tensor.clone().requires_grad_() for tensor in (x, weight, bias)]
+        y = norm(*leaves, mean, variance, True, 0.1, 1e-5, False)
+        name = y.grad_fn.name()
+        return name, [y, mean, variance, *torch.autograd.grad(y.mul_(2), leaves, torch.randn(y.shape).to(dtype) + x)]
+
+    (name, ours), (_, stock) = results(folded_batch_norm), results(torch.ops.aten.batch_norm)
+
+    assert "Folded" in name
+    for got, expected in zip(ours, stock, strict=True):
+        assert (got - expected).float().norm() < tolerance * expected.float().norm()
+
+
+def test_gradients_stay_channels_last_behind_a_mean():
+    class Pooled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.head = nn.Conv2d(3, 8, 3), nn.Linear(8, 4)
+
+        def forward(self, x):
+            return self.head(self.conv(x).mean((2, 3)))
+
+    x, layouts = torch.randn(4, 3, 8, 8), []
+    pair = Pair(*halved(Pooled(), x), TASK, False, True, False)
+    loss, _ = pair.loss(Batch((x,)), pair.teach(Batch((x,))))
+    steps = [loss.grad_fn]
+    while "Convolution" not in (step := steps.pop()).name():
+        steps += [source for source, _ in step.next_functions if source]
+    step.register_prehook(lambda given: layouts.append(given[0].is_contiguous(memory_format=torch.channels_last)))
+    loss.backward()
+
+    assert layouts == [True]
+
+
+@pytest.mark.parametrize(("offset", "is_harmless"), [(0, True), (300, False)])
+def test_large_logits_rule_out_bfloat16(offset, is_harmless):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 4)), torch.randn(32, 6)
+    model[2].bias.data += offset
+    analysis, cut = halved(model, x)
+
+    assert rounding_is_harmless(analysis.network, cut.network, TASK, Batch((x,))) == is_harmless
+
+
+@pytest.mark.parametrize(("rows", "is_trained"), [(100, True), (300_000, False)])
+def test_only_small_embeddings_are_trained(rows, is_trained):
+    model = nn.Sequential(nn.Embedding(rows, 8), nn.Flatten(), nn.Linear(24, 4))
+    tensors = Pair(*halved(model, torch.randint(100, (4, 3))), TASK, False, False, False).student.tensors
+
+    assert tensors["0.weight"].requires_grad == is_trained
+    assert tensors["2.weight"].requires_grad
