@@ -43,16 +43,16 @@ ZOO_FAMILIES = """
 """
 
 
-def ours(model: nn.Module, inputs: tuple[Tensor, ...], folder: Path) -> tuple[dict[str, Any], Analysis]:
-    dense = read(folder / "dense.pt2")
+def ours(model: nn.Module, inputs: tuple[Tensor, ...], folder: Path, device: str) -> tuple[dict[str, Any], Analysis]:
+    dense = read(folder / "dense.pt2").to(device)
     start = time.process_time()
     analysis = analyse(dense)
     row: dict[str, Any] = {"analysis_seconds": round(time.process_time() - start, 3)}
-    proof = prove(analysis, inputs)
+    proof = prove(analysis, [tensor.to(device) for tensor in inputs])
     cutter = StructuredCutter(proof.analysis, CutOptions(criterion="l2"))
     for knob in cutter.knobs:
         cutter.rank(knob, {})
-    pruned = cutter.cut(cutter.uniform(RATIO)).network
+    pruned = cutter.cut(cutter.uniform(RATIO)).network.to("cpu")
     write(pruned, folder / "pruned.pt2")
     loaded = torch.export.load(folder / "pruned.pt2").module()
     row["saving"] = round(1 - pruned.count_parameters() / dense.count_parameters(), 3)
@@ -115,7 +115,7 @@ def _count(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-def _measure(build: Build, results: Any) -> None:
+def _measure(build: Build, device: str, results: Any) -> None:
     """Sends each column as it is done, so that a peer that hangs or dies costs only its own."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
@@ -127,7 +127,7 @@ def _measure(build: Build, results: Any) -> None:
             if read(Path(folder) / "dense.pt2").signature.fixed_batch:
                 raise ValueError("the batch cannot be dynamic")
             column = "ours"
-            row, analysis = ours(model, inputs, Path(folder))
+            row, analysis = ours(model, inputs, Path(folder), device)
             results.send({column: row})
             column = "peer"
             signal.setitimer(signal.ITIMER_PROF, PEER_CPU_SECONDS)
@@ -136,10 +136,10 @@ def _measure(build: Build, results: Any) -> None:
             results.send({column: {"fault": f"crashed: {type(error).__name__}: {str(error).splitlines()[0][:90]}"}})
 
 
-def measure(build: Build) -> dict[str, dict[str, Any]]:
+def measure(build: Build, device: str) -> dict[str, dict[str, Any]]:
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_measure, args=(build, sender))
+    process = context.Process(target=_measure, args=(build, device, sender))
     process.start()
     sender.close()
     row = {"ours": {"fault": "did not finish"}, "peer": {"fault": "did not finish"}}
@@ -215,6 +215,7 @@ def main() -> None:
     which.add_argument("--scaling", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--device", default="cpu", help="where we prove and cut; the peer stays on the CPU")
     options = parser.parse_args()
     torch.set_num_threads(1)
     if options.scaling:
@@ -224,7 +225,7 @@ def main() -> None:
     rows = {}
     print(f"{'model':34}{'Prunery':44}Torch-Pruning")
     for name in options.only or builds:
-        row = rows[name] = measure(builds[name])
+        row = rows[name] = measure(builds[name], options.device)
         cells = (
             [f"does not export: {_cell(row['export'])}"]
             if "export" in row
@@ -237,7 +238,10 @@ def main() -> None:
     print(
         f"Of {len(exported)}: Prunery {passed['ours']}, Torch-Pruning {passed['peer']}. Slowest analysis {slowest} s."
     )
-    save("coverage-zoo" if options.models else "coverage-timm", {"passed": passed, "models": rows})
+    save(
+        "coverage-zoo" if options.models else "coverage-timm",
+        {"device": options.device, "passed": passed, "models": rows},
+    )
 
 
 if __name__ == "__main__":

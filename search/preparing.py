@@ -83,10 +83,8 @@ def prepare(
         ),
         hardware=timing.hardware,
         samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": len(splits.test)},
-        sensitivity={
-            **sensitivity.branches,
-            **{knob.name: sensitivity.damage(knob, [math.ceil(knob.width / 2)])[0] for knob in job.cutter.knobs},
-        },
+        sensitivity={knob.name: sensitivity.damage(knob, [math.ceil(knob.width / 2)])[0] for knob in job.cutter.knobs},
+        branch_sensitivity=sensitivity.branches,
         warnings=[
             *summary.warnings,
             *splits.warnings,

@@ -120,7 +120,9 @@ class Preparation(Record):
     samples: dict[str, int]
     """Of `train`, `validation` and `test`."""
     sensitivity: dict[str, float]
-    """Divergence from the dense model with one branch dropped, or, scaled from a probe, half of one group removed."""
+    """Divergence from the dense model with half of one group removed, scaled from a probe."""
+    branch_sensitivity: dict[str, float] = {}
+    """The same with one branch dropped. A branch may have the name of a group."""
     warnings: list[str]
     seconds: float
     space: dict[str, Any]

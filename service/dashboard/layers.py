@@ -41,11 +41,6 @@ def layer_costs(model: ModelSummary, sensitivity: dict[str, float]) -> list[Laye
     ]
 
 
-def group_sensitivity(model: ModelSummary, sensitivity: dict[str, float]) -> dict[str, float]:
-    """Without the blocks: dropping one whole does far more harm than halving a group, and would fill any ranking."""
-    return {group.name: sensitivity[group.name] for group in model.groups if group.name in sensitivity}
-
-
 def _dropped_layers(model: ModelSummary, trial: Trial) -> set[str]:
     return {layer for branch in model.branches if branch.name in trial.dropped for layer in branch.layers}
 

@@ -12,7 +12,7 @@ from service import queries
 from service.api.context import MAX_NUMBER, NumberCursor, Services, TrialNumber
 from service.dashboard import plots, reference, studies
 from service.dashboard.form import job_form
-from service.dashboard.layers import group_sensitivity, layer_costs, layer_widths
+from service.dashboard.layers import layer_costs, layer_widths
 from service.dashboard.responses import PageRoute, page
 from service.dashboard.table import DEFAULT_SORT, trial_table
 from service.schemas import Job, Upload
@@ -72,7 +72,7 @@ def job_page(
         plots=drawn,
         axis=plots.goal_axis(job.spec),
         has_goal=goal != Goal(),
-        sensitivity=group_sensitivity(job.preparation.model, job.preparation.sensitivity) if job.preparation else {},
+        sensitivity=job.preparation.sensitivity if job.preparation else {},
         log=log,
     )
 
@@ -119,7 +119,8 @@ def model_page(request: Request, services: Services, job_id: str) -> HTMLRespons
     model = job.preparation.model if job.preparation else upload.summary
     sensitivity = job.preparation.sensitivity if job.preparation else {}
     layers = layer_costs(model, sensitivity) if model else []
-    return page(request, "model.html", job=job, model=model, error=upload.error, layers=layers, sensitivity=sensitivity)
+    measured = {"sensitivity": sensitivity, "dropping": job.preparation.branch_sensitivity if job.preparation else {}}
+    return page(request, "model.html", job=job, model=model, error=upload.error, layers=layers, **measured)
 
 
 @router.get("/login")

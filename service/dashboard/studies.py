@@ -5,6 +5,7 @@ Optuna is imported on first use, since most API processes never need it.
 
 import math
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def study_journal(name: str, spec: JobSpec, preparation: Preparation, trials: Se
         path = str(Path(folder, "study.log"))
         storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
         copy = optuna.create_study(storage=storage, study_name=name, directions=study.directions)
+        warnings.filterwarnings("ignore", ".*set_metric_names is experimental")
         copy.set_metric_names([preparation.metric_name, "speedup"])
         for key, value in study.user_attrs.items():
             copy.set_user_attr(key, value)
