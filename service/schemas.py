@@ -122,7 +122,7 @@ class JobPreparation(Record):
     hardware: str
     samples: dict[str, int]
     sensitivity: dict[str, float]
-    branch_sensitivity: dict[str, float] = {}
+    branch_sensitivity: dict[str, float] = Field(default_factory=dict)
     warnings: list[str]
     seconds: float
 
