@@ -83,6 +83,7 @@ def _starting_point(job: Job, order: Order, previous: Path | None) -> Cut:
 def _fine_tune(job: Job, order: Order, cut: Cut) -> tuple[list[CurvePoint], Score]:
     length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} seconds"
     job.place.progress(f"Fine-tuning trial {order.trial} for {length}")
+    job.calibration.make_room()
     lesson = Lesson(
         data=job.splits.train,
         task=job.splits.task,

@@ -22,6 +22,8 @@ _TRIAL_SHARE, _TRIAL_SHARE_WHEN_COUNTED, _BRIEF_SHARE = 0.2, 0.45, 0.1
 _CONTENDERS = 3
 _PATIENCE = 40
 _HOPELESS = 4
+_LEAST_TRIALS_OF_TUNING = 4
+"""A brief fine-tune that takes less time than so many trials seldom helps, so it tells nothing."""
 
 
 def decide(
@@ -78,7 +80,7 @@ class _Round:
         promoter = Promoter(self._judge, self._runs)
         brief, final = ([run.order for run in self._own if run.order.rung == rung] for rung in (1, 2))
         each = self._span * _BRIEF_SHARE * min(self._slots, _CONTENDERS) / _CONTENDERS
-        is_worth_a_rung = each > self._overhead or self._spec.goal.speedup is not None
+        is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead or self._spec.goal.speedup is not None
         if self._judge.target is None and self._spec.goal.max_drop is not None:
             return None if self.open_runs else self._probe_limit(promoter, len(brief), len(final), is_worth_a_rung)
         taken = {order.trial for order in brief}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pruning.cutters.base import Curve, Knob
+from pruning.memory import reclaim
 from pruning.ranking.grams import Gram, measure_grams
 from pruning.timing.lock import give_way
 from search.job import Job
@@ -36,6 +37,7 @@ def measure_sensitivity(job: Job, deadline: float) -> Sensitivity:
     """A curve says how a group's error grows; one probe says what that error does to the model's outputs."""
     grams, knobs, curves = measure_grams(job.calibration), job.cutter.knobs, {}
     for knob in knobs:
+        reclaim()
         give_way()
         curves[knob.name] = job.cutter.rank(knob, grams)
     prober = _Prober(job, grams)
@@ -45,6 +47,7 @@ def measure_sensitivity(job: Job, deadline: float) -> Sensitivity:
     tasks = [*knobs, *job.analysis.branches]
     for position in np.random.default_rng(job.spec.seed).permutation(len(tasks)):
         task = tasks[position]
+        reclaim()
         if time.monotonic() > deadline and (scales or not knobs):
             break
         if isinstance(task, Knob):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pruning.cutters.base import Cutter, Knob
+from pruning.memory import reclaim
 from search.job import Job
 from search.space import Timed
 from search.stopwatch import GLANCE
@@ -39,6 +40,7 @@ def probe_latency(job: Job, deadline: float) -> tuple[int | None, list[Timed]]:
     dense, none = costs.dense
 
     def measure(widths: np.ndarray, dropped: np.ndarray) -> float:
+        reclaim()
         names = [branch.name for branch, drop in zip(job.analysis.branches, dropped, strict=True) if drop]
         cut = cutter.cut({knob.name: int(n) for knob, n in zip(cutter.knobs, widths, strict=True)}, names)
         share = 1 / job.stopwatch.time(cut.network, GLANCE).speedup

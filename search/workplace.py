@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from prunery.errors import InputError
+from pruning.memory import reclaim
 from pruning.options import LatencyOptions
 from pruning.timing.lock import working_on
 
@@ -23,6 +24,7 @@ class Workplace:
         if self.threads:
             torch.set_num_threads(self.threads)
         with working_on(self.device):
+            reclaim()
             yield
 
     def timing_device(self, options: LatencyOptions) -> str:

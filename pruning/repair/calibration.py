@@ -10,12 +10,14 @@ from pruning.data.batch import Batch
 from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
 from pruning.graph.stepping import Stepper
+from pruning.memory import reclaim
 from pruning.repair.sites import Site, SiteView, find_sites
 from pruning.timing.lock import give_way
 
 _ROWS_PER_COLUMN = 12
 _ROWS = (4096, 16384)
 _STORED_VALUES = 300_000_000
+_IDLE_VALUES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ def visit(network: Network, sites: dict[str, Site], stepper: Stepper) -> Iterato
     nodes = {node.name: node for node in network.graph.nodes}
     for node in stepper:
         if node.name in sites:
+            reclaim()
             give_way()
             yield SiteView(sites[node.name], nodes, stepper)
 
@@ -51,6 +54,11 @@ class Calibration:
             for _ in self.visit_dense():
                 pass
         return self._targets
+
+    def make_room(self) -> None:
+        """Forget the targets if they are large. They are measured again when needed."""
+        if sum(target.outputs.numel() for target in self._targets.values()) > _IDLE_VALUES:
+            self._targets = {}
 
     @torch.no_grad()
     def visit_dense(self) -> Iterator[tuple[SiteView, list[Tensor]]]:

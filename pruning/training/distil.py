@@ -15,6 +15,7 @@ from pruning.data.dataset import Dataset
 from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
+from pruning.memory import reclaim
 from pruning.repair.statistics import batch_norms
 from pruning.scoring import Rows
 from pruning.tasks.base import Task
@@ -28,7 +29,7 @@ PACE_WITH_NORMS, PACE = 0.35, 0.02
 _LEAST_BATCH_FOR_NORMS = 16
 _WARM_UP = 0.04
 _CURVE_POINTS = 50
-_CACHE_BYTES = 800 * 2**20
+_CACHE_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ def _attempt(
         if losses and progress * _CURVE_POINTS >= len(curve):
             curve.append((step, time.monotonic() - start, float(torch.stack(losses).mean())))
             losses.clear()
+        reclaim()
         give_way()
     with torch.no_grad():
         for tensor, trained in zip(network.tensors.values(), pair.student.tensors.values(), strict=True):

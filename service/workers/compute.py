@@ -1,5 +1,6 @@
 """The compute process: the only one that holds torch or opens an upload. It talks to its worker in JSON."""
 
+import gc
 import json
 import os
 import queue
@@ -29,6 +30,8 @@ READERS: dict[str, Callable[[Any], Any]] = {
 
 def serve_steps(connection: Connection, engine: str, device: str, threads: int | None) -> None:
     os.setsid()
+    # Collections then skip all that the fork server imported, and leave its pages shared.
+    gc.freeze()
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(connection, requests), daemon=True).start()
     sending = threading.Lock()
