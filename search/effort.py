@@ -6,7 +6,7 @@ from search.space import Effort
 from search.spec import JobSpec
 
 # Multiply-accumulates for each step, in a ten-minute job on a few CPU cores.
-_CALIBRATION, _PROBES, _VALIDATION, _TRAINING = 4e11, 8e11, 2e11, 1e12
+_CALIBRATION, _PROBES, _VALIDATION, _TEST, _TRAINING = 4e11, 8e11, 2e11, 1.2e12, 1e12
 _GPU_GAIN = 30
 _CALIBRATION_ELEMENTS = 6e7
 _BATCH_ELEMENTS = 2.5e8
@@ -29,6 +29,7 @@ def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: 
         validation=_within(
             _VALIDATION * scale * (2 if spec.goal.max_drop is not None else 1) / work, 24, most_validation
         ),
+        test=int(max(_TEST * scale / work, 48)),
         scoring_batch=_power_of_two(1.5e6 * gain / max(widest, 1), 2, 64 if gain == 1 else 512),
         training_batch=training_batch,
         steps=min(steps, max(24, 30 * math.ceil(rows / training_batch))),

@@ -44,6 +44,10 @@ class Job:
     def dense(self) -> Network:
         return self.analysis.network
 
+    @property
+    def test_rows(self) -> int:
+        return len(self.splits.test) if self.splits.test_given else min(len(self.splits.test), self.effort.test)
+
     @cached_property
     def calibration(self) -> Calibration:
         batches = list(self.rows(self.splits.train, self.effort.calibration).batches(self.place.device))

@@ -82,7 +82,7 @@ def prepare(
             latency_ms=timing.latency_ms + space.call_overhead_ms,
         ),
         hardware=timing.hardware,
-        samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": len(splits.test)},
+        samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": job.test_rows},
         sensitivity={knob.name: sensitivity.damage(knob, [math.ceil(knob.width / 2)])[0] for knob in job.cutter.knobs},
         branch_sensitivity=sensitivity.branches,
         warnings=[
@@ -186,7 +186,7 @@ def _call_overhead_ms(job: Job) -> float:
 
 
 def _verify_seconds(job: Job, dense: Timing, row_seconds: float, export_seconds: float) -> float:
-    scoring = 1.7 * row_seconds * len(job.splits.test)
+    scoring = 1.7 * row_seconds * job.test_rows
     timing = max(FINAL[0], (FINAL[1] + 1) * 1.6 * dense.latency_ms / 1000)
     files = len(job.dense.graph.nodes) / 100 + job.dense.count_parameters() / 1e7
     return 2 + scoring + timing + files + min(export_seconds, 30)

@@ -44,6 +44,8 @@ class Effort(BaseModel):
     calibration: int
     probe: int
     validation: int
+    test: int
+    """Only of test data that was split off. What the user gives is scored whole."""
     scoring_batch: int
     training_batch: int
     steps: int

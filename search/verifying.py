@@ -29,11 +29,11 @@ def verify_winner(
     job: Job, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
     trial, spec = runs[winner].order.trial, job.spec
-    job.place.progress(f"Scoring on {len(job.splits.test)} test samples, and timing")
+    job.place.progress(f"Scoring on {job.test_rows} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     pruned = read(out / MODEL_FILE)
     loaded = open_file(out / MODEL_FILE, job.dense.signature, job.place.device)
-    scored = job.scorer_on(job.splits.test, len(job.splits.test)).score(loaded).comparison
+    scored = job.scorer_on(job.splits.test, job.test_rows).score(loaded).comparison
     onnx = _write_onnx(pruned, job.stopwatch, out)
     timing = time_files(job.dense, job.stopwatch, out, FINAL)
 
@@ -49,7 +49,7 @@ def verify_winner(
         metric_name=preparation.metric_name,
         higher_is_better=preparation.higher_is_better,
         timed_shapes=[list(tensor.shape) for tensor in job.stopwatch.inputs],
-        samples=len(job.splits.test),
+        samples=job.test_rows,
         uniform=_against_uniform(runs, trial),
         sparsity=sparsity,
         onnx=onnx,

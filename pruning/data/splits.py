@@ -38,6 +38,7 @@ class Splits:
     task: Task
     warnings: list[str]
     validation_given: bool
+    test_given: bool
     extras: Mapping[str, str]
     """The preprocessing as it was applied, to travel with the pruned model."""
 
@@ -48,6 +49,7 @@ class _Manifest(BaseModel):
     settings: dict[str, Any]
     warnings: list[str]
     validation_given: bool
+    test_given: bool
     extras: dict[str, str]
 
 
@@ -85,6 +87,7 @@ def prepare_splits(
         settings=asdict(task),
         warnings=decoding.warnings,
         validation_given="validation" in decoded,
+        test_given="test" in decoded,
         extras={} if preprocessing == Preprocessing() else {PREPROCESSING_FILE: preprocessing.as_text()},
     )
     (folder / _MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
@@ -97,7 +100,8 @@ def open_splits(folder: Path) -> Splits:
         Dataset(folder, manifest.splits[role], np.load(folder / f"{role}.npy"), task)
         for role in ("train", "validation", "test")
     )
-    return Splits(train, validation, test, task, manifest.warnings, manifest.validation_given, manifest.extras)
+    given = manifest.validation_given, manifest.test_given
+    return Splits(train, validation, test, task, manifest.warnings, *given, manifest.extras)
 
 
 def _choose_sources(

@@ -65,6 +65,18 @@ def test_a_seed_fixes_the_plans_and_extending_carries_on(start):
     assert len({str(plan) for plan in extended}) == 7
 
 
+@pytest.mark.parametrize("is_given", [False, True])
+def test_only_a_test_split_of_our_own_is_cut_short_to_fit_the_budget(files, tmp_path, monkeypatch, is_given):
+    monkeypatch.setattr("search.effort._TEST", 1)
+    x, y = digits()
+    np.savez(tmp_path / "test.npz", x=x[:100], y=y[:100])
+    spec = JobSpec.model_validate({"goal": {"macs": 0.5}, "budget": {"trials": 1}, "fine_tune": False})
+    job = Solo(spec, files[0], tmp_path, Workplace())
+    job.prepare(files[1], test=tmp_path / "test.npz" if is_given else None)
+
+    assert finish(job)[0].samples == job.preparation.samples["test"] == (100 if is_given else 48)
+
+
 def test_max_drop_picks_by_the_confidence_bound(start):
     job = start(goal={"max_drop": 3}, budget={"trials": 6})
     winner = job.search()

@@ -40,7 +40,7 @@ def make_space(cost="macs"):
             ],
         ),
         cost=cost,
-        effort=Effort(calibration=1, probe=1, validation=1, scoring_batch=1, training_batch=1, steps=80),
+        effort=Effort(calibration=1, probe=1, validation=1, test=1, scoring_batch=1, training_batch=1, steps=80),
         verify_seconds=10,
     )
 
