@@ -28,6 +28,7 @@ _SHARED_PRIOR = 1.0
 """Repair recovers less of a cut to a residual stream than of one inside a block, which a probe does not show."""
 _OPEN_RANGE = (0.15, 0.9)
 _ATTEMPTS = 8
+_RETRY_EVERY = 3
 _REMEMBERED = 200
 _COST_EXPONENT = 3.0
 
@@ -55,18 +56,35 @@ class Proposer:
         if not any(run.order.origin == "uniform" and run.status != "cancelled" for run in self._first):
             return Proposal(self._on_budget(self._budget(0), None), "uniform", {})
         for attempt in range(_ATTEMPTS):
-            is_plain = attempt == 0 and (number == 1 or self._is_retry_due())
-            params = dict.fromkeys(self._distributions(), 0.0) if is_plain else self._ask(number, attempt)
+            planned = None if attempt else self._planned(number)
+            origin, params = planned or ("optuna", self._ask(number, attempt))
             # A small space soon runs out of plans right at the budget, so later attempts look a little below it.
             budget = self._budget(number - 1) * (1 - 0.002 * attempt**2 * (1 + number / 20))
             plan = self._on_budget(budget, params)
             if self._space.describe(plan)[::2] not in tried:
-                return Proposal(plan, "allocated" if is_plain else "optuna", params)
+                return Proposal(plan, origin, params)
         return None
 
-    def _is_retry_due(self) -> bool:
-        """The plain allocation again, while the first timings are still correcting the cost model."""
-        return self._latency is not None and self._judge.target is not None and len(self._first) in (2, 5)
+    def _planned(self, number: int) -> tuple[Origin, dict[str, float]] | None:
+        """The trials that are not left to the sampler."""
+        plain = dict.fromkeys(self._distributions(), 0.0)
+        if number == 1:
+            return "allocated", plain
+        if self._latency is None or self._judge.target is None:
+            return None
+        if number == 2 and self._space.branches:
+            # Depth against width is what probes judge worst, and a slow model gets too few trials to find that out.
+            return "allocated", plain | {"depth": _TRENDS["depth"] if self._first[1].order.dropped else -1.0}
+        return self._best_off_target() if number % _RETRY_EVERY == 0 else None
+
+    def _best_off_target(self) -> tuple[Origin, dict[str, float]] | None:
+        """A good plan that was too slow, or faster than needed, is made again now that its timing is known."""
+        values = self._objective()
+        orders = [run.order for run in self._first if run.order.index in values and run.order.notes.get("params")]
+        best = min(orders, key=lambda order: values[order.index], default=None)
+        if best is None or abs(self._table[best.index].cost / self._budget(0) - 1) < SPEED_MARGIN - 1:
+            return None
+        return best.origin, best.notes["params"]
 
     def _budget(self, position: int) -> float:
         if target := self._judge.target:

@@ -154,6 +154,16 @@ def test_a_speed_up_that_fades_when_timed_again_does_not_win():
     assert winner.order.rung == 2
 
 
+def test_a_good_plan_that_misses_the_speed_is_made_again_nearer_to_it():
+    world = World("latency", lambda order: 0.8, goal={"speedup": 1.5}, budget={"trials": 4}, fine_tune=False)
+    world.finish()
+    first, again = (world.runs[number] for number in (1, 3))
+
+    assert world.runs[2].order.notes["params"]["depth"] != 0
+    assert again.order.origin == "allocated"
+    assert 1.5 <= again.outcome.timing.speedup < first.outcome.timing.speedup
+
+
 def test_several_workers_get_different_trials_and_wait_for_each_other():
     world = World(goal={"macs": 0.5}, budget={"trials": 4})
     while isinstance(step := world.decide(slots=8), Order):
