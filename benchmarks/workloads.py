@@ -50,7 +50,7 @@ class Cifar:
 
     def file(self, split: str, rows: slice = slice(None)) -> Path:
         x, y = self.arrays(split)
-        path = self.folder / f"{split}-{rows.start}-{rows.stop}.npz"
+        path = self.folder / f"{split}.npz"
         np.savez(path, x=x[rows].numpy(), y=y[rows].numpy())
         return path
 
