@@ -2,7 +2,8 @@
 
     python -m benchmarks.dashboard
 
-Usable means that the table is filled and both plots are drawn. Each load starts with an empty browser cache.
+Usable means that the table is filled and both plots are drawn. Each load starts with an empty browser cache;
+"usable again" is a second visit in the same tab.
 """
 
 import argparse
@@ -39,9 +40,14 @@ def time_page(browser: Browser, url: str, trials: int) -> dict[str, float]:
         started = time.perf_counter()
         page.locator("#trials").get_by_role("link", name="Speed-up").click()
         page.wait_for_selector("th[aria-sort]:has-text('Speed-up')")
+        sort = time.perf_counter() - started
+        started = time.perf_counter()
+        page.goto(url, wait_until="commit")
+        page.wait_for_function(DRAWN, arg=trials)
+        again = time.perf_counter() - started
         if complaints:
             sys.exit(f"The browser complained: {complaints}")
-        return {"table": table, "usable": usable, "importances": importances, "a sort": time.perf_counter() - started}
+        return {"table": table, "usable": usable, "importances": importances, "a sort": sort, "usable again": again}
 
 
 def main() -> None:

@@ -64,10 +64,11 @@ def _take_step(backend: Backend, job_id: str) -> bool:
         if isinstance(decision, Wait):
             return False
         if job.runs_started != len(history.runs):
-            return True
+            # Whoever got in first has seen the free slots and goes on. Racing them would only waste decisions.
+            return False
         if isinstance(decision, Order):
             _queue_run(backend, db, job, decision)
-            return history.open_runs + 1 < slots
+            return job.runs_started - job.runs_ended < slots
         if job.runs_ended != runs_ended:
             return True
         _finish_search(backend, db, job, history, decision.winner)
