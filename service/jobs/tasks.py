@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from service.jobs.ending import end_job
@@ -39,6 +40,15 @@ def lock_task(db: Session, task_id: str) -> tuple[TaskRow | None, JobRow | None]
 
 def is_current(task: TaskRow, attempt: int) -> bool:
     return task.status == "running" and task.attempt == attempt
+
+
+def needs_attention(backend: Backend, db: Session, claimed: TaskRow) -> bool:
+    """Whether the attempt is over or its job's clock is behind. Takes no lock: all its workers would queue for it."""
+    columns = select(TaskRow.status, TaskRow.attempt, JobRow.clock_at).outerjoin(JobRow, JobRow.id == TaskRow.job_id)
+    row = db.execute(columns.where(TaskRow.id == claimed.id)).first()
+    if row is None or (row.status, row.attempt) != ("running", claimed.attempt):
+        return True
+    return row.clock_at is not None and now(db) - row.clock_at > backend.settings.heartbeat_seconds / 2
 
 
 def begin(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, worker_id: str, handed_on: bool) -> None:

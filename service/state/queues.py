@@ -26,6 +26,7 @@ JOB_QUEUE = "jobs"
 JOB_WORKFLOW = "advance_job"
 TASK_WORKFLOW = "run_task"
 POLL_SECONDS = 0.25
+_POLLS_A_SECOND = 20
 
 
 def device_queue(device: str, hardware: dict[str, str]) -> str:
@@ -34,6 +35,7 @@ def device_queue(device: str, hardware: dict[str, str]) -> str:
 
 class Queues:
     def __init__(self, database: Database) -> None:
+        self._database = database
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -43,9 +45,12 @@ class Queues:
         )
 
     def register(self, device_queue: str) -> None:
-        for queue in (JOB_QUEUE, device_queue):
-            concurrency = 4 if queue == JOB_QUEUE else 1
-            self._client.register_queue(queue, worker_concurrency=concurrency, polling_interval_sec=POLL_SECONDS)
+        """The more workers share a queue, the less often each polls it, so the load on the database stays level."""
+        with self._database.read() as db:
+            queues = [worker.queue for worker in live_workers(db)]
+        for queue, concurrency, count in ((JOB_QUEUE, 4, len(queues)), (device_queue, 1, queues.count(device_queue))):
+            seconds = max(POLL_SECONDS, count / _POLLS_A_SECOND)
+            self._client.register_queue(queue, worker_concurrency=concurrency, polling_interval_sec=seconds)
 
     def wake_job(self, db: Session, job_id: str) -> None:
         """Have some worker decide what the job does next."""

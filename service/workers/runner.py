@@ -75,7 +75,7 @@ class Runner:
         """Say that the worker is alive, move its job's clock on, and stop a task that is no longer wanted."""
         attempt = self._attempt
         with self._backend.database.write() as db:
-            if attempt:
+            if attempt and (attempt.lines or tasks.needs_attention(self._backend, db, attempt.task)):
                 task, job = tasks.lock_task(db, attempt.task.id)
                 if task is None or not tasks.is_current(task, attempt.task.attempt):
                     attempt.interrupted.set()
@@ -85,6 +85,10 @@ class Runner:
             self._presence.renew(db)
         # A worker has no port, so this is what a container's health check looks at.
         (self._backend.scratch / "heartbeat").touch()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._attempt is not None
 
     def tidy(self) -> None:
         """When idle, give back the disk and the memory that ended jobs took."""

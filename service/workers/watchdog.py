@@ -34,7 +34,7 @@ class Watchdog:
         self._watching_since = self._last_round = time.monotonic()
 
     def watch(self) -> None:
-        """Every worker looks for lost ones. The oldest does the rest."""
+        """The oldest worker does it all. The others watch for it to be lost."""
         workers = self._remove_lost_workers()
         if not workers or workers[0].id != self._presence.id:
             return
@@ -48,7 +48,7 @@ class Watchdog:
             _forget_old_workflows()
 
     def _remove_lost_workers(self) -> Sequence[WorkerRow]:
-        """Returns the others, oldest first."""
+        """Returns the others, oldest first, or none if that is an older worker's duty."""
         with self._backend.database.read() as db:
             workers = db.scalars(select(WorkerRow).order_by(WorkerRow.id)).all()
             lost_before = now(db)
@@ -58,7 +58,13 @@ class Watchdog:
             self._watching_since = clock
         self._last_round = clock
         may_judge = clock - self._watching_since > patience
-        lost = [row for row in workers if self._presence.sees_dead(row) or (may_judge and row.lost_at < lost_before)]
+
+        def is_lost(row: WorkerRow) -> bool:
+            return self._presence.sees_dead(row) or (may_judge and row.lost_at < lost_before)
+
+        if not all(is_lost(row) for row in workers if row.id < self._presence.id):
+            return []
+        lost = list(filter(is_lost, workers))
         for row in lost:
             logger.warning("Worker lost", extra={"lost": row.id, "host": row.host})
             with self._backend.database.write() as db:
@@ -110,6 +116,8 @@ class Watchdog:
                 searching = select(JobRow.id).where(JobRow.status.in_(OPEN), JobRow.stage == "searching")
                 for job_id in db.scalars(searching.order_by(JobRow.id).limit(len(present))).all():
                     self._backend.queues.wake_job(db, job_id)
+        if present != self._known:
+            self._backend.queues.register(self._presence.queue)
         self._known = present
 
     def _revive_stranded_tasks(self) -> None:

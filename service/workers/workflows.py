@@ -39,7 +39,7 @@ def register_workflows(backend: Backend, runner: Runner, queue: str) -> None:
     def run_task(task_id: str) -> None:
         attempt(task_id)
         advance_after(task_id)
-        threading.Thread(target=_poll_soon, args=(queue,), daemon=True).start()
+        threading.Thread(target=_poll_soon, args=(runner, queue), daemon=True).start()
 
     @DBOS.workflow(name=JOB_WORKFLOW, max_recovery_attempts=MAX_RECOVERIES)
     def advance_job(job_id: str) -> None:
@@ -56,9 +56,11 @@ def _jobs_behind(backend: Backend, task_id: str) -> list[str]:
         return list(db.scalars(waiting.order_by(JobRow.id)))
 
 
-def _poll_soon(queue: str) -> None:
+def _poll_soon(runner: Runner, queue: str) -> None:
     """Take the next task without waiting for the next poll. The slot frees once DBOS has recorded this one's end."""
-    for pause in (0.01, 0.02, 0.05):
+    for pause in (0.01, 0.02, 0.05, 0.1, 0.2, 0.4):
         time.sleep(pause)
+        if runner.is_busy:
+            return
         with suppress(dbos_error.DBOSException):  # The worker is stopping.
             DBOS.wake_queue(queue)
