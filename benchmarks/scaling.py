@@ -79,6 +79,11 @@ def busy(home: Path, options: argparse.Namespace) -> bool:
     share = count * options.seconds / (options.workers * seconds)
     print(f"{options.workers} workers slept through {count} trials of {options.seconds:g} s in {seconds:.1f} s")
     print(f"They were {share:.1%} busy, the start and the end of the search included")
+    ends, workers = sorted(datetime.fromisoformat(trial["finished_at"]) for trial in trials), options.workers
+    if count >= 3 * workers:
+        middle = (ends[-workers - 1] - ends[workers - 1]).total_seconds()
+        steady = (count - 2 * workers) * options.seconds / (workers * middle)
+        print(f"Without the first and the last round of trials, {steady:.1%}")
     return share >= 0.9
 
 
