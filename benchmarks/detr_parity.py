@@ -26,6 +26,7 @@ from pruning.archive.reader import read
 from pruning.data.options import DataOptions
 from pruning.data.splits import open_splits, prepare_splits
 from pruning.hub import fetch
+from pruning.scoring import Rows, Scorer
 
 MODEL = "facebook/detr-resnet-50"
 TOLERANCE = 0.5
@@ -48,9 +49,8 @@ def prunery_map(data: Path, size: int, scratch: Path) -> float:
     network = read(scratch / "model.pt2")
     prepare_splits(network, data, data, data, DataOptions(size=[size]), 0, scratch / "splits")
     splits = open_splits(scratch / "splits")
-    batches = (splits.test.batch(np.array([row])) for row in range(len(splits.test)))
-    items = [item for batch in batches for item in splits.task.collect(network(*batch.inputs), batch)]
-    return splits.task.metric(items, items)
+    rows = Rows.sample(splits.test, len(splits.test), 4, None, 0).unpadded()
+    return Scorer(network, splits.task, rows, "cpu", 0).dense_score().dense_metric
 
 
 def transformers_map(data: Path, size: int) -> float:

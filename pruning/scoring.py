@@ -37,6 +37,16 @@ class Rows:
         parts = math.ceil(len(chosen) / (fixed_batch or size))
         return cls(dataset, np.array_split(chosen, parts), fixed_batch)
 
+    def unpadded(self) -> "Rows":
+        """Only images of one size share a batch. Even masked, padding changes what a convolution sees at the edge."""
+        extents, chunks = self.dataset.extents, []
+        if extents is None:
+            return self
+        for chunk in self.chunks:
+            sizes = np.unique(extents[chunk], axis=0, return_inverse=True)[1].reshape(-1)
+            chunks += [chunk[sizes == size] for size in range(sizes.max() + 1)]
+        return Rows(self.dataset, chunks, self.fixed_batch)
+
     def __len__(self) -> int:
         return sum(map(len, self.chunks))
 

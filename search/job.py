@@ -64,7 +64,9 @@ class Job:
         return Stopwatch(self.dense, inputs, options, self.place.timing_device(options))
 
     def scorer_on(self, data: Dataset, count: int) -> Scorer:
-        return Scorer(self.dense, self.splits.task, self.rows(data, count), self.place.device, self.spec.seed)
+        rows = self.rows(data, count)
+        rows = rows.unpadded() if least_batch(self.dense) == 1 else rows
+        return Scorer(self.dense, self.splits.task, rows, self.place.device, self.spec.seed)
 
     def rows(self, data: Dataset, count: int) -> Rows:
         return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)

@@ -24,6 +24,8 @@ class Dataset:
         """The inputs that are NCHW images and may be flipped or shifted."""
         self.lengths = None if self._tokens is None else self._readers[self._tokens].shapes[rows, 0]
         """Tokens in each row of text."""
+        self.extents = None if self._pixels is None else self._readers[self._pixels].shapes[rows, :2]
+        """The height and width of each image."""
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,8 +44,8 @@ class Dataset:
             mask = _token_mask(self._decoded.feeds[self._tokens], self._readers[self._tokens], rows)
         elif self._decoded.mask_input is not None:
             mask = inputs[self._decoded.mask_input] != 0
-        if self._pixels is not None:
-            extents = torch.from_numpy(self._readers[self._pixels].shapes[rows, :2])
+        if self.extents is not None:
+            extents = torch.from_numpy(self.extents[indices])
         return Batch(inputs, target, mask, extents)
 
 

@@ -8,6 +8,7 @@ from torch import nn
 import prunery
 from prunery.errors import InputError
 from pruning.archive.reader import read
+from pruning.scoring import Rows
 from pruning.tasks.average_precision import mean_average_precision, resampled_precision
 from pruning.tasks.intervals import compare
 from tests.pruning.data.networks import carrying, dense_metric, everything, items_of, prepare_whole
@@ -77,6 +78,8 @@ def test_images_keep_their_shape_for_a_model_with_a_pixel_mask(tmp_path):
     assert batch.extents.tolist() == [[12, 24], [21, 16]]
     assert torch.equal(batch.inputs[1], batch.inputs[0][:, 0].long())
     assert dense_metric(network, splits) == pytest.approx(100)
+    scored = Rows.sample(splits.test, 2, 2, None, 0).unpadded().batches("cpu")
+    assert sorted(each.inputs[0].shape for each in scored) == [(1, 3, 12, 24), (1, 3, 21, 16)]
 
 
 FORMS = {
