@@ -54,7 +54,7 @@ class _FoldedNorm(torch.autograd.Function):
         return _like(x, aten.native_batch_norm(rows, *wide, False, 0.0, eps)[0])
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, (weight, _, mean, variance) = ctx.saved_tensors
         rows, count = _rows(x), x.numel() // x.shape[1]
         direct, *by_lane = aten.native_batch_norm_backward(
