@@ -30,7 +30,7 @@ def finish(job):
 
 
 def test_a_macs_goal_gives_a_model_that_loads_and_does_what_the_report_says(start):
-    job = start(goal={"macs": 0.25}, budget={"trials": 5})
+    job = start(goal={"macs": 0.25}, budget={"trials": 5}, steps=300)
     report, model = finish(job)
     x, y = map(torch.from_numpy, digits())
     with FlopCounterMode(display=False) as counter:
