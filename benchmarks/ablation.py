@@ -32,8 +32,9 @@ def one_seed(cifar: Cifar, files: tuple[Path, Path], seed: int, options: argpars
     job = Solo(JobSpec.model_validate(spec), files[0], cifar.folder / f"seed-{seed}", Workplace(options.device))
     job.prepare(files[1])
     job.search()
-    ranked = sorted(job.runs[1:], key=lambda run: run.outcome.divergence)
-    plans = {"uniform": job.runs[0], "allocation": job.runs[1], "optuna": ranked[0]}
+    allocation, uniform, *sampled = job.runs
+    ranked = sorted([allocation, *sampled], key=lambda run: run.outcome.divergence)
+    plans = {"uniform": uniform, "allocation": allocation, "optuna": ranked[0]}
     plans |= {"median": ranked[len(ranked) // 2], "worst": ranked[-1]}
 
     def fine_tuned(run: Run) -> dict[str, float]:

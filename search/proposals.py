@@ -53,13 +53,14 @@ class Proposer:
         """None when nothing new can be found."""
         number = len(self._first)
         tried = [(run.order.widths, run.order.dropped) for run in self._first if run.status != "cancelled"]
-        if not any(run.order.origin == "uniform" and run.status != "cancelled" for run in self._first):
+        # The allocation goes first, since a budget may fit only one trial.
+        if tried and not any(run.order.origin == "uniform" and run.status != "cancelled" for run in self._first):
             return Proposal(self._on_budget(self._budget(0), None), "uniform", {})
         for attempt in range(_ATTEMPTS):
-            planned = None if attempt else self._planned(number)
+            planned = None if attempt else self._planned(number if tried else 0)
             origin, params = planned or ("optuna", self._ask(number, attempt))
             # A small space soon runs out of plans right at the budget, so later attempts look a little below it.
-            budget = self._budget(number - 1) * (1 - 0.002 * attempt**2 * (1 + number / 20))
+            budget = self._budget(max(number - 1, 0)) * (1 - 0.002 * attempt**2 * (1 + number / 20))
             plan = self._on_budget(budget, params)
             if self._space.describe(plan)[::2] not in tried:
                 return Proposal(plan, origin, params)
@@ -68,13 +69,13 @@ class Proposer:
     def _planned(self, number: int) -> tuple[Origin, dict[str, float]] | None:
         """The trials that are not left to the sampler."""
         plain = dict.fromkeys(self._distributions(), 0.0)
-        if number == 1:
+        if number == 0:
             return "allocated", plain
         if self._latency is None or self._judge.target is None:
             return None
         if number == 2 and self._space.branches:
             # Depth against width is what probes judge worst, and a slow model gets too few trials to find that out.
-            return "allocated", plain | {"depth": _TRENDS["depth"] if self._first[1].order.dropped else -1.0}
+            return "allocated", plain | {"depth": _TRENDS["depth"] if self._first[0].order.dropped else -1.0}
         return self._best_off_target() if number % _RETRY_EVERY == 0 else None
 
     def _best_off_target(self) -> tuple[Origin, dict[str, float]] | None:

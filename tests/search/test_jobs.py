@@ -42,7 +42,7 @@ def test_a_macs_goal_gives_a_model_that_loads_and_does_what_the_report_says(star
     assert (model(x).argmax(1) == y).float().mean() > 0.93
     assert json.loads((job.best / "report.json").read_text())["format_version"] == 1
     first = [run for run in job.runs if run.order.rung == 0]
-    assert [run.order.origin for run in first] == ["uniform", "allocated", "optuna", "optuna", "optuna"]
+    assert [run.order.origin for run in first] == ["allocated", "uniform", "optuna", "optuna", "optuna"]
     assert all(run.outcome.macs <= 0.25 * report.dense.macs for run in first)
     assert job.runs[-1].order.rung == 2
     assert job.runs[-1].outcome.divergence < min(run.outcome.divergence for run in first)

@@ -140,6 +140,13 @@ def test_with_both_limits_the_trials_end_the_search_early():
     assert world.elapsed < 200
 
 
+def test_a_budget_that_fits_one_trial_spends_it_on_the_allocation():
+    world = World(goal={"macs": 0.5}, budget={"minutes": 0.5})
+
+    assert world.finish().order.origin == "allocated"
+    assert len(world.runs) == 1
+
+
 def test_a_speed_up_that_fades_when_timed_again_does_not_win():
     world = World(
         "latency",
@@ -157,7 +164,7 @@ def test_a_speed_up_that_fades_when_timed_again_does_not_win():
 def test_a_good_plan_that_misses_the_speed_is_made_again_nearer_to_it():
     world = World("latency", lambda order: 0.8, goal={"speedup": 1.5}, budget={"trials": 4}, fine_tune=False)
     world.finish()
-    first, again = (world.runs[number] for number in (1, 3))
+    first, again = (world.runs[number] for number in (0, 3))
 
     assert world.runs[2].order.notes["params"]["depth"] != 0
     assert again.order.origin == "allocated"
