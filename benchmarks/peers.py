@@ -36,6 +36,7 @@ class Peer:
         self.dense, (x, y) = cifar.module(depth), cifar.arrays("train")
         self.x, self.y, self.held_out = x[HELD_OUT:], y[HELD_OUT:], (x[:HELD_OUT], y[:HELD_OUT])
         self.layers = [name for name, _ in self.dense.named_modules() if name.endswith(".conv1")]
+        self.dense_flops = self.flops(self.dense)
 
     def cut(self, ratio: float, weights: dict[str, float] | None) -> nn.Module:
         """Only the widths inside blocks: Torch-Pruning cannot follow the padded shortcuts."""
@@ -65,12 +66,12 @@ class Peer:
         return self.cut(high, weights)
 
     def share(self, model: nn.Module) -> float:
-        counts = []
-        for each in (model, self.dense):
-            with FlopCounterMode(display=False) as counter, torch.no_grad():
-                each.eval()(self.x[:1])
-            counts.append(counter.get_total_flops())
-        return counts[0] / counts[1]
+        return self.flops(model) / self.dense_flops
+
+    def flops(self, model: nn.Module) -> int:
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            model.eval()(self.x[:1])
+        return counter.get_total_flops()
 
     @torch.no_grad()
     def loss(self, model: nn.Module) -> float:

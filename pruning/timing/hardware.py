@@ -5,6 +5,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+_VECTOR_UNITS = {"amx_tile": "AMX", "avx512f": "AVX-512", "avx2": "AVX2"}
+
 
 @cache
 def describe_hardware(device: str) -> str:
@@ -13,5 +15,12 @@ def describe_hardware(device: str) -> str:
 
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
-    named = re.search(r"^model name\s*:\s*(.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return named[1].strip() if named else platform.processor() or platform.machine()
+    return name_cpu(info.read_text() if info.exists() else "")
+
+
+def name_cpu(info: str) -> str:
+    """Virtual machines give unlike processors one name, so the widest vector unit is named too."""
+    named = re.search(r"^model name\s*:\s*(.+)$", info, re.MULTILINE)
+    name = named[1].strip() if named else platform.processor() or platform.machine()
+    words = set(info.split())
+    return next((f"{name} with {unit}" for flag, unit in _VECTOR_UNITS.items() if flag in words), name)
