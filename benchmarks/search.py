@@ -51,7 +51,7 @@ ROWS = {
     "resnet56-half": Row(resnet(56), HALF | {"budget": {"minutes": 20}}),
     "resnet20-onnxruntime": Row(resnet(20), ONNX),
     "resnet20-zeros": Row(resnet(20), {"goal": {"params": 0.2}, "cuts": {"sparsity": "unstructured"}}),
-    "resnet20-max-drop": Row(resnet(20, validated=True), {"goal": {"max_drop": 2}, "budget": {"minutes": 1.25}}),
+    "resnet20-max-drop": Row(resnet(20, validated=True), {"goal": {"max_drop": 2}, "budget": {"minutes": 2}}),
     "distilbert": Row(
         distilbert, {"goal": {"speedup": 3}, "budget": {"minutes": 20}, "latency": {"batch": 32, "threads": 2}}
     ),
@@ -99,6 +99,9 @@ def measure(row: Row, spec: dict[str, Any], options: argparse.Namespace, folder:
         result |= inputs.accuracy(torch.export.load(best / "model.pt2").module())
     elif inputs.test:
         result |= {"accuracy": round(report.pruned.metric, 2), "dense_accuracy": round(report.dense.metric, 2)}
+    if inputs.accuracy and "max_drop" in spec["goal"]:
+        name = "accuracy_on_last_7000"
+        result["drop_on_last_7000"] = round(inputs.accuracy(torch.export.load(dense).module())[name] - result[name], 2)
     if "speedup" in spec["goal"]:
         result["speedup_retimed"] = retime(dense, best, report)
     shown = report.model_dump(include={"goal_met", "trial", "speedup", "sparsity", "uniform", "spec"})

@@ -33,6 +33,11 @@ class Judge:
         """The share of the dense cost to reach, if the goal names one."""
         return 1 / self.goal.speedup if self.goal.speedup else self.goal.macs or self.goal.params
 
+    @property
+    def limit(self) -> float | None:
+        """`max_drop`, if that alone decides how much is cut."""
+        return None if self.target else self.goal.max_drop
+
     def cost(self, macs: int, params: int, speedup: float) -> float:
         shares = {"macs": macs / max(self.dense.macs, 1), "params": params / max(self.dense.params, 1)}
         return shares.get(self.cost_name, 1 / speedup)

@@ -27,6 +27,9 @@ _TRENDS = {"late": 1.0, "shared": 1.5, "depth": 1.5}
 _SHARED_PRIOR = 1.0
 """Repair recovers less of a cut to a residual stream than of one inside a block, which a probe does not show."""
 _OPEN_RANGE = (0.15, 0.9)
+_FIRST_COST_UNDER_A_LIMIT = 0.82
+_AIMS = (0.7, 4.0)
+"""Drops to aim at, as multiples of `max_drop`. Fine-tuning brings many that are above it back within."""
 _ATTEMPTS = 8
 _RETRY_EVERY = 3
 _REMEMBERED = 200
@@ -92,9 +95,24 @@ class Proposer:
             return target / SPEED_MARGIN if self._latency else target * (1 - 1e-9)
         smallest = self._space.smallest
         floor = float(self._share(smallest.widths, smallest.dropped))
+        # Steps of the golden ratio cover a range evenly, however soon the search stops.
+        place = (0.5 + position * 0.618034) % 1
+        if (limit := self._judge.limit) is not None:
+            return max(floor, self._near_limit(limit, place) if position else _FIRST_COST_UNDER_A_LIMIT)
         low, high = (floor + (1 - floor) * share for share in _OPEN_RANGE)
-        # Steps of the golden ratio cover the range evenly, however soon the search stops.
-        return low + (high - low) * ((0.5 + position * 0.618034) % 1)
+        return low + (high - low) * place
+
+    def _near_limit(self, limit: float, place: float) -> float:
+        """A step from the trial nearest to the drop aimed at, which grows about as the square of the log cost."""
+        indices = (run.order.index for run in self._first if run.order.origin != "uniform")
+        known = [self._table[index] for index in indices if index in self._table]
+        if not known:
+            return _FIRST_COST_UNDER_A_LIMIT ** (0.5 + 2 * place)
+        has_safe = any(entry.drop_bound <= limit for entry in known)
+        aim = max(limit, 1e-6) * _AIMS[0] * (_AIMS[1] / _AIMS[0]) ** (place * has_safe)
+        growth = {entry: aim / max(entry.drop_bound, aim / 100) for entry in known}
+        nearest = min(known, key=lambda entry: (abs(math.log(growth[entry])), entry.cost))
+        return float(min(nearest.cost, 0.97) ** np.clip(math.sqrt(growth[nearest]), 0.4, 2))
 
     def _on_budget(self, budget: float, params: dict[str, float] | None) -> Plan:
         def plan_for(budget: float) -> Plan:

@@ -81,7 +81,7 @@ class _Round:
         brief, final = ([run.order for run in self._own if run.order.rung == rung] for rung in (1, 2))
         each = self._span * _BRIEF_SHARE * min(self._slots, _CONTENDERS) / _CONTENDERS
         is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead or self._spec.goal.speedup is not None
-        if self._judge.target is None and self._spec.goal.max_drop is not None:
+        if self._judge.limit is not None:
             return None if self.open_runs else self._probe_limit(promoter, len(brief), len(final), is_worth_a_rung)
         taken = {order.trial for order in brief}
         wanted = max(_CONTENDERS, self._slots) if is_worth_a_rung and len(self._table) > 1 else 0
@@ -136,13 +136,20 @@ class _Round:
                 self._elapsed < self._end or not self.open_runs
             )
         share = (_TRIAL_SHARE_WHEN_COUNTED if limit else _TRIAL_SHARE) if self._spec.fine_tune else 1
-        if self._judge.target and all(self._judge.shortfall(entry.cost) for entry in self._table.values()):
+        if self._is_far_from_goal():
             share = max(share, 0.6)
         if count < 2:
             share = 1
         if self._elapsed + self._overhead > self._start + share * self._span:
             return False
         return bool(limit) or not self._spec.fine_tune or not self._has_stalled()
+
+    def _is_far_from_goal(self) -> bool:
+        """Whether no trial reaches the target, or all lie on one side of the limit."""
+        if (limit := self._judge.limit) is None:
+            return all(self._judge.shortfall(entry.cost) for entry in self._table.values())
+        indices = (run.order.index for run in self._trials if run.order.origin != "uniform")
+        return len({self._table[index].drop_bound <= limit for index in indices if index in self._table}) < 2
 
     def _has_stalled(self) -> bool:
         """Whether the latest trials brought nothing that the ones before had not."""

@@ -140,6 +140,14 @@ def test_with_both_limits_the_trials_end_the_search_early():
     assert world.elapsed < 200
 
 
+@pytest.mark.parametrize(("limit", "most_macs"), [(0.3, 0.95), (1, 0.6), (6, 0.25)])
+def test_a_few_trials_find_the_limit_whether_it_is_tight_or_loose(limit, most_macs):
+    winner = World(goal={"max_drop": limit}, budget={"minutes": 0.9}).finish().outcome
+
+    assert winner.drop_bound <= limit
+    assert winner.macs <= most_macs * 192000
+
+
 def test_a_budget_that_fits_one_trial_spends_it_on_the_allocation():
     world = World(goal={"macs": 0.5}, budget={"minutes": 0.5})
 
