@@ -11,7 +11,7 @@ import torch
 
 from search.records import Report
 
-SECONDS, LEAST_LAPS = 6, 11
+SECONDS, LEAST_LAPS = 15, 61
 
 
 def retime(dense: Path, download: Path, report: Report) -> float:

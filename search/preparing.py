@@ -25,7 +25,7 @@ from search.records import Figures, Preparation, Timing
 from search.sensitivity import Sensitivity, measure_sensitivity
 from search.space import CostName, Dimension, Droppable, Space, Timed
 from search.spec import JobSpec
-from search.stopwatch import FINAL, GLANCE, typical_inputs
+from search.stopwatch import GLANCE, final_length, typical_inputs
 from search.summary import summarise, why_nothing_can_be_cut
 from search.widths import probe_latency, width_options
 from search.workplace import Workplace
@@ -187,7 +187,8 @@ def _call_overhead_ms(job: Job) -> float:
 
 def _verify_seconds(job: Job, dense: Timing, row_seconds: float, export_seconds: float) -> float:
     scoring = 1.7 * row_seconds * job.test_rows
-    timing = max(FINAL[0], (FINAL[1] + 1) * 1.6 * dense.latency_ms / 1000)
+    seconds, turns = final_length(job.spec)
+    timing = max(seconds, (turns + 1) * 1.6 * dense.latency_ms / 1000)
     files = len(job.dense.graph.nodes) / 100 + job.dense.count_parameters() / 1e7
     return 2 + scoring + timing + files + min(export_seconds, 30)
 

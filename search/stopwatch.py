@@ -18,9 +18,17 @@ from pruning.timing.clock import Race, race
 from pruning.timing.hardware import describe_hardware
 from pruning.timing.runtimes import RUNTIMES, Call
 from search.records import Timing
+from search.spec import JobSpec
 
 # Seconds and turns.
 GLANCE, CAREFUL, FINAL = (0.3, 3), (1.5, 7), (4.0, 13)
+_FINAL_SHARE, _LONGEST_FINAL = 0.025, 30.0
+
+
+def final_length(spec: JobSpec) -> tuple[float, int]:
+    """A promised speed-up gets a share of the budget: on a busy host, a few turns can be 5% off."""
+    wanted = _FINAL_SHARE * (spec.budget.seconds or 0) if spec.goal.speedup else 0
+    return max(FINAL[0], min(wanted, _LONGEST_FINAL)), FINAL[1]
 
 
 class Stopwatch:

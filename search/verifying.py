@@ -20,7 +20,7 @@ from search.goals import Judge
 from search.job import Job, analyse_for
 from search.records import OnnxCheck, Preparation, Report, Run, Timing
 from search.reports import REPORT_FILE, figures, sparsity_of, write_report
-from search.stopwatch import FINAL, Stopwatch, open_file
+from search.stopwatch import Stopwatch, final_length, open_file
 
 _ONNX_TOLERANCE = 1e-2
 
@@ -35,7 +35,7 @@ def verify_winner(
     loaded = open_file(out / MODEL_FILE, job.dense.signature, job.place.device)
     scored = job.scorer_on(job.splits.test, job.test_rows).score(loaded).comparison
     onnx = _write_onnx(pruned, job.stopwatch, out)
-    timing = time_files(job.dense, job.stopwatch, out, FINAL)
+    timing = time_files(job.dense, job.stopwatch, out, final_length(spec))
 
     sparsity = sparsity_of(job.dense, pruned) if spec.cuts.sparsity == "unstructured" else None
     macs = node_macs(analyse_for(pruned, job.splits, "cpu")).total()

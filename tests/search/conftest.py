@@ -18,7 +18,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
-    for module, name in (("verifying", "FINAL"), ("running", "CAREFUL"), ("running", "GLANCE"), ("widths", "GLANCE")):
+    for module, name in (("stopwatch", "FINAL"), ("running", "CAREFUL"), ("running", "GLANCE"), ("widths", "GLANCE")):
         monkeypatch.setattr(f"search.{module}.{name}", (0.02, 3))
 
 
