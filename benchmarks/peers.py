@@ -1,10 +1,10 @@
 """Torch-Pruning on a CIFAR ResNet at half the MACs, given the same data, augmentation and wall time as our search.
 
-python -m benchmarks.peers magnitude|optuna --data DIR --models DIR [--depth 56] [--minutes 20]
+python -m benchmarks.peers magnitude|optuna --data DIR --models DIR [--depth 56] [--minutes 20] [--rate R]
 
 `magnitude` is one global cut and a fine-tune, as Torch-Pruning's README teaches. `optuna` first spends a quarter of the
 time on TPE over per-layer ratios. Both train on labels with SGD, channels-last and in bfloat16 where the CPU has it,
-and pick a learning rate on held-out training images.
+and pick a learning rate on held-out training images. That brief test favours low rates, so --rate fixes one instead.
 """
 
 import argparse
@@ -115,14 +115,17 @@ def main() -> None:
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--depth", type=int, default=56)
     parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--rate", type=float)
     options = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         cifar, seconds = Cifar(options.data, options.models, Path(folder)), options.minutes * 60
         peer, start = Peer(cifar, options.depth), time.monotonic()
         model = peer.searched(SEARCH_SHARE * seconds) if options.row == "optuna" else peer.halved()
-        tried = {rate: peer.trained(model, rate, RATE_SHARE * seconds) for rate in RATES}
-        rate = min(tried, key=lambda rate: peer.loss(tried[rate]))
-        model = peer.trained(tried[rate], rate, max(start + seconds - time.monotonic(), 1))
+        if (rate := options.rate) is None:
+            tried = {rate: peer.trained(model, rate, RATE_SHARE * seconds) for rate in RATES}
+            rate, model = min(tried.items(), key=lambda entry: peer.loss(entry[1]))
+        model = peer.trained(model, rate, max(start + seconds - time.monotonic(), 1))
         result = {"seconds": round(time.monotonic() - start), "rate": rate, "macs": round(peer.share(model), 4)}
         print(save(f"peer-{options.row}-resnet{options.depth}", result | cifar.accuracy(model)))
 
