@@ -18,7 +18,7 @@ from search.cost_model import LatencyModel, Share, counted_share
 from search.goals import Judge, Standing
 from search.records import Origin, Run
 from search.space import Plan, Space, Timed
-from search.standings import latest_timings, standings
+from search.standings import allocated_standings, latest_timings, standings
 
 SPEED_MARGIN = 1.03
 """Plans aim this far past a speed-up goal, so that the goal still holds when the winner is timed again."""
@@ -104,8 +104,7 @@ class Proposer:
 
     def _near_limit(self, limit: float, place: float) -> float:
         """A step from the trial nearest to the drop aimed at, which grows about as the square of the log cost."""
-        indices = (run.order.index for run in self._first if run.order.origin != "uniform")
-        known = [self._table[index] for index in indices if index in self._table]
+        known = allocated_standings(self._first, self._table)
         if not known:
             return _FIRST_COST_UNDER_A_LIMIT ** (0.5 + 2 * place)
         has_safe = any(entry.drop_bound <= limit for entry in known)

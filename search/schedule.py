@@ -16,7 +16,7 @@ from search.proposals import Proposer
 from search.records import Finish, Order, Preparation, Run, Wait
 from search.space import Space
 from search.spec import MAX_TRIALS, JobSpec
-from search.standings import best_run, latest_timings, standings, undominated
+from search.standings import allocated_standings, best_run, latest_timings, standings, undominated
 
 _TRIAL_SHARE, _TRIAL_SHARE_WHEN_COUNTED, _BRIEF_SHARE = 0.2, 0.45, 0.1
 _CONTENDERS = 3
@@ -148,8 +148,7 @@ class _Round:
         """Whether no trial reaches the target, or all lie on one side of the limit."""
         if (limit := self._judge.limit) is None:
             return all(self._judge.shortfall(entry.cost) for entry in self._table.values())
-        indices = (run.order.index for run in self._trials if run.order.origin != "uniform")
-        return len({self._table[index].drop_bound <= limit for index in indices if index in self._table}) < 2
+        return len({entry.drop_bound <= limit for entry in allocated_standings(self._trials, self._table)}) < 2
 
     def _has_stalled(self) -> bool:
         """Whether the latest trials brought nothing that the ones before had not."""

@@ -40,6 +40,11 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
     )
 
 
+def allocated_standings(trials: Sequence[Run], table: dict[int, Standing]) -> list[Standing]:
+    """Without the uniform cut, whose drop says little about what the allocator's plans lose at that cost."""
+    return [table[run.order.index] for run in trials if run.order.index in table and run.order.origin != "uniform"]
+
+
 def latest_timings(runs: Iterable[Run]) -> dict[int, Timing]:
     """By trial. Later rungs time for longer, and were not picked for a lucky figure."""
     return {run.order.trial: run.outcome.timing for run in runs if run.outcome and run.outcome.timing}
