@@ -18,10 +18,10 @@ from scipy import stats
 
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
+from search.local import LocalJob
 from search.records import Run
-from search.solo import Solo
 from search.spec import JobSpec
-from search.workplace import Workplace
+from search.steps.context import StepContext
 
 PAIRS = (("allocation", "uniform"), ("optuna", "allocation"))
 FIGURES = ("accuracy", "accuracy_on_last_7000", "repaired_divergence", "divergence")
@@ -29,7 +29,7 @@ FIGURES = ("accuracy", "accuracy_on_last_7000", "repaired_divergence", "divergen
 
 def one_seed(cifar: Cifar, files: tuple[Path, Path], seed: int, options: argparse.Namespace) -> dict[str, Any]:
     spec = {"goal": {"macs": 0.5}, "budget": {"trials": options.trials}, "fine_tune": False, "seed": seed}
-    job = Solo(JobSpec.model_validate(spec), files[0], cifar.folder / f"seed-{seed}", Workplace(options.device))
+    job = LocalJob(JobSpec.model_validate(spec), files[0], cifar.folder / f"seed-{seed}", StepContext(options.device))
     job.prepare(files[1])
     job.search()
     allocation, uniform, *sampled = job.runs

@@ -50,8 +50,8 @@ def ours(model: nn.Module, inputs: tuple[Tensor, ...], folder: Path, device: str
     row: dict[str, Any] = {"analysis_seconds": round(time.process_time() - start, 3)}
     proof = prove(analysis, [tensor.to(device) for tensor in inputs])
     cutter = StructuredCutter(proof.analysis, CutOptions(criterion="l2"))
-    for knob in cutter.knobs:
-        cutter.rank(knob, {})
+    for dimension in cutter.dimensions:
+        cutter.rank(dimension, {})
     pruned = cutter.cut(cutter.uniform(RATIO)).network.to("cpu")
     write(pruned, folder / "pruned.pt2")
     loaded = torch.export.load(folder / "pruned.pt2").module()

@@ -25,7 +25,7 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 from pruning.archive.reader import read
 from pruning.data.options import DataOptions
 from pruning.data.splits import open_splits, prepare_splits
-from pruning.hub import fetch
+from pruning.libraries import fetch
 from pruning.scoring import Rows, Scorer
 
 MODEL = "facebook/detr-resnet-50"

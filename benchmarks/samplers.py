@@ -19,13 +19,13 @@ from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
-from search.allocation import Allocator
 from search.cost_model import counted_share
-from search.job import open_job
-from search.solo import Solo
+from search.local import LocalJob
+from search.policy.allocation import Allocator
 from search.space import Plan, Space
 from search.spec import JobSpec
-from search.workplace import Workplace
+from search.steps.context import StepContext
+from search.steps.prepared_job import open_job
 
 BUDGET = 0.5
 
@@ -57,7 +57,7 @@ VARIANTS: dict[str, tuple[Callable[[Space, Plan, optuna.Trial], Plan], Callable[
 
 def one_seed(files: tuple[Path, Path], folder: Path, seed: int, trials: int) -> dict[str, float]:
     spec = {"goal": {"macs": BUDGET}, "budget": {"trials": 1}, "fine_tune": False, "seed": seed}
-    solo = Solo(JobSpec.model_validate(spec), files[0], folder, Workplace())
+    solo = LocalJob(JobSpec.model_validate(spec), files[0], folder, StepContext())
     space = Space.model_validate(solo.prepare(files[1]).space)
     solo.search()
     job, allocation = open_job(solo.spec, solo.model, solo.prepared, solo.place)[0], solo.runs[0]

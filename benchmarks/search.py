@@ -21,11 +21,11 @@ from benchmarks.memory import watching_memory
 from benchmarks.records import save
 from benchmarks.retiming import retime
 from benchmarks.workloads import TUNING_IMAGES, Cifar, Inputs, distilbert, mobilenet
-from pruning.hub import fetch
+from pruning.libraries import fetch
+from search.local import LocalJob
 from search.records import Report
-from search.solo import Solo
 from search.spec import JobSpec
-from search.workplace import Workplace
+from search.steps.context import StepContext
 from service.launch import running_server
 from service.settings import Settings
 
@@ -74,7 +74,7 @@ def through_service(inputs: Inputs, spec: dict[str, Any], home: Path, out: Path)
 
 
 def in_this_process(inputs: Inputs, spec: dict[str, Any], model: Path, device: str, folder: Path) -> dict[str, Any]:
-    job = Solo(JobSpec.model_validate(spec), model, folder, Workplace(device, progress=print))
+    job = LocalJob(JobSpec.model_validate(spec), model, folder, StepContext(device, progress=print))
     start = time.monotonic()
     job.prepare(inputs.data, inputs.validation, inputs.test)
     job.verify(job.search())

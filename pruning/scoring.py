@@ -12,9 +12,9 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
 from pruning.graph.ledger import Ids
+from pruning.resources import yield_resources
 from pruning.tasks.base import WORST, Task
 from pruning.tasks.intervals import Comparison, compare
-from pruning.timing.lock import give_way
 
 Model = Callable[..., list[Tensor]]
 _CACHE_BYTES = 400 * 2**20
@@ -111,5 +111,5 @@ class Scorer:
 
 
 def _call(model: Model, batch: Batch) -> list[Tensor]:
-    give_way()
+    yield_resources()
     return model(*(tensor.clone() for tensor in batch.inputs))

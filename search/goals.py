@@ -8,7 +8,7 @@ from search.spec import Goal, JobSpec
 
 
 @dataclass(frozen=True)
-class Standing:
+class TrialScore:
     """One result, in the terms that the search compares."""
 
     cost: float
@@ -19,13 +19,13 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Judge:
+class GoalCheck:
     goal: Goal
     cost_name: CostName
     dense: Figures
 
     @classmethod
-    def of(cls, spec: JobSpec, preparation: Preparation) -> "Judge":
+    def of(cls, spec: JobSpec, preparation: Preparation) -> "GoalCheck":
         return cls(spec.goal, preparation.space["cost"], preparation.dense)
 
     @property
@@ -51,20 +51,20 @@ class Judge:
     def excess(self, drop: float) -> float:
         return 0.0 if self.goal.max_drop is None else max(0.0, drop - self.goal.max_drop)
 
-    def rank(self, standing: Standing) -> tuple[float, ...]:
+    def rank(self, score: TrialScore) -> tuple[float, ...]:
         """Lower is better. Divergence decides between equals: it is far less noisy than a metric on a few rows."""
-        excess = self.excess(standing.drop_bound)
+        excess = self.excess(score.drop_bound)
         if self.target:
-            return self.shortfall(standing.cost), excess > 0, standing.divergence
-        return excess, standing.cost, standing.divergence
+            return self.shortfall(score.cost), excess > 0, score.divergence
+        return excess, score.cost, score.divergence
 
 
 def dominates(one: tuple[float, float], other: tuple[float, float]) -> bool:
     return one[0] <= other[0] and one[1] <= other[1]
 
 
-def knee_score(standing: Standing, among: list[Standing]) -> float:
+def knee_score(score: TrialScore, among: list[TrialScore]) -> float:
     """How far above the line from the dense model to the cheapest trial it lies; the knee scores highest."""
     cheapest = min(among, key=lambda other: other.cost)
-    saved = (1 - standing.cost) / max(1 - cheapest.cost, 1e-6)
-    return saved - standing.divergence / max(cheapest.divergence, 1e-12)
+    saved = (1 - score.cost) / max(1 - cheapest.cost, 1e-6)
+    return saved - score.divergence / max(cheapest.divergence, 1e-12)

@@ -129,7 +129,7 @@ class Preparation(Record):
     """The search's own tables. Not for users."""
 
 
-class Order(Record):
+class RunRequest(Record):
     """One rung of one trial, to be run by any worker."""
 
     index: int
@@ -159,7 +159,7 @@ class CurvePoint(Record):
     loss: float
 
 
-class Outcome(Record):
+class RunResult(Record):
     metric: float
     drop: float
     drop_bound: float
@@ -176,9 +176,9 @@ class Outcome(Record):
 
 
 class Run(Record):
-    order: Order
+    order: RunRequest
     status: Status
-    outcome: Outcome | None = None
+    outcome: RunResult | None = None
     error: Failure | None = None
 
 

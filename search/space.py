@@ -13,7 +13,7 @@ from pruning.costs import Costs
 CostName = Literal["macs", "params", "latency"]
 
 
-class Dimension(BaseModel):
+class DimensionOptions(BaseModel):
     name: str
     options: list[int]
     """The widths to choose from, ascending to the dense width."""
@@ -59,7 +59,7 @@ class Plan:
 
 
 class Space(BaseModel):
-    dimensions: list[Dimension]
+    dimensions: list[DimensionOptions]
     branches: list[Droppable]
     costs: Costs
     cost: CostName

@@ -20,7 +20,7 @@ Curve = Callable[[NDArray], NDArray]
 
 
 @dataclass(frozen=True)
-class Knob:
+class Dimension:
     """One search dimension: a group's units, or one layer's non-zero weights."""
 
     name: str
@@ -31,10 +31,10 @@ class Knob:
 
 
 class Cutter(ABC):
-    knobs: list[Knob]
+    dimensions: list[Dimension]
     costs: Costs
     probed_share = 0.5
-    """What a probe keeps of a knob's width, at the least."""
+    """What a probe keeps of a dimension's width, at the least."""
     steepness = 0
     """Damage after repair is a probe's damage over the share kept to this power."""
 
@@ -44,8 +44,8 @@ class Cutter(ABC):
         """What `rank` learnt. Another process can be given it instead of ranking again."""
 
     @abstractmethod
-    def rank(self, knob: Knob, grams: Mapping[str, Gram]) -> Curve:
-        """Decide what goes first, and return the error at each width, on a scale of the knob's own."""
+    def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
+        """Decide what goes first, and return the error at each width, on a scale of the dimension's own."""
 
     @abstractmethod
     def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut: ...
@@ -56,13 +56,13 @@ class Cutter(ABC):
     @abstractmethod
     def probe(
         self,
-        knob: Knob,
+        dimension: Dimension,
         width: int,
         calibration: Calibration,
         grams: Mapping[str, Gram],
         inputs: Sequence[Sequence[Tensor]],
     ) -> list[list[Tensor]]:
-        """The outputs for each batch with this knob alone turned, and only the quickest repair."""
+        """The outputs for each batch with this dimension alone turned, and only the quickest repair."""
 
     def masked(self, widths: Widths) -> list[str]:
         """The tensors whose zeros must stay zero."""
@@ -70,13 +70,15 @@ class Cutter(ABC):
 
     def uniform(self, ratio: float) -> dict[str, int]:
         widths = {}
-        for knob in self.knobs:
-            step = self.step(knob, self.options.alignment or 1)
-            least = -(-knob.least // step) * step
-            widths[knob.name] = min(knob.width, max(least, round(knob.width * (1 - ratio) / step) * step))
+        for dimension in self.dimensions:
+            step = self.step(dimension, self.options.alignment or 1)
+            least = -(-dimension.least // step) * step
+            widths[dimension.name] = min(
+                dimension.width, max(least, round(dimension.width * (1 - ratio) / step) * step)
+            )
         return widths
 
     @staticmethod
-    def step(knob: Knob, alignment: int) -> int:
+    def step(dimension: Dimension, alignment: int) -> int:
         """The fewest units whose outputs are a multiple of the alignment."""
-        return alignment // int(np.gcd(alignment, knob.outputs_per_unit))
+        return alignment // int(np.gcd(alignment, dimension.outputs_per_unit))

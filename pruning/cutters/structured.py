@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pruning.cutters.base import Curve, Cutter, Knob, Widths
+from pruning.cutters.base import Curve, Cutter, Dimension, Widths
 from pruning.graph.analysis import Analysis
 from pruning.graph.controls import least_width, ratio_caps
 from pruning.graph.counting import count_costs
@@ -15,9 +15,9 @@ from pruning.graph.stepping import Stepper
 from pruning.options import CutOptions
 from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.grams import Gram
+from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration, visit
 from pruning.repair.refit import refit
-from pruning.repair.statistics import recalibrate
 
 
 class StructuredCutter(Cutter):
@@ -26,8 +26,8 @@ class StructuredCutter(Cutter):
         caps, outputs = ratio_caps(analysis, options), {layer.name: layer.outputs for layer in analysis.layers}
         self._groups = {group.name: group for group in analysis.groups}
         self.costs = count_costs(analysis)
-        self.knobs = [
-            Knob(
+        self.dimensions = [
+            Dimension(
                 group.name,
                 group.width,
                 least_width(group.width, group.layers, caps),
@@ -38,10 +38,12 @@ class StructuredCutter(Cutter):
         ]
 
     @torch.no_grad()
-    def rank(self, knob: Knob, grams: Mapping[str, Gram]) -> Curve:
-        ranking = CRITERIA[self.options.criterion or "reconstruction"](self.analysis, self._groups[knob.name], grams)
-        self.state[knob.name] = ranking.order
-        return lambda widths: ranking.errors[knob.width - widths]
+    def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
+        ranking = CRITERIA[self.options.criterion or "reconstruction"](
+            self.analysis, self._groups[dimension.name], grams
+        )
+        self.state[dimension.name] = ranking.order
+        return lambda widths: ranking.errors[dimension.width - widths]
 
     def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut:
         kept = {name: np.sort(self.state[name][-width:]) for name, width in widths.items()}
@@ -57,13 +59,13 @@ class StructuredCutter(Cutter):
     @torch.no_grad()
     def probe(
         self,
-        knob: Knob,
+        dimension: Dimension,
         width: int,
         calibration: Calibration,
         grams: Mapping[str, Gram],
         inputs: Sequence[Sequence[Tensor]],
     ) -> list[list[Tensor]]:
-        cut = self.cut({knob.name: width})
+        cut = self.cut({dimension.name: width})
         stepper = Stepper(cut.network, inputs)
         for view in visit(cut.network, calibration.sites, stepper):
             alive = cut.alive[view.site.consumer.axis.span]

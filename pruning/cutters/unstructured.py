@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from pruning.costs import Costs, Size, Term
-from pruning.cutters.base import Curve, Cutter, Knob, Widths
+from pruning.cutters.base import Curve, Cutter, Dimension, Widths
 from pruning.graph.analysis import Analysis
 from pruning.graph.controls import least_width, ratio_caps
 from pruning.graph.counting import node_macs
 from pruning.graph.shrink import Cut, shrink
 from pruning.options import CutOptions
 from pruning.ranking.grams import Gram
+from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration
 from pruning.repair.refit import largest, refit
 from pruning.repair.sites import find_sites
-from pruning.repair.statistics import recalibrate
 
 NO_FASTER = "Unstructured zeros make the file compress better. Dense kernels do not get faster."
 _LEAST_DENSITY = 0.01
@@ -43,8 +43,8 @@ class UnstructuredCutter(Cutter):
         }
         self._sites = {site.tensor: node for node, site in find_sites(analysis).items()}
         sizes = {layer: tensors[name].numel() for layer, name in self._tensors.items()}
-        self.knobs = [
-            Knob(layer, size, max(least_width(size, [layer], caps), round(size * _LEAST_DENSITY)), (layer,))
+        self.dimensions = [
+            Dimension(layer, size, max(least_width(size, [layer], caps), round(size * _LEAST_DENSITY)), (layer,))
             for layer, size in sizes.items()
         ]
         fixed = analysis.network.count_parameters() - sum(sizes.values())
@@ -59,22 +59,24 @@ class UnstructuredCutter(Cutter):
         )
 
     @torch.no_grad()
-    def rank(self, knob: Knob, grams: Mapping[str, Gram]) -> Curve:
-        weights = self.analysis.network.tensors[self._tensors[knob.name]].detach().float()
-        gram = grams.get(self._sites.get(self._tensors[knob.name], ""))
+    def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
+        weights = self.analysis.network.tensors[self._tensors[dimension.name]].detach().float()
+        gram = grams.get(self._sites.get(self._tensors[dimension.name], ""))
         if gram is not None and gram.matrix.numel() == weights.numel():
             saliency = (gram.matrix * gram.importance[:, None]).square() * gram.variance
         else:
             saliency = weights.square() / weights.square().sum().clamp_min(1e-20)
         errors = np.concatenate([[0], saliency.flatten().sort().values.double().cumsum(0).cpu().numpy() + 1e-12])
-        return lambda widths: errors[knob.width - widths]
+        return lambda widths: errors[dimension.width - widths]
 
     def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut:
         """Only a copy: repair chooses the zeros, while it still has the weights that they replace."""
         return shrink(self.analysis, {})
 
     def repair(self, cut: Cut, widths: Widths, calibration: Calibration) -> None:
-        densities = {self._tensors[knob.name]: widths[knob.name] / knob.width for knob in self.knobs}
+        densities = {
+            self._tensors[dimension.name]: widths[dimension.name] / dimension.width for dimension in self.dimensions
+        }
         by_magnitude = self.options.criterion not in (None, "reconstruction")
         self.zero(
             cut, {name: n for name, n in widths.items() if by_magnitude or self._tensors[name] not in self._sites}
@@ -86,18 +88,20 @@ class UnstructuredCutter(Cutter):
     @torch.no_grad()
     def probe(
         self,
-        knob: Knob,
+        dimension: Dimension,
         width: int,
         calibration: Calibration,
         grams: Mapping[str, Gram],
         inputs: Sequence[Sequence[Tensor]],
     ) -> list[list[Tensor]]:
         cut = self.cut({})
-        self.zero(cut, {knob.name: width})
+        self.zero(cut, {dimension.name: width})
         return [cut.network(*batch) for batch in inputs]
 
     def masked(self, widths: Widths) -> list[str]:
-        return [self._tensors[knob.name] for knob in self.knobs if widths[knob.name] < knob.width]
+        return [
+            self._tensors[dimension.name] for dimension in self.dimensions if widths[dimension.name] < dimension.width
+        ]
 
     @torch.no_grad()
     def zero(self, cut: Cut, widths: Widths) -> None:
@@ -109,5 +113,5 @@ class UnstructuredCutter(Cutter):
                 weights.masked_fill_(~largest(weights, width), 0)
 
     @staticmethod
-    def step(knob: Knob, alignment: int) -> int:
+    def step(dimension: Dimension, alignment: int) -> int:
         return 1

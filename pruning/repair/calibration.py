@@ -10,9 +10,8 @@ from pruning.data.batch import Batch
 from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
 from pruning.graph.stepping import Stepper
-from pruning.memory import reclaim
 from pruning.repair.sites import Site, SiteView, find_sites
-from pruning.timing.lock import give_way
+from pruning.resources import yield_resources
 
 _ROWS_PER_COLUMN = 12
 _ROWS = (4096, 16384)
@@ -34,8 +33,7 @@ def visit(network: Network, sites: dict[str, Site], stepper: Stepper) -> Iterato
     nodes = {node.name: node for node in network.graph.nodes}
     for node in stepper:
         if node.name in sites:
-            reclaim()
-            give_way()
+            yield_resources()
             yield SiteView(sites[node.name], nodes, stepper)
 
 

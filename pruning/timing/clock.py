@@ -31,15 +31,15 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Race:
+class PairedTiming:
     dense_ms: Estimate
     candidate_ms: Estimate
     speedup: Estimate
 
 
-def race(
+def time_paired(
     dense: Call, candidate: Call, device: str, threads: int, seconds: float, turns: int, overhead_ms: float = 0
-) -> Race:
+) -> PairedTiming:
     """Time both for at least so many seconds and turns. `overhead_ms` is added to every call of each."""
     with alone_on(device), quiet(threads), torch.no_grad():
         calls = [_calls_per_turn(call, device) for call in (dense, candidate)]
@@ -48,7 +48,7 @@ def race(
         while len(pairs) < turns or time.perf_counter() < deadline:
             pairs.append([_turn(call, count, device) for call, count in zip((dense, candidate), calls, strict=True)])
     first, second = (np.array(pairs) * 1000 + overhead_ms).T
-    return Race(Estimate.of(first), Estimate.of(second), Estimate.of(first / second))
+    return PairedTiming(Estimate.of(first), Estimate.of(second), Estimate.of(first / second))
 
 
 @contextmanager

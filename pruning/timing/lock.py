@@ -1,7 +1,7 @@
 """One lock per host and device, so that none of our processes computes on a device while another times on it.
 
-Work holds the lock shared and calls `give_way` between steps; a timing holds it alone. The system frees the lock
-of a process that dies, and nobody waits for ever on one that is stopped.
+Work holds the lock shared and calls `pause_for_timing` between steps; a timing holds it alone. The system frees
+the lock of a process that dies, and nobody waits for ever on one that is stopped.
 """
 
 import fcntl
@@ -64,7 +64,7 @@ def alone_on(device: str) -> Iterator[None]:
             held.enter(fcntl.LOCK_SH)
 
 
-def give_way() -> None:
+def pause_for_timing() -> None:
     """Pause here if another process is waiting to time."""
     for lock in _held:
         if _try(lock.gate, fcntl.LOCK_SH):

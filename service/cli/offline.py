@@ -47,7 +47,7 @@ def prune(
     options = build_spec(JobSpec, spec, context.params)
     check_destination(out, overwrite)
     with _model_file(model, input_shape) as path, staged(out) as scratch:
-        from search.offline import prune_once
+        from search.steps.offline import prune_once
 
         report = prune_once(path, ratio, options.cuts, options.latency, scratch)
     if as_json:
@@ -71,7 +71,7 @@ def inspect(
     """Show what can be cut, what cannot and why, and the cost of each layer."""
     options = build_spec(JobSpec, spec, context.params)
     with _model_file(model, input_shape) as path:
-        from search.offline import inspect_model
+        from search.steps.offline import inspect_model
 
         summary = inspect_model(path, options.cuts)
     if as_json:
@@ -86,7 +86,7 @@ def _model_file(model: str, input_shape: str | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, redirect_stdout(sys.stderr):
         source = resolve_model(model, Path(scratch), input_shape)
         if isinstance(source, str):
-            from pruning.hub import fetch
+            from pruning.libraries import fetch
 
             note(f"Fetching {source}")
             fetch(source, Path(scratch, "model.pt2"))

@@ -23,7 +23,7 @@ def study_journal(name: str, spec: JobSpec, preparation: Preparation, trials: Se
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 
-    from search.study import export_study
+    from search.policy.study import export_study
 
     study = export_study(spec, preparation, _scored(trials))
     with tempfile.TemporaryDirectory() as folder:
@@ -42,7 +42,7 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]
     """Shares that add up to one; empty while there is too little to tell groups apart."""
     from optuna.importance import PedAnovaImportanceEvaluator
 
-    from search.study import export_study
+    from search.policy.study import export_study
 
     scored = _scored(trials)
     if len(scored) < LEAST_TRIALS:

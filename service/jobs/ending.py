@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from search.records import Status
 from service.jobs.history import rank, read_history, record_ranking
-from service.jobs.ledger import cancel_open_tasks, note_change, write_log
+from service.jobs.rows import cancel_open_tasks, note_change, write_log
 from service.state.backend import Backend
 from service.state.database import now
 from service.state.files import let_go

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from search.records import Preparation, Run, Trial
 from search.spec import JobSpec
-from service.jobs.ledger import next_revision, run_of, search_inputs
+from service.jobs.rows import next_revision, run_of, search_inputs
 from service.state.backend import Backend
 from service.state.tables import OPEN, JobRow, TaskRow
 

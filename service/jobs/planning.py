@@ -5,11 +5,11 @@ import logging
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from search.records import Finish, Order, Wait
+from search.records import Finish, RunRequest, Wait
 from service.failures import failure, failure_of
 from service.jobs.ending import end_job
 from service.jobs.history import History, rank, read_history, record_ranking
-from service.jobs.ledger import cancel_open_tasks, lock_job, next_revision, note_change, write_log
+from service.jobs.rows import cancel_open_tasks, lock_job, next_revision, note_change, write_log
 from service.state.backend import Backend
 from service.state.database import OUTAGES
 from service.state.fleet import live_workers, needs_of, slots_for
@@ -47,7 +47,7 @@ def _take_step(backend: Backend, job_id: str) -> bool:
     # The search may think for a while, so it does so outside any transaction, and what it saw is checked afterwards.
     runs_ended = len(history.runs) - history.open_runs
     ranking = rank(backend, history) if runs_ended > seen.runs_ranked else None
-    decision: Order | Wait | Finish = Wait()
+    decision: RunRequest | Wait | Finish = Wait()
     if history.open_runs < slots:
         decision = backend.schedule.decide(history.spec, history.preparation, history.runs, seen.elapsed, slots)
     if isinstance(decision, Wait) and not history.open_runs:
@@ -66,7 +66,7 @@ def _take_step(backend: Backend, job_id: str) -> bool:
         if job.runs_started != len(history.runs):
             # Whoever got in first has seen the free slots and goes on. Racing them would only waste decisions.
             return False
-        if isinstance(decision, Order):
+        if isinstance(decision, RunRequest):
             _queue_run(backend, db, job, decision)
             return job.runs_started - job.runs_ended < slots
         if job.runs_ended != runs_ended:
@@ -90,7 +90,7 @@ def _start(backend: Backend, job_id: str) -> bool:
     return False
 
 
-def _queue_run(backend: Backend, db: Session, job: JobRow, order: Order) -> None:
+def _queue_run(backend: Backend, db: Session, job: JobRow, order: RunRequest) -> None:
     if order.index != job.runs_started:
         raise RuntimeError(f"The search numbered run {job.runs_started} as {order.index}")
     job.runs_started += 1

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
 from service.jobs.ending import end_job
-from service.jobs.ledger import cancel_open_tasks, lock_job, write_log
+from service.jobs.rows import cancel_open_tasks, lock_job, write_log
 from service.refusals import Refusal, not_found
 from service.schemas import ExtendRequest, JobRequest
 from service.state.backend import Backend

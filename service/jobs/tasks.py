@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from service.jobs.ending import end_job
-from service.jobs.ledger import lock_job, note_change, open_tasks, tick, write_log
+from service.jobs.rows import lock_job, note_change, open_tasks, tick, write_log
 from service.schemas import File
 from service.state.backend import Backend
 from service.state.database import now

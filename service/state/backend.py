@@ -27,11 +27,11 @@ class Backend:
 
     @property
     def schedule(self) -> ModuleType:
-        return import_module(f"{self.settings.engine}.schedule")
+        return import_module(f"{self.settings.engine}.policy.schedule")
 
     @property
     def standings(self) -> ModuleType:
-        return import_module(f"{self.settings.engine}.standings")
+        return import_module(f"{self.settings.engine}.policy.standings")
 
 
 @contextmanager

@@ -16,13 +16,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from search.records import Order, Run
+from search.records import Run, RunRequest
 from search.spec import JobSpec
 from service.failures import failure_of
 
 READERS: dict[str, Callable[[Any], Any]] = {
     "spec": JobSpec.model_validate,
-    "order": Order.model_validate,
+    "order": RunRequest.model_validate,
     "runs": lambda runs: [Run.model_validate(run) for run in runs],
     **dict.fromkeys(("model", "data", "validation", "test", "prepared", "previous", "files", "path", "out"), Path),
 }
@@ -44,8 +44,8 @@ def serve_steps(connection: Connection, engine: str, device: str, threads: int |
         request = requests.get()
         try:
             steps = import_module(f"{engine}.steps")
-            place = steps.Workplace(device=device, threads=threads, progress=lambda line: send(line=line))
-            send(value=_call(steps, request["step"], request["arguments"], place))
+            context = steps.StepContext(device=device, threads=threads, progress=lambda line: send(line=line))
+            send(value=_call(steps, request["step"], request["arguments"], context))
         except Exception as error:
             send(error=failure_of(error), traceback=traceback.format_exc())
 
@@ -59,12 +59,12 @@ def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]]
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _call(steps: ModuleType, step: str, arguments: dict[str, Any], place: Any) -> Any:
+def _call(steps: ModuleType, step: str, arguments: dict[str, Any], context: Any) -> Any:
     if step == "describe_hardware":
-        return {name.partition(":")[0]: steps.describe_hardware(name) for name in {"cpu", place.device}}
+        return {name.partition(":")[0]: steps.describe_hardware(name) for name in {"cpu", context.device}}
     values = {
         name: READERS[name](value) if name in READERS and value is not None else value
         for name, value in arguments.items()
     }
-    result = getattr(steps, step)(**values, place=place)
+    result = getattr(steps, step)(**values, context=context)
     return result.model_dump() if isinstance(result, BaseModel) else result

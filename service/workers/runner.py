@@ -17,7 +17,7 @@ from service import queries
 from service.dashboard.report import render_report
 from service.failures import failure_of
 from service.jobs import tasks
-from service.jobs.ledger import tick, write_log
+from service.jobs.rows import tick, write_log
 from service.jobs.tasks import Result
 from service.state.backend import Backend
 from service.state.database import OUTAGES

@@ -16,7 +16,7 @@ CACHED_JOBS = 4
 
 
 @dataclass(frozen=True)
-class Call:
+class StepCall:
     step: str
     arguments: dict[str, Any]
     seconds: float
@@ -30,7 +30,7 @@ class Workspace:
         # By job, least recently used first. A job's paths stay the same, since the engine caches by them.
         self._copies: dict[str, dict[str, Path]] = {}
 
-    def set_up(self, task: TaskRow, job: JobRow | None, upload: tuple[str, str] | None) -> Call:
+    def set_up(self, task: TaskRow, job: JobRow | None, upload: tuple[str, str] | None) -> StepCall:
         """Fetch what the task needs. `upload` is the kind and name of the upload that it analyses."""
         self.clear()
         with store_errors():
@@ -42,17 +42,17 @@ class Workspace:
         shared = {"spec": job.spec, "model": self._upload(job, "model"), "out": self.out}
         if task.kind == "prepare":
             data = {role: self._upload(job, role) for role in ("data", "validation", "test")}
-            return Call("prepare", shared | data, seconds)
+            return StepCall("prepare", shared | data, seconds)
         shared["prepared"] = self._prepared(job)
         order = task.order or {}
         if task.kind == "run":
             previous = None if order["previous"] is None else self._run_files(job, order["previous"])
             seconds += order["seconds"] or 0
-            return Call("run_trial", shared | {"order": order, "previous": previous}, seconds)
+            return StepCall("run_trial", shared | {"order": order, "previous": previous}, seconds)
         with self._backend.database.read() as db:
             runs = [run.model_dump() for run in read_history(db, db.get_one(JobRow, job.id)).runs]
         files = self._run_files(job, order["winner"])
-        return Call("verify", shared | {"runs": runs, "winner": order["winner"], "files": files}, seconds)
+        return StepCall("verify", shared | {"runs": runs, "winner": order["winner"], "files": files}, seconds)
 
     def clear(self) -> None:
         shutil.rmtree(self._task, ignore_errors=True)
@@ -67,12 +67,12 @@ class Workspace:
             self._drop(job_id)
         return not self._copies
 
-    def _analysis(self, upload_id: str, kind: str, name: str) -> Call:
+    def _analysis(self, upload_id: str, kind: str, name: str) -> StepCall:
         seconds = self._backend.settings.max_analysis_seconds
         paths = self._backend.files.fetch(upload_id, self._task / "in")
         if kind == "dataset":
-            return Call("analyse_dataset", {"path": paths[0]}, seconds)
-        return Call("analyse_model", {"source": paths[0] if paths else name, "out": self.out}, seconds)
+            return StepCall("analyse_dataset", {"path": paths[0]}, seconds)
+        return StepCall("analyse_model", {"source": paths[0] if paths else name, "out": self.out}, seconds)
 
     def _upload(self, job: JobRow, role: str) -> Path | None:
         copies = self._copies_of(job)

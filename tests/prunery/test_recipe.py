@@ -13,7 +13,7 @@ from pruning.archive.reader import read
 from pruning.checkpoint import write_checkpoint
 from pruning.graph.analysis import analyse
 from pruning.options import CutOptions
-from search.job import make_cutter
+from search.steps.prepared_job import make_cutter
 
 
 def pruned(model, folder, *args, drop=(), **kwargs):
@@ -22,8 +22,8 @@ def pruned(model, folder, *args, drop=(), **kwargs):
     analysis = analyse(dense)
     cutter = make_cutter(analysis, CutOptions(criterion="l2"))
     with torch.no_grad():
-        for knob in cutter.knobs:
-            cutter.rank(knob, {})
+        for dimension in cutter.dimensions:
+            cutter.rank(dimension, {})
     dropped = [branch.name for branch in analysis.branches if branch.name.startswith(drop)]
     assert bool(dropped) == bool(drop), [branch.name for branch in analysis.branches]
     write_checkpoint(cutter.cut(cutter.uniform(0.5), dropped), dense, "structured", folder / "result")

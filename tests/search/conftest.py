@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import prunery
-from search.solo import Solo
+from search.local import LocalJob
 from search.spec import JobSpec
-from search.workplace import Workplace
+from search.steps.context import StepContext
 from tests.nets import digits, trained
 
 
@@ -18,8 +18,8 @@ def files(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
-    for module, name in (("stopwatch", "FINAL"), ("running", "CAREFUL"), ("running", "GLANCE"), ("widths", "GLANCE")):
-        monkeypatch.setattr(f"search.{module}.{name}", (0.02, 3))
+    for module, name in (("stopwatch", "FINAL"), ("running", "LONG"), ("running", "SHORT"), ("alignment", "SHORT")):
+        monkeypatch.setattr(f"search.steps.{module}.{name}", (0.02, 3))
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def start(files, tmp_path_factory):
     """A prepared job, with fine-tuning cut short."""
 
     def prepared(model=files[0], data=files[1], steps=24, **spec):
-        job = Solo(JobSpec.model_validate(spec), model, tmp_path_factory.mktemp("job"), Workplace())
+        job = LocalJob(JobSpec.model_validate(spec), model, tmp_path_factory.mktemp("job"), StepContext())
         job.prepare(data).space["effort"]["steps"] = steps
         return job
 

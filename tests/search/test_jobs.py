@@ -15,12 +15,12 @@ import prunery
 from prunery import InputError
 from pruning.data.batch import Batch
 from pruning.training import distil
-from pruning.training.pair import Pair
-from search.job import open_job
-from search.solo import Solo
+from pruning.training.teacher_student import TeacherStudent
+from search.local import LocalJob
+from search.policy.standings import worth_keeping
 from search.spec import Budget, JobSpec
-from search.standings import worth_keeping
-from search.workplace import Workplace
+from search.steps.context import StepContext
+from search.steps.prepared_job import open_job
 from tests.nets import digits, trained
 
 
@@ -67,11 +67,11 @@ def test_a_seed_fixes_the_plans_and_extending_carries_on(start):
 
 @pytest.mark.parametrize("is_given", [False, True])
 def test_only_a_test_split_of_our_own_is_cut_short_to_fit_the_budget(files, tmp_path, monkeypatch, is_given):
-    monkeypatch.setattr("search.effort._TEST", 1)
+    monkeypatch.setattr("search.steps.sample_sizes._TEST", 1)
     x, y = digits()
     np.savez(tmp_path / "test.npz", x=x[:100], y=y[:100])
     spec = JobSpec.model_validate({"goal": {"macs": 0.5}, "budget": {"trials": 1}, "fine_tune": False})
-    job = Solo(spec, files[0], tmp_path, Workplace())
+    job = LocalJob(spec, files[0], tmp_path, StepContext())
     job.prepare(files[1], test=tmp_path / "test.npz" if is_given else None)
 
     assert finish(job)[0].samples == job.preparation.samples["test"] == (100 if is_given else 48)
@@ -128,7 +128,7 @@ def test_a_fixed_batch_stays_fixed_with_a_warning(start, tmp_path):
 
 
 def test_fine_tuning_that_goes_wrong_is_undone(start, monkeypatch):
-    monkeypatch.setattr(distil, "PACE_WITH_NORMS", 500.0)
+    monkeypatch.setattr(distil, "RELATIVE_LR_WITH_NORMS", 500.0)
     job = start(goal={"macs": 0.7}, budget={"trials": 1})
     job.search()
 
@@ -136,15 +136,15 @@ def test_fine_tuning_that_goes_wrong_is_undone(start, monkeypatch):
 
 
 def test_running_out_of_memory_halves_the_batch(start, monkeypatch):
-    sizes, loss = [], Pair.loss
+    sizes, loss = [], TeacherStudent.loss
 
-    def cramped(self, batch, taught):
+    def cramped(self, batch, teacher_outputs):
         sizes.append(len(batch.inputs[0]))
         if sizes[-1] > 8:
             raise torch.OutOfMemoryError
-        return loss(self, batch, taught)
+        return loss(self, batch, teacher_outputs)
 
-    monkeypatch.setattr(Pair, "loss", cramped)
+    monkeypatch.setattr(TeacherStudent, "loss", cramped)
     job = start(goal={"macs": 0.5}, budget={"trials": 1}, steps=4)
     job.search()
 
@@ -154,14 +154,16 @@ def test_running_out_of_memory_halves_the_batch(start, monkeypatch):
 
 def test_a_training_step_stays_on_the_models_device(start):
     solo = start(goal={"macs": 0.5}, budget={"trials": 1})
-    job, _ = open_job(solo.spec, solo.model, solo.prepared, solo.place)
+    job, _ = open_job(solo.spec, solo.model, solo.prepared, solo.context)
     cut = job.cutter.cut(job.cutter.uniform(0.5))
     # Fake tensors refuse to mix devices, as CUDA does.
     with FakeTensorMode(allow_non_fake_inputs=True):
         analysis = replace(job.analysis, network=job.dense.to("meta"))
-        pair = Pair(analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True, False)
+        pair = TeacherStudent(
+            analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True, False
+        )
         batch = Batch((torch.empty(4, 1, 8, 8, device="meta"),))
-        pair.loss(batch, pair.teach(batch))[0].backward()
+        pair.loss(batch, pair.run_teacher(batch))[0].backward()
 
     assert {tensor.grad.device.type for tensor in pair.student.module.parameters()} == {"meta"}
 
@@ -170,7 +172,7 @@ def test_a_training_step_stays_on_the_models_device(start):
 @pytest.mark.parametrize("timed_on", ["cpu", "cuda"])
 def test_a_job_on_cuda_gives_a_model_for_the_cpu(files, tmp_path, timed_on):
     spec = JobSpec.model_validate({"goal": {"macs": 0.5}, "budget": {"trials": 3}, "latency": {"device": timed_on}})
-    job = Solo(spec, files[0], tmp_path, Workplace("cuda:0"))
+    job = LocalJob(spec, files[0], tmp_path, StepContext("cuda:0"))
     job.prepare(files[1])
     report, model = finish(job)
 

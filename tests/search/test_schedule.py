@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from pruning.costs import Costs, Size, Term
-from search.allocation import Allocator
 from search.cost_model import LatencyModel, counted_share
-from search.records import Figures, Finish, ModelSummary, Order, Outcome, Preparation, Run, Timing, Wait
-from search.schedule import decide
-from search.space import Dimension, Droppable, Effort, Plan, Space, Timed
+from search.policy.allocation import Allocator
+from search.policy.schedule import decide
+from search.policy.standings import trial_of
+from search.records import Figures, Finish, ModelSummary, Preparation, Run, RunRequest, RunResult, Timing, Wait
+from search.space import DimensionOptions, Droppable, Effort, Plan, Space, Timed
 from search.spec import JobSpec
-from search.standings import trial_of
 
 OPTIONS = list(range(4, 65, 4))
 
@@ -21,7 +21,7 @@ def make_space(cost="macs"):
     """Three blocks; the last matters little and can be dropped."""
     return Space(
         dimensions=[
-            Dimension(
+            DimensionOptions(
                 name=name,
                 options=OPTIONS,
                 damage=[scale * (1 - width / 64) ** 2 for width in OPTIONS],
@@ -66,7 +66,7 @@ class World:
         return decide(self.spec, self.preparation, self.runs, self.elapsed, slots)
 
     def finish(self):
-        while isinstance(step := self.decide(), Order):
+        while isinstance(step := self.decide(), RunRequest):
             self.runs.append(self.run(step))
             self.elapsed += self.runs[-1].outcome.seconds
         return self.runs[step.winner]
@@ -86,7 +86,7 @@ class World:
             speedup_interval=(1, 1),
             hardware="",
         )
-        outcome = Outcome(
+        outcome = RunResult(
             metric=90 - loss,
             drop=loss,
             drop_bound=loss + 0.2,
@@ -181,7 +181,7 @@ def test_a_good_plan_that_misses_the_speed_is_made_again_nearer_to_it():
 
 def test_several_workers_get_different_trials_and_wait_for_each_other():
     world = World(goal={"macs": 0.5}, budget={"trials": 4})
-    while isinstance(step := world.decide(slots=8), Order):
+    while isinstance(step := world.decide(slots=8), RunRequest):
         world.runs.append(Run(order=step, status="running"))
 
     assert step == Wait()
@@ -190,7 +190,7 @@ def test_several_workers_get_different_trials_and_wait_for_each_other():
 
 def test_a_job_whose_trials_all_fail_gives_up():
     world = World(goal={"macs": 0.5})
-    while isinstance(step := world.decide(), Order):
+    while isinstance(step := world.decide(), RunRequest):
         world.runs.append(Run(order=step, status="failed"))
 
     assert (step, len(world.runs)) == (Finish(winner=None), 4)

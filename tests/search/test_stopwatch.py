@@ -1,7 +1,7 @@
 import pytest
 
 from search.spec import JobSpec
-from search.stopwatch import final_length
+from search.steps.stopwatch import final_length
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,6 @@ from search.stopwatch import final_length
     ],
 )
 def test_a_promised_speedup_is_timed_longer_when_the_budget_allows(goal, budget, seconds, monkeypatch):
-    monkeypatch.setattr("search.stopwatch.FINAL", (4, 13))
+    monkeypatch.setattr("search.steps.stopwatch.FINAL", (4, 13))
 
     assert final_length(JobSpec.model_validate({"goal": goal, "budget": budget})) == (pytest.approx(seconds), 13)

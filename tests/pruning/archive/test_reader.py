@@ -9,8 +9,8 @@ from torch.testing import assert_close
 from pruning.archive.grammar import size_expression
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
+from pruning.archive.smoke_test import check_runs
 from pruning.archive.targets import ALLOWED_OPERATORS
-from pruning.archive.trial_run import check_runs
 from pruning.archive.writer import flat_callable
 from pruning.graph.network import Dynamic
 from tests.pruning.archive.models import Cnn, export_cnn, export_text, members_of, saved, zipped

@@ -11,7 +11,7 @@ from torch import nn
 
 from prunery import InputError
 from pruning.archive.reader import read
-from pruning.archive.trial_run import check_runs
+from pruning.archive.smoke_test import check_runs
 from tests.pruning.archive.models import Cnn, export_cnn, members_of, saved, with_json, zipped
 
 GRAPH = "models/model.json"

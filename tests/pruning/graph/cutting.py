@@ -33,8 +33,8 @@ def proven(network, inputs):
 
 def cutter_for(analysis, **options):
     cutter = StructuredCutter(analysis, CutOptions(**{"criterion": "l2", **options}))
-    for knob in cutter.knobs:
-        cutter.rank(knob, {})
+    for dimension in cutter.dimensions:
+        cutter.rank(dimension, {})
     return cutter
 
 

@@ -11,8 +11,8 @@ from pruning.graph.analysis import analyse
 from pruning.options import CutOptions
 from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.grams import measure_grams
+from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration
-from pruning.repair.statistics import recalibrate
 from tests.pruning.graph.cutting import export
 
 
@@ -56,21 +56,21 @@ def error(outputs, analysis, x):
 def test_repeated_units_go_first_and_cost_nothing(name):
     analysis, calibration, x = doubled(name)
     cutter, grams = StructuredCutter(analysis, CutOptions()), measure_grams(calibration)
-    (knob,) = cutter.knobs
-    cutter.rank(knob, grams)
+    (dimension,) = cutter.dimensions
+    cutter.rank(dimension, grams)
     cut = cutter.cut({"0": 4})
 
     assert sorted(cut.indices["0.weight"][0] % 4) == [0, 1, 2, 3]
     assert error(cut.network(x), analysis, x) > 0.02
     cutter.repair(cut, {"0": 4}, calibration)
     assert error(cut.network(x), analysis, x) < 1e-3
-    assert error(cutter.probe(knob, 4, calibration, grams, [[x]])[0], analysis, x) < 1e-3
+    assert error(cutter.probe(dimension, 4, calibration, grams, [[x]])[0], analysis, x) < 1e-3
 
 
 def test_a_sparse_refit_beats_zeroing_the_smallest_weights():
     analysis, calibration, x = doubled("strided")
     cutter = UnstructuredCutter(analysis, CutOptions(sparsity="unstructured"))
-    widths = {"0": cutter.knobs[0].width, "2": cutter.knobs[1].width // 2}
+    widths = {"0": cutter.dimensions[0].width, "2": cutter.dimensions[1].width // 2}
     refitted, plain = cutter.cut(widths), cutter.cut(widths)
     cutter.repair(refitted, widths, calibration)
     cutter.zero(plain, widths)

@@ -11,9 +11,9 @@ from sklearn.metrics import jaccard_score
 from torch import nn
 
 import prunery
-from search.solo import Solo
+from search.local import LocalJob
 from search.spec import JobSpec
-from search.steps import Workplace
+from search.steps import StepContext
 from tests.pruning.data.samples import pack, picture
 
 
@@ -28,7 +28,7 @@ def trained(model, loss, x, y, steps):
 
 def run_job(model, example, folder, data, test, **options):
     spec = JobSpec(goal={"params": 0.6}, budget={"trials": 2}, fine_tune=False, data=options)
-    job = Solo(spec, prunery.export(model, example, folder / "dense.pt2"), folder, Workplace(threads=1))
+    job = LocalJob(spec, prunery.export(model, example, folder / "dense.pt2"), folder, StepContext(threads=1))
     job.prepare(data, test=test)
     report = job.verify(job.search())
     assert report.goal_met

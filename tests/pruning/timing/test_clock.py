@@ -7,17 +7,17 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from pruning.timing.clock import Estimate, race
+from pruning.timing.clock import Estimate, time_paired
 
 WORKER = """
 import sys, time
-from pruning.timing.lock import give_way, working_on
+from pruning.timing.lock import pause_for_timing, working_on
 with working_on("test-device"), open(sys.argv[1], "a", buffering=1) as log:
     print("working", flush=True)
     for _ in range(3000):
         log.write("step\\n")
         time.sleep(0.01)
-        give_way()
+        pause_for_timing()
 """
 
 
@@ -27,7 +27,7 @@ def test_models_take_turns_on_the_threads_asked_for():
     def call(name):
         return lambda: (calls.append((name, torch.get_num_threads())), time.sleep(0.002))
 
-    result = race(call("dense"), call("cut"), "test-device", threads=3, seconds=0, turns=4)
+    result = time_paired(call("dense"), call("cut"), "test-device", threads=3, seconds=0, turns=4)
 
     assert sum(a != b for a, b in pairwise(calls)) >= 8
     assert {threads for _, threads in calls} == {3}
@@ -48,7 +48,7 @@ def test_another_process_pauses_during_a_timing_and_then_carries_on(tmp_path):
         try:
             worker.stdout.readline()
             look = lambda: (sizes.append(log.stat().st_size), time.sleep(0.01))  # noqa: E731
-            race(look, look, "test-device", threads=1, seconds=0.2, turns=1)
+            time_paired(look, look, "test-device", threads=1, seconds=0.2, turns=1)
             assert len(set(sizes)) == 1
             deadline = time.monotonic() + 20
             while log.stat().st_size == sizes[0]:

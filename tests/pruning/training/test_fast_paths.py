@@ -9,8 +9,8 @@ from pruning.graph.analysis import analyse
 from pruning.graph.shrink import shrink
 from pruning.tasks.classification import Classification
 from pruning.training.norms import folded_batch_norm
-from pruning.training.pair import Pair
 from pruning.training.precision import rounding_is_harmless
+from pruning.training.teacher_student import TeacherStudent
 from tests.pruning.graph.cutting import export
 
 TASK = Classification(0, False)
@@ -52,8 +52,8 @@ def test_gradients_stay_channels_last_behind_a_mean():
             return self.head(self.conv(x).mean((2, 3)))
 
     x, layouts = torch.randn(4, 3, 8, 8), []
-    pair = Pair(*halved(Pooled(), x), TASK, False, True, False)
-    loss, _ = pair.loss(Batch((x,)), pair.teach(Batch((x,))))
+    pair = TeacherStudent(*halved(Pooled(), x), TASK, False, True, False)
+    loss, _ = pair.loss(Batch((x,)), pair.run_teacher(Batch((x,))))
     steps = [loss.grad_fn]
     while "Convolution" not in (step := steps.pop()).name():
         steps += [source for source, _ in step.next_functions if source]
@@ -76,7 +76,7 @@ def test_large_logits_rule_out_bfloat16(offset, is_harmless):
 @pytest.mark.parametrize(("rows", "is_trained"), [(100, True), (300_000, False)])
 def test_only_small_embeddings_are_trained(rows, is_trained):
     model = nn.Sequential(nn.Embedding(rows, 8), nn.Flatten(), nn.Linear(24, 4))
-    tensors = Pair(*halved(model, torch.randint(100, (4, 3))), TASK, False, False, False).student.tensors
+    tensors = TeacherStudent(*halved(model, torch.randint(100, (4, 3))), TASK, False, False, False).student.tensors
 
     assert tensors["0.weight"].requires_grad == is_trained
     assert tensors["2.weight"].requires_grad

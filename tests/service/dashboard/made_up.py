@@ -19,7 +19,7 @@ from search.records import (
     Trial,
 )
 from search.spec import Budget, Goal, JobSpec
-from service.jobs.ledger import DETAIL_FIELDS
+from service.jobs.rows import DETAIL_FIELDS
 from service.schemas import JobTrial, RungResult
 from service.settings import Settings
 from service.state.backend import open_database

@@ -17,9 +17,9 @@ from search.records import (
     GroupSummary,
     LayerSummary,
     ModelSummary,
-    Outcome,
     Preparation,
     Report,
+    RunResult,
     TensorSummary,
     Timing,
 )
@@ -31,7 +31,7 @@ served = []
 
 
 @dataclass
-class Workplace:
+class StepContext:
     device: str
     threads: int | None
     progress: Callable[[str], None]
@@ -41,24 +41,24 @@ def describe_hardware(device):
     return os.environ.get("FAKE_CPU", "Fake CPU") if device == "cpu" else "Fake H100"
 
 
-def analyse_model(source, out, place):
+def analyse_model(source, out, context):
     if source.startswith("timm:"):
         source = out / "model.pt2"
         source.write_text(Script().model_dump_json())
     return _summary(_script(Path(source)))
 
 
-def analyse_dataset(path, place):
+def analyse_dataset(path, context):
     return {"name": path.name, "bytes": path.stat().st_size}
 
 
-def prepare(spec, model, data, validation, test, out, place):
+def prepare(spec, model, data, validation, test, out, context):
     script = _script(model)
     if script.refuse_data:
         raise InputError("wrong_shape", f"{data.name} does not fit the model.", "Resize the data.")
     (out / "splits").mkdir()
     (out / "splits" / "train").write_text(f"{data.stat().st_size} {script.salt}")
-    place.progress(f"Prepared on {place.device}.")
+    context.progress(f"Prepared on {context.device}.")
     return Preparation(
         model=_summary(script),
         task="classification",
@@ -74,12 +74,12 @@ def prepare(spec, model, data, validation, test, out, place):
     )
 
 
-def run_trial(spec, model, prepared, order, previous, out, place):
+def run_trial(spec, model, prepared, order, previous, out, context):
     script, started = _script(model), time.monotonic()
     served.append(order.index)
     assert (prepared / "splits" / "train").is_file()
     assert previous is None or (previous / "model.pt2").is_file()
-    place.progress(f"Trial {order.trial}, rung {order.rung}, on {place.device}, in process {os.getpid()}.")
+    context.progress(f"Trial {order.trial}, rung {order.rung}, on {context.device}, in process {os.getpid()}.")
     if order.trial in script.crash:
         os.kill(os.getpid(), signal.SIGKILL)
     ballast = b"x" * 2**29 if order.trial in script.hog else None
@@ -115,7 +115,7 @@ def run_trial(spec, model, prepared, order, previous, out, place):
     (out / "weights.safetensors").write_text(f"The weights of run {order.index}. {script.salt}")
     (out / "recipe.json").write_text(json.dumps({"format_version": 1}))
     (out / "report.json").write_text(report.model_dump_json())
-    return Outcome(
+    return RunResult(
         metric=90 - drop,
         drop=drop,
         drop_bound=drop + 0.5,
@@ -129,7 +129,7 @@ def run_trial(spec, model, prepared, order, previous, out, place):
     )
 
 
-def verify(spec, model, prepared, runs, winner, files, out, place):
+def verify(spec, model, prepared, runs, winner, files, out, context):
     assert not served, "verifying needs a fresh process"
     shutil.copytree(files, out, dirs_exist_ok=True)
     report = Report.model_validate_json((files / "report.json").read_text()).model_copy(update={"verified": True})

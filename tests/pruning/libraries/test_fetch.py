@@ -10,15 +10,15 @@ from PIL import Image
 from prunery.errors import InputError, ServerError
 from pruning.archive.reader import read
 from pruning.graph.network import Dynamic
-from pruning.hub import fetch, is_hub_name
-from pruning.hub.exporting import export_loaded
+from pruning.libraries import fetch, is_hub_name
+from pruning.libraries.exporting import export_loaded
 from tests.pruning.data.networks import everything, prepare, prepare_whole
 from tests.pruning.data.samples import pack, picture
 
 timm = pytest.importorskip("timm")
 torchvision = pytest.importorskip("torchvision")
 transformers = pytest.importorskip("transformers")
-from_transformers = pytest.importorskip("pruning.hub.from_transformers")
+from_transformers = pytest.importorskip("pruning.libraries.from_transformers")
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -38,7 +38,9 @@ def from_folder(tmp_path, *parts):
 
 def test_names_are_told_from_paths_without_torch():
     assert [is_hub_name(text) for text in ("timm:a", "hf:a/b", "model.py:make", "C:/timm", "hf")] == [1, 1, 0, 0, 0]
-    subprocess.run([sys.executable, "-c", "import sys, pruning.hub; assert 'torch' not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, pruning.libraries; assert 'torch' not in sys.modules"], check=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from search.goals import Judge
-from search.promotion import Promoter
-from search.proposals import Proposer
-from search.records import Finish, Order, Preparation, Run, Wait
+from search.goals import GoalCheck
+from search.policy.promotion import Promoter
+from search.policy.proposals import Proposer
+from search.policy.standings import allocated_standings, best_run, latest_timings, standings, undominated
+from search.records import Finish, Preparation, Run, RunRequest, Wait
 from search.space import Space
 from search.spec import MAX_TRIALS, JobSpec
-from search.standings import allocated_standings, best_run, latest_timings, standings, undominated
 
 _TRIAL_SHARE, _TRIAL_SHARE_WHEN_COUNTED, _BRIEF_SHARE = 0.2, 0.45, 0.1
 _CONTENDERS = 3
@@ -28,7 +28,7 @@ _LEAST_TRIALS_OF_TUNING = 4
 
 def decide(
     spec: JobSpec, preparation: Preparation, runs: Sequence[Run], elapsed: float, slots: int
-) -> Order | Wait | Finish:
+) -> RunRequest | Wait | Finish:
     """`elapsed` is the job's seconds so far, and `slots` the number of workers that can serve it."""
     round_ = _Round(spec, preparation, runs, elapsed, max(slots, 1))
     order = round_.next_trial()
@@ -44,8 +44,8 @@ class _Round:
         self, spec: JobSpec, preparation: Preparation, runs: Sequence[Run], elapsed: float, slots: int
     ) -> None:
         self._spec, self._runs, self._elapsed, self._slots = spec, runs, elapsed, slots
-        self._space, self._judge = Space.model_validate(preparation.space), Judge.of(spec, preparation)
-        self._table = standings(self._judge, runs)
+        self._space, self._goal_check = Space.model_validate(preparation.space), GoalCheck.of(spec, preparation)
+        self._table = standings(self._goal_check, runs)
         self.open_runs = [run for run in runs if run.status in ("queued", "running")]
         self._trials = [run for run in runs if run.order.rung == 0]
 
@@ -55,14 +55,14 @@ class _Round:
         self._notes = {"budget": budget, "start": self._start}
         self._end = (spec.budget.seconds or math.inf) - self._space.verify_seconds
 
-    def next_trial(self) -> Order | None:
+    def next_trial(self) -> RunRequest | None:
         if not self._wants_trial():
             return None
-        proposal = Proposer(self._space, self._judge, self._runs, self._spec.seed).propose()
+        proposal = Proposer(self._space, self._goal_check, self._runs, self._spec.seed).propose()
         if proposal is None:
             return None
         widths, ratios, dropped = self._space.describe(proposal.plan)
-        return Order(
+        return RunRequest(
             index=len(self._runs),
             trial=len(self._trials),
             rung=0,
@@ -74,14 +74,14 @@ class _Round:
             notes={**self._notes, "params": proposal.params, "rivals": self._rivals()},
         )
 
-    def next_promotion(self) -> Order | None:
+    def next_promotion(self) -> RunRequest | None:
         if not self._table or any(run.order.rung == 0 for run in self.open_runs):
             return None
-        promoter = Promoter(self._judge, self._runs)
+        promoter = Promoter(self._goal_check, self._runs)
         brief, final = ([run.order for run in self._own if run.order.rung == rung] for rung in (1, 2))
         each = self._span * _BRIEF_SHARE * min(self._slots, _CONTENDERS) / _CONTENDERS
         is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead or self._spec.goal.speedup is not None
-        if self._judge.limit is not None:
+        if self._goal_check.limit is not None:
             return None if self.open_runs else self._probe_limit(promoter, len(brief), len(final), is_worth_a_rung)
         taken = {order.trial for order in brief}
         wanted = max(_CONTENDERS, self._slots) if is_worth_a_rung and len(self._table) > 1 else 0
@@ -94,7 +94,7 @@ class _Round:
             return None
         return self._promote(promoter.finalist(taken), 2, math.inf)
 
-    def _probe_limit(self, promoter: Promoter, brief: int, final: int, is_worth_a_rung: bool) -> Order | None:
+    def _probe_limit(self, promoter: Promoter, brief: int, final: int, is_worth_a_rung: bool) -> RunRequest | None:
         """With only `max_drop`, each fine-tune shows how bold the next may be."""
         if brief < _CONTENDERS and not final and is_worth_a_rung:
             return self._promote(promoter.boldest_within_limit(1), 1, self._span * _BRIEF_SHARE / 2)
@@ -103,7 +103,7 @@ class _Round:
             return self._promote(promoter.boldest_within_limit(2), 2, seconds)
         return None
 
-    def _promote(self, trial: int | None, rung: int, seconds: float) -> Order | None:
+    def _promote(self, trial: int | None, rung: int, seconds: float) -> RunRequest | None:
         seconds = min(seconds, self._end - self._elapsed - self._overhead)
         if trial is None or seconds <= 0:
             return None
@@ -146,8 +146,8 @@ class _Round:
 
     def _is_far_from_goal(self) -> bool:
         """Whether no trial reaches the target, or all lie on one side of the limit."""
-        if (limit := self._judge.limit) is None:
-            return all(self._judge.shortfall(entry.cost) for entry in self._table.values())
+        if (limit := self._goal_check.limit) is None:
+            return all(self._goal_check.shortfall(entry.cost) for entry in self._table.values())
         return len({entry.drop_bound <= limit for entry in allocated_standings(self._trials, self._table)}) < 2
 
     def _has_stalled(self) -> bool:
@@ -155,8 +155,8 @@ class _Round:
         trials = [run.order.index for run in self._own if run.order.index in self._table]
         if len(trials) <= _PATIENCE:
             return False
-        if self._judge.target:
-            return min(trials, key=lambda index: self._judge.rank(self._table[index])) < trials[-_PATIENCE]
+        if self._goal_check.target:
+            return min(trials, key=lambda index: self._goal_check.rank(self._table[index])) < trials[-_PATIENCE]
         return len(trials) > 2 * _PATIENCE
 
     @property
@@ -175,7 +175,7 @@ class _Round:
         }
         chosen = set(undominated({index: (entry.cost, entry.drop) for index, entry in table.items()}))
         if table:
-            chosen.add(min(table, key=lambda index: self._judge.rank(table[index])))
+            chosen.add(min(table, key=lambda index: self._goal_check.rank(table[index])))
         return [asdict(table[index]) for index in sorted(chosen)]
 
     def _timing(self, trial: int) -> dict[str, Any]:

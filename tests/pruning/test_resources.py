@@ -3,7 +3,7 @@ import weakref
 
 import torch
 
-from pruning.memory import reclaim
+from pruning.resources import yield_resources
 
 
 def test_discarded_cycles_do_not_pile_up():
@@ -15,7 +15,7 @@ def test_discarded_cycles_do_not_pile_up():
             cycle.append(cycle)
             tensors.add(cycle[0])
             del cycle
-            reclaim()
+            yield_resources()
             most = max(most, len(tensors))
     finally:
         gc.enable()

@@ -8,7 +8,7 @@ from pruning.data.batch import Batch
 from pruning.graph.arguments import argument, operator_name
 from pruning.graph.network import Network
 from pruning.graph.stepping import Stepper
-from pruning.timing.lock import give_way
+from pruning.resources import yield_resources
 
 
 def batch_norms(network: Network) -> set[str]:
@@ -29,7 +29,7 @@ def recalibrate(network: Network, batches: Sequence[Batch], skip: Collection[str
         stored = [argument(node, name) for name in ("running_mean", "running_var")]
         if any(entry is None or entry.op != "get_attr" or len(entry.users) > 1 for entry in stored):
             continue
-        give_way()
+        yield_resources()
         inputs = [x.float() for x in stepper[node.all_input_nodes[0].name]]
         dims = [dim for dim in range(inputs[0].ndim) if dim != 1]
         count = sum(x.numel() // x.shape[1] for x in inputs)

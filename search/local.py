@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from search import steps
-from search.records import Finish, Order, Preparation, Report, Run
-from search.schedule import decide
+from search.policy.schedule import decide
+from search.records import Finish, Preparation, Report, Run, RunRequest
 from search.spec import JobSpec
 
 
 @dataclass
-class Solo:
+class LocalJob:
     spec: JobSpec
     model: Path
     folder: Path
-    place: steps.Workplace
+    context: steps.StepContext
 
     def __post_init__(self) -> None:
         self.runs: list[Run] = []
@@ -23,22 +23,22 @@ class Solo:
 
     def prepare(self, data: Path, validation: Path | None = None, test: Path | None = None) -> Preparation:
         start = time.monotonic()
-        self.preparation = steps.prepare(self.spec, self.model, data, validation, test, self.prepared, self.place)
+        self.preparation = steps.prepare(self.spec, self.model, data, validation, test, self.prepared, self.context)
         self.elapsed += time.monotonic() - start
         return self.preparation
 
     def search(self) -> int | None:
         """Spend the budget, and return the winning run."""
         start = time.monotonic() - self.elapsed
-        while isinstance(step := decide(self.spec, self.preparation, self.runs, self.elapsed, 1), Order):
+        while isinstance(step := decide(self.spec, self.preparation, self.runs, self.elapsed, 1), RunRequest):
             self.run(step)
             self.elapsed = time.monotonic() - start
         return step.winner if isinstance(step, Finish) else None
 
-    def run(self, order: Order) -> Run:
+    def run(self, order: RunRequest) -> Run:
         previous = None if order.previous is None else self.files(order.previous)
         outcome = steps.run_trial(
-            self.spec, self.model, self.prepared, order, previous, self.files(order.index), self.place
+            self.spec, self.model, self.prepared, order, previous, self.files(order.index), self.context
         )
         self.runs.append(Run(order=order, status="succeeded", outcome=outcome))
         return self.runs[-1]
@@ -46,7 +46,7 @@ class Solo:
     def verify(self, winner: int) -> Report:
         start = time.monotonic()
         report = steps.verify(
-            self.spec, self.model, self.prepared, self.runs, winner, self.files(winner), self.best, self.place
+            self.spec, self.model, self.prepared, self.runs, winner, self.files(winner), self.best, self.context
         )
         self.elapsed += time.monotonic() - start
         return report

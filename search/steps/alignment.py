@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pruning.cutters.base import Cutter, Knob
-from pruning.memory import reclaim
-from search.job import Job
+from pruning.cutters.base import Cutter, Dimension
+from pruning.resources import yield_resources
 from search.space import Timed
-from search.stopwatch import GLANCE
+from search.steps.prepared_job import PreparedJob
+from search.steps.stopwatch import SHORT
 
 _ALIGNMENTS = (16, 8, 4, 1)
 _OPTIONS = 24
@@ -18,21 +18,22 @@ _PROBED_SHARE = 0.55
 _NEARLY_AS_GOOD = 0.85
 
 
-def width_options(cutter: Cutter, knob: Knob, alignment: int | None, is_binding: bool) -> list[int]:
+def width_options(cutter: Cutter, dimension: Dimension, alignment: int | None, is_binding: bool) -> list[int]:
     """A few dozen widths. A group too narrow for an alignment that was only measured may still be halved."""
-    step = cutter.step(knob, alignment or 1)
-    if not is_binding and knob.width <= step:
+    step = cutter.step(dimension, alignment or 1)
+    if not is_binding and dimension.width <= step:
         step = max(1, step // 2)
     # Wide groups move in round numbers, which every kernel likes.
-    coarse = step * 2 ** max(0, math.floor(math.log2(max(knob.width / step, 1) / _OPTIONS)))
-    least = min(math.ceil(knob.least / step) * step, knob.width)
+    coarse = step * 2 ** max(0, math.floor(math.log2(max(dimension.width / step, 1) / _OPTIONS)))
+    least = min(math.ceil(dimension.least / step) * step, dimension.width)
     narrow = [width for width in (coarse // 4, coarse // 2, 3 * coarse // 2) if width % step == 0]
     return sorted(
-        {least, knob.width} | {w for w in (*narrow, *range(coarse, knob.width, coarse)) if least < w < knob.width}
+        {least, dimension.width}
+        | {w for w in (*narrow, *range(coarse, dimension.width, coarse)) if least < w < dimension.width}
     )
 
 
-def probe_latency(job: Job, deadline: float) -> tuple[int | None, list[Timed]]:
+def probe_latency(job: PreparedJob, deadline: float) -> tuple[int | None, list[Timed]]:
     """The finest alignment that turns saved MACs into saved time, and timings to start the cost model with."""
     cutter, costs = job.cutter, job.cutter.costs
     gains: dict[int, tuple[float, Timed]] = {}
@@ -40,16 +41,20 @@ def probe_latency(job: Job, deadline: float) -> tuple[int | None, list[Timed]]:
     dense, none = costs.dense
 
     def measure(widths: np.ndarray, dropped: np.ndarray) -> float:
-        reclaim()
+        yield_resources()
         names = [branch.name for branch, drop in zip(job.analysis.branches, dropped, strict=True) if drop]
-        cut = cutter.cut({knob.name: int(n) for knob, n in zip(cutter.knobs, widths, strict=True)}, names)
-        share = 1 / job.stopwatch.time(cut.network, GLANCE).speedup
+        cut = cutter.cut(
+            {dimension.name: int(n) for dimension, n in zip(cutter.dimensions, widths, strict=True)}, names
+        )
+        share = 1 / job.stopwatch.time(cut.network, SHORT).speedup
         timings.append(Timed(widths=widths.tolist(), dropped=dropped.tolist(), share=share))
         return share
 
     alignment = job.spec.cuts.alignment
     for candidate in () if alignment else _ALIGNMENTS:
-        widths = np.array([_just_aligned(cutter, knob, candidate) for knob in cutter.knobs], dtype=np.int64)
+        widths = np.array(
+            [_just_aligned(cutter, dimension, candidate) for dimension in cutter.dimensions], dtype=np.int64
+        )
         saved = 1 - float(costs.macs(widths, none) / max(float(costs.macs(dense, none)), 1))
         if saved > 0.1 and not (gains and time.monotonic() > deadline):
             gains[candidate] = (1 - measure(widths, none)) / saved, timings[-1]
@@ -64,23 +69,26 @@ def probe_latency(job: Job, deadline: float) -> tuple[int | None, list[Timed]]:
     return alignment, timings
 
 
-def _just_aligned(cutter: Cutter, knob: Knob, alignment: int) -> int:
+def _just_aligned(cutter: Cutter, dimension: Dimension, alignment: int) -> int:
     """An odd multiple of the alignment, so that it does not profit from a coarser one."""
-    step = cutter.step(knob, alignment)
-    count = round(knob.width * _PROBED_SHARE / step)
-    if step * knob.outputs_per_unit == alignment:
-        count = 2 * math.floor(knob.width * _PROBED_SHARE / step / 2) + 1
-    return min(max(count, 1) * step, knob.width)
+    step = cutter.step(dimension, alignment)
+    count = round(dimension.width * _PROBED_SHARE / step)
+    if step * dimension.outputs_per_unit == alignment:
+        count = 2 * math.floor(dimension.width * _PROBED_SHARE / step / 2) + 1
+    return min(max(count, 1) * step, dimension.width)
 
 
-def _varied_plans(job: Job, alignment: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _varied_plans(job: PreparedJob, alignment: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Plans that differ in what kind of work they save."""
     cutter = job.cutter
     dense, none = cutter.costs.dense
-    options = [width_options(cutter, knob, alignment, job.spec.cuts.alignment is not None) for knob in cutter.knobs]
+    options = [
+        width_options(cutter, dimension, alignment, job.spec.cuts.alignment is not None)
+        for dimension in cutter.dimensions
+    ]
     narrow = np.array([min(own, key=lambda n: abs(n - own[-1] / 3)) for own in options], dtype=np.int64)
     if len(none):
         yield dense, np.arange(len(none)) % 3 == 0
     if len(dense):
-        yield np.where([len(knob.layers) > 1 for knob in cutter.knobs], dense, narrow), none
+        yield np.where([len(dimension.layers) > 1 for dimension in cutter.dimensions], dense, narrow), none
         yield np.where(np.arange(len(dense)) < len(dense) / 2, narrow, dense), none

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 
 from prunery.errors import InputError
-from pruning.memory import reclaim
 from pruning.options import LatencyOptions
+from pruning.resources import yield_resources
 from pruning.timing.lock import working_on
 
 
 @dataclass(frozen=True)
-class Workplace:
+class StepContext:
     device: str = "cpu"
     threads: int | None = None
     progress: Callable[[str], None] = lambda line: None
@@ -24,7 +24,7 @@ class Workplace:
         if self.threads:
             torch.set_num_threads(self.threads)
         with working_on(self.device):
-            reclaim()
+            yield_resources()
             yield
 
     def timing_device(self, options: LatencyOptions) -> str:

@@ -8,7 +8,7 @@ from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_co
 
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
-from pruning.hub.exporting import Loaded, downloading, other_images, random_images
+from pruning.libraries.exporting import Loaded, downloading, other_images, random_images
 
 
 def load(name: str) -> Loaded:

@@ -16,23 +16,23 @@ from pruning.checkpoint import MODEL_FILE, ONNX_FILE
 from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
 from pruning.timing.runtimes import onnx_call, open_session
-from search.goals import Judge
-from search.job import Job, analyse_for
+from search.goals import GoalCheck
 from search.records import OnnxCheck, Preparation, Report, Run, Timing
-from search.reports import REPORT_FILE, figures, sparsity_of, write_report
-from search.stopwatch import Stopwatch, final_length, open_file
+from search.steps.prepared_job import PreparedJob, analyse_for
+from search.steps.reports import REPORT_FILE, figures, sparsity_of, write_report
+from search.steps.stopwatch import Stopwatch, final_length, open_file
 
 _ONNX_TOLERANCE = 1e-2
 
 
 def verify_winner(
-    job: Job, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
+    job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
     trial, spec = runs[winner].order.trial, job.spec
-    job.place.progress(f"Scoring on {job.test_rows} test samples, and timing")
+    job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     pruned = read(out / MODEL_FILE)
-    loaded = open_file(out / MODEL_FILE, job.dense.signature, job.place.device)
+    loaded = open_file(out / MODEL_FILE, job.dense.signature, job.context.device)
     scored = job.scorer_on(job.splits.test, job.test_rows).score(loaded).comparison
     onnx = _write_onnx(pruned, job.stopwatch, out)
     timing = time_files(job.dense, job.stopwatch, out, final_length(spec))
@@ -40,11 +40,11 @@ def verify_winner(
     sparsity = sparsity_of(job.dense, pruned) if spec.cuts.sparsity == "unstructured" else None
     macs = node_macs(analyse_for(pruned, job.splits, "cpu")).total()
     params = pruned.count_parameters() - (sparsity.zeros if sparsity else 0)
-    judge = Judge.of(spec, preparation)
-    cost = judge.cost(macs, params, timing.speedup)
+    goal_check = GoalCheck.of(spec, preparation)
+    cost = goal_check.cost(macs, params, timing.speedup)
     report = Report(
         trial=trial,
-        goal_met=judge.meets(cost, scored.drop),
+        goal_met=goal_check.meets(cost, scored.drop),
         verified=True,
         metric_name=preparation.metric_name,
         higher_is_better=preparation.higher_is_better,
@@ -54,7 +54,7 @@ def verify_winner(
         sparsity=sparsity,
         onnx=onnx,
         spec=spec.model_dump(mode="json"),
-        warnings=[*preparation.warnings, *_warnings(judge, cost, scored.drop, timing, onnx)],
+        warnings=[*preparation.warnings, *_warnings(goal_check, cost, scored.drop, timing, onnx)],
         **figures(scored, timing, (preparation.dense.macs, preparation.dense.params), (macs, params)),
     )
     write_report(report, out)
@@ -110,15 +110,17 @@ def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | Non
     }
 
 
-def _warnings(judge: Judge, cost: float, drop: float, timing: Timing, onnx: OnnxCheck) -> list[str]:
+def _warnings(goal_check: GoalCheck, cost: float, drop: float, timing: Timing, onnx: OnnxCheck) -> list[str]:
     found = []
-    if judge.shortfall(cost) and judge.goal.speedup:
-        found.append(f"The goal was {judge.goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x.")
-    elif judge.shortfall(cost):
-        found.append(f"The goal was to keep {judge.target:g}, but the nearest model keeps {cost:.3g}.")
-    if judge.excess(drop):
-        found.append(f"The drop on the test data is {drop:.2f}, above the limit of {judge.goal.max_drop:g}.")
-    if timing.speedup_interval[0] <= 1 and not judge.goal.speedup and judge.cost_name != "params":
+    if goal_check.shortfall(cost) and goal_check.goal.speedup:
+        found.append(
+            f"The goal was {goal_check.goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x."
+        )
+    elif goal_check.shortfall(cost):
+        found.append(f"The goal was to keep {goal_check.target:g}, but the nearest model keeps {cost:.3g}.")
+    if goal_check.excess(drop):
+        found.append(f"The drop on the test data is {drop:.2f}, above the limit of {goal_check.goal.max_drop:g}.")
+    if timing.speedup_interval[0] <= 1 and not goal_check.goal.speedup and goal_check.cost_name != "params":
         found.append("The pruned model is not measurably faster at this batch size. A speedup goal searches for speed.")
     if not onnx.written:
         found.append(f"There is no model.onnx. {onnx.reason}")

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pruning.cutters.base import Curve, Knob
-from pruning.memory import reclaim
+from pruning.cutters.base import Curve, Dimension
 from pruning.ranking.grams import Gram, measure_grams
-from pruning.timing.lock import give_way
-from search.job import Job
+from pruning.resources import yield_resources
+from search.steps.prepared_job import PreparedJob
 
 _PROBED_ERROR = 0.25
 _FLOOR = 1e-9
@@ -28,57 +27,56 @@ class Sensitivity:
     skipped: int
     """Probes that there was no time for."""
 
-    def damage(self, knob: Knob, widths: list[int]) -> list[float]:
-        return (self.scales[knob.name] * self.curves[knob.name](np.array(widths))).tolist()
+    def damage(self, dimension: Dimension, widths: list[int]) -> list[float]:
+        return (self.scales[dimension.name] * self.curves[dimension.name](np.array(widths))).tolist()
 
 
 @torch.no_grad()
-def measure_sensitivity(job: Job, deadline: float) -> Sensitivity:
+def measure_sensitivity(job: PreparedJob, deadline: float) -> Sensitivity:
     """A curve says how a group's error grows; one probe says what that error does to the model's outputs."""
-    grams, knobs, curves = measure_grams(job.calibration), job.cutter.knobs, {}
-    for knob in knobs:
-        reclaim()
-        give_way()
-        curves[knob.name] = job.cutter.rank(knob, grams)
+    grams, dimensions, curves = measure_grams(job.calibration), job.cutter.dimensions, {}
+    for dimension in dimensions:
+        yield_resources()
+        curves[dimension.name] = job.cutter.rank(dimension, grams)
     prober = _Prober(job, grams)
     scales: dict[str, float] = {}
     branches: dict[str, float] = {}
     # Shuffled, so that if time runs out the probes made are a fair sample of the rest.
-    tasks = [*knobs, *job.analysis.branches]
+    tasks = [*dimensions, *job.analysis.branches]
     for position in np.random.default_rng(job.spec.seed).permutation(len(tasks)):
         task = tasks[position]
-        reclaim()
-        if time.monotonic() > deadline and (scales or not knobs):
+        yield_resources()
+        if time.monotonic() > deadline and (scales or not dimensions):
             break
-        if isinstance(task, Knob):
+        if isinstance(task, Dimension):
             scales[task.name] = prober.scale(task, curves[task.name])
         else:
             branches[task.name] = prober.drop(task.name)
     skipped = len(tasks) - len(scales) - len(branches)
     usual, worst = float(np.median([*scales.values()] or [1])), max(branches.values(), default=1e3)
-    scales = {knob.name: scales.get(knob.name, usual) for knob in knobs}
+    scales = {dimension.name: scales.get(dimension.name, usual) for dimension in dimensions}
     return Sensitivity(
         curves, scales, {entry.name: branches.get(entry.name, worst) for entry in job.analysis.branches}, skipped
     )
 
 
 class _Prober:
-    def __init__(self, job: Job, grams: Mapping[str, Gram]) -> None:
+    def __init__(self, job: PreparedJob, grams: Mapping[str, Gram]) -> None:
         self._job, self._grams = job, grams
         self._scorer = job.scorer_on(job.splits.validation, job.effort.probe)
-        self._batches = list(self._scorer.rows.batches(job.place.device))
+        self._batches = list(self._scorer.rows.batches(job.context.device))
 
-    def scale(self, knob: Knob, curve: Curve) -> float:
+    def scale(self, dimension: Dimension, curve: Curve) -> float:
         """Probe a deep cut, but not one that wrecks the model, which would tell nothing."""
-        deepest = math.ceil(knob.width * self._job.cutter.probed_share)
-        widths = np.unique(np.linspace(min(deepest, knob.width - 1), knob.width - 1, 32).astype(int).clip(1))
+        deepest = math.ceil(dimension.width * self._job.cutter.probed_share)
+        widths = np.unique(np.linspace(min(deepest, dimension.width - 1), dimension.width - 1, 32).astype(int).clip(1))
         width = int(widths[min(int(np.searchsorted(-curve(widths), -_PROBED_ERROR)), len(widths) - 1)])
-        outputs = self._job.cutter.probe(knob, width, self._job.calibration, self._grams, self._inputs())
+        outputs = self._job.cutter.probe(dimension, width, self._job.calibration, self._grams, self._inputs())
         return self._divergence(outputs) / max(float(curve(np.array(width))), 1e-12)
 
     def drop(self, branch: str) -> float:
         network = self._job.cutter.cut({}, [branch]).network
-        give_way()
+        yield_resources()
         return self._divergence([network(*inputs) for inputs in self._inputs()])
 
     def _inputs(self) -> list[list[Tensor]]:

@@ -13,12 +13,12 @@ import optuna
 from numpy.typing import NDArray
 from optuna.distributions import FloatDistribution
 
-from search.allocation import Allocator
 from search.cost_model import LatencyModel, Share, counted_share
-from search.goals import Judge, Standing
+from search.goals import GoalCheck, TrialScore
+from search.policy.allocation import Allocator
+from search.policy.standings import allocated_standings, latest_timings, standings
 from search.records import Origin, Run
 from search.space import Plan, Space, Timed
-from search.standings import allocated_standings, latest_timings, standings
 
 SPEED_MARGIN = 1.03
 """Plans aim this far past a speed-up goal, so that the goal still holds when the winner is timed again."""
@@ -44,10 +44,10 @@ class Proposal:
 
 
 class Proposer:
-    def __init__(self, space: Space, judge: Judge, runs: Sequence[Run], seed: int) -> None:
-        self._space, self._judge, self._seed = space, judge, seed
+    def __init__(self, space: Space, goal_check: GoalCheck, runs: Sequence[Run], seed: int) -> None:
+        self._space, self._goal_check, self._seed = space, goal_check, seed
         self._first = [run for run in runs if run.order.rung == 0]
-        self._table = standings(judge, runs)
+        self._table = standings(goal_check, runs)
         self._latency = LatencyModel(space, self._timings(runs)) if space.cost == "latency" else None
         self._share: Share = self._latency or counted_share(space.costs, space.cost)
         self._allocator = Allocator(space, self._share)
@@ -74,7 +74,7 @@ class Proposer:
         plain = dict.fromkeys(self._distributions(), 0.0)
         if number == 0:
             return "allocated", plain
-        if self._latency is None or self._judge.target is None:
+        if self._latency is None or self._goal_check.target is None:
             return None
         if number == 2 and self._space.branches:
             # Depth against width is what probes judge worst, and a slow model gets too few trials to find that out.
@@ -91,13 +91,13 @@ class Proposer:
         return best.origin, best.notes["params"]
 
     def _budget(self, position: int) -> float:
-        if target := self._judge.target:
+        if target := self._goal_check.target:
             return target / SPEED_MARGIN if self._latency else target * (1 - 1e-9)
         smallest = self._space.smallest
         floor = float(self._share(smallest.widths, smallest.dropped))
         # Steps of the golden ratio cover a range evenly, however soon the search stops.
         place = (0.5 + position * 0.618034) % 1
-        if (limit := self._judge.limit) is not None:
+        if (limit := self._goal_check.limit) is not None:
             return max(floor, self._near_limit(limit, place) if position else _FIRST_COST_UNDER_A_LIMIT)
         low, high = (floor + (1 - floor) * share for share in _OPEN_RANGE)
         return low + (high - low) * place
@@ -167,13 +167,13 @@ class Proposer:
 
     def _objective(self) -> dict[int, float]:
         """Log divergence, less what the trial's cost explains, so that trials at unlike costs can be compared."""
-        table: dict[int, Standing] = {
+        table: dict[int, TrialScore] = {
             run.order.index: self._table[run.order.index] for run in self._first if run.order.index in self._table
         }
-        costs = np.log([max(standing.cost, 1e-6) for standing in table.values()])
-        losses = np.log([standing.divergence + 1e-12 for standing in table.values()])
-        if self._judge.target or len(set(costs.round(3))) < 5:
-            values = losses + _COST_EXPONENT * np.maximum(costs, math.log(self._judge.target or 1e-6) - 0.1)
+        costs = np.log([max(score.cost, 1e-6) for score in table.values()])
+        losses = np.log([score.divergence + 1e-12 for score in table.values()])
+        if self._goal_check.target or len(set(costs.round(3))) < 5:
+            values = losses + _COST_EXPONENT * np.maximum(costs, math.log(self._goal_check.target or 1e-6) - 0.1)
         else:
             values = losses - np.polynomial.Polynomial.fit(costs, losses, 2)(costs)
         return dict(zip(table, values.tolist(), strict=True))

@@ -1,7 +1,7 @@
 import random
 
-from search.records import Finish, Order, Wait
-from tests.service.fake_engine.standings import best_run
+from search.records import Finish, RunRequest, Wait
+from tests.service.fake_engine.policy.standings import best_run
 from tests.service.fake_engine.steps import WIDTH
 
 
@@ -13,7 +13,7 @@ def decide(spec, preparation, runs, elapsed, slots):
         widths = {group.name: rng.randint(8, WIDTH) if number else WIDTH // 2 for group in preparation.model.groups}
         ratios = {name: 1 - width / WIDTH for name, width in widths.items()}
         plan = {"origin": "optuna" if number else "uniform", "widths": widths, "ratios": ratios, "dropped": []}
-        return Order(index=len(runs), trial=number, rung=0, timed=True, **plan)
+        return RunRequest(index=len(runs), trial=number, rung=0, timed=True, **plan)
     if any(run.status in ("queued", "running") for run in runs):
         return Wait()
     best = best_run(spec, preparation, runs)

@@ -15,7 +15,7 @@ from torch import Tensor
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.tokens import USUAL_MAX_LENGTH
-from pruning.hub.exporting import Loaded, downloading, imagenet_ids, other_images, random_images, smaller_images
+from pruning.libraries.exporting import Loaded, downloading, imagenet_ids, other_images, random_images, smaller_images
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _EXPORT_IT = "Load the model in your own code and export it with prunery.export."

@@ -14,14 +14,14 @@ from pruning.data.dataset import Dataset
 from pruning.graph.network import Network, Signature
 from pruning.options import LatencyOptions
 from pruning.scoring import Model
-from pruning.timing.clock import Race, race
+from pruning.timing.clock import PairedTiming, time_paired
 from pruning.timing.hardware import describe_hardware
 from pruning.timing.runtimes import RUNTIMES, Call
 from search.records import Timing
 from search.spec import JobSpec
 
 # Seconds and turns.
-GLANCE, CAREFUL, FINAL = (0.3, 3), (1.5, 7), (4.0, 13)
+SHORT, LONG, FINAL = (0.3, 3), (1.5, 7), (4.0, 13)
 _FINAL_SHARE, _LONGEST_FINAL = 0.025, 30.0
 
 
@@ -41,7 +41,7 @@ class Stopwatch:
         return self.compare(self.dense_call, self.call(network), length, self.overhead_ms)
 
     def compare(self, dense: Call, candidate: Call, length: tuple[float, int], overhead_ms: float = 0) -> Timing:
-        return self._as_timing(race(dense, candidate, self.device, self.options.threads, *length, overhead_ms))
+        return self._as_timing(time_paired(dense, candidate, self.device, self.options.threads, *length, overhead_ms))
 
     def call(self, network: Network) -> Call:
         return RUNTIMES[self.options.runtime](network, self.inputs, self.options, self.device)
@@ -54,7 +54,7 @@ class Stopwatch:
     def dense_call(self) -> Call:
         return self.call(self._dense)
 
-    def _as_timing(self, result: Race) -> Timing:
+    def _as_timing(self, result: PairedTiming) -> Timing:
         return Timing(
             latency_ms=result.candidate_ms.value,
             latency_interval=result.candidate_ms.interval,

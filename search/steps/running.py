@@ -7,24 +7,26 @@ from pruning.checkpoint import load_weights, write_checkpoint
 from pruning.graph.shrink import Cut
 from pruning.scoring import Score
 from pruning.timing.lock import seconds_waited
-from pruning.training.distil import Lesson, distil
-from search.goals import Judge, Standing, dominates
-from search.job import Job
-from search.records import CurvePoint, Order, Outcome, Preparation, Report, Timing
-from search.reports import figures, write_report
+from pruning.training.distil import DistilConfig, distil
+from search.goals import GoalCheck, TrialScore, dominates
+from search.records import CurvePoint, Preparation, Report, RunRequest, RunResult, Timing
 from search.space import Space
-from search.stopwatch import CAREFUL, GLANCE
+from search.steps.prepared_job import PreparedJob
+from search.steps.reports import figures, write_report
+from search.steps.stopwatch import LONG, SHORT
 
 _UNVERIFIED = "These figures are the search's own, on the validation data. They have not been verified on test data."
 
 
-def run_order(job: Job, preparation: Preparation, order: Order, previous: Path | None, out: Path) -> Outcome:
+def run_order(
+    job: PreparedJob, preparation: Preparation, order: RunRequest, previous: Path | None, out: Path
+) -> RunResult:
     start, waited = time.monotonic(), seconds_waited()
-    space, judge = Space.model_validate(preparation.space), Judge.of(job.spec, preparation)
+    space, goal_check = Space.model_validate(preparation.space), GoalCheck.of(job.spec, preparation)
     cut = _starting_point(job, order, previous)
     if order.timed:
         job.stopwatch.overhead_ms = space.call_overhead_ms
-        timing = job.stopwatch.time(cut.network, CAREFUL if order.rung else GLANCE)
+        timing = job.stopwatch.time(cut.network, LONG if order.rung else SHORT)
     else:
         timing = Timing.model_validate(order.notes["timing"])
 
@@ -34,19 +36,23 @@ def run_order(job: Job, preparation: Preparation, order: Order, previous: Path |
     else:
         curve, score = _fine_tune(job, order, cut)
         if score.divergence > order.notes["divergence"]:
-            job.place.progress(f"Fine-tuning did not help trial {order.trial}, so it keeps its earlier weights")
+            job.context.progress(f"Fine-tuning did not help trial {order.trial}, so it keeps its earlier weights")
             cut = _starting_point(job, order, previous)
             score = job.scorer.score(cut.network)
 
     plan, scored = space.plan(order.widths, order.dropped), score.comparison
     macs, params = (round(float(count(plan.widths, plan.dropped))) for count in (space.costs.macs, space.costs.params))
-    standing = Standing(judge.cost(macs, params, timing.speedup), score.divergence, scored.drop, scored.drop_bound)
-    has_files = order.rung > 0 or _stands_out(judge, standing, [Standing(**rival) for rival in order.notes["rivals"]])
+    trial_score = TrialScore(
+        goal_check.cost(macs, params, timing.speedup), score.divergence, scored.drop, scored.drop_bound
+    )
+    has_files = order.rung > 0 or _stands_out(
+        goal_check, trial_score, [TrialScore(**rival) for rival in order.notes["rivals"]]
+    )
     if has_files:
         write_checkpoint(cut, job.dense, job.spec.cuts.sparsity, out)
         report = Report(
             trial=order.trial,
-            goal_met=judge.meets(standing.cost, standing.drop_bound),
+            goal_met=goal_check.meets(trial_score.cost, trial_score.drop_bound),
             verified=False,
             metric_name=preparation.metric_name,
             higher_is_better=preparation.higher_is_better,
@@ -56,7 +62,7 @@ def run_order(job: Job, preparation: Preparation, order: Order, previous: Path |
             **figures(scored, timing, (preparation.dense.macs, preparation.dense.params), (macs, params)),
         )
         write_report(report, out)
-    return Outcome(
+    return RunResult(
         metric=scored.metric,
         drop=scored.drop,
         drop_bound=scored.drop_bound,
@@ -71,7 +77,7 @@ def run_order(job: Job, preparation: Preparation, order: Order, previous: Path |
     )
 
 
-def _starting_point(job: Job, order: Order, previous: Path | None) -> Cut:
+def _starting_point(job: PreparedJob, order: RunRequest, previous: Path | None) -> Cut:
     cut = job.cutter.cut(order.widths, order.dropped)
     if previous is None:
         job.cutter.repair(cut, order.widths, job.calibration)
@@ -80,11 +86,11 @@ def _starting_point(job: Job, order: Order, previous: Path | None) -> Cut:
     return cut
 
 
-def _fine_tune(job: Job, order: Order, cut: Cut) -> tuple[list[CurvePoint], Score]:
+def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> tuple[list[CurvePoint], Score]:
     length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} seconds"
-    job.place.progress(f"Fine-tuning trial {order.trial} for {length}")
+    job.context.progress(f"Fine-tuning trial {order.trial} for {length}")
     job.calibration.make_room()
-    lesson = Lesson(
+    lesson = DistilConfig(
         data=job.splits.train,
         task=job.splits.task,
         batch=job.effort.training_batch,
@@ -98,7 +104,9 @@ def _fine_tune(job: Job, order: Order, cut: Cut) -> tuple[list[CurvePoint], Scor
     return curve, job.scorer.score(cut.network)
 
 
-def _stands_out(judge: Judge, standing: Standing, rivals: list[Standing]) -> bool:
+def _stands_out(goal_check: GoalCheck, trial_score: TrialScore, rivals: list[TrialScore]) -> bool:
     """Whether it is the best so far, or on the front."""
-    is_best = all(judge.rank(standing) < judge.rank(rival) for rival in rivals)
-    return is_best or not any(dominates((rival.cost, rival.drop), (standing.cost, standing.drop)) for rival in rivals)
+    is_best = all(goal_check.rank(trial_score) < goal_check.rank(rival) for rival in rivals)
+    return is_best or not any(
+        dominates((rival.cost, rival.drop), (trial_score.cost, trial_score.drop)) for rival in rivals
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from search.goals import Judge, Standing, knee_score
+from search.goals import GoalCheck, TrialScore, knee_score
 from search.records import Preparation, Run, Timing, Trial
 from search.spec import JobSpec
 
@@ -25,7 +25,7 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
     )
     if not done or outcome is None:
         return trial
-    judge, timing = Judge.of(spec, preparation), latest_timings(done)[order.trial]
+    goal_check, timing = GoalCheck.of(spec, preparation), latest_timings(done)[order.trial]
     figures = {name: getattr(outcome, name) for name in ("metric", "drop", "divergence", "macs", "params", "curve")}
     return trial.model_copy(
         update={
@@ -34,13 +34,15 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
             "latency_ms": timing.latency_ms,
             "speedup": timing.speedup,
             "timing": timing,
-            "goal_met": judge.meets(judge.cost(outcome.macs, outcome.params, timing.speedup), outcome.drop_bound),
+            "goal_met": goal_check.meets(
+                goal_check.cost(outcome.macs, outcome.params, timing.speedup), outcome.drop_bound
+            ),
             "seconds": sum(run.outcome.seconds for run in done if run.outcome),
         }
     )
 
 
-def allocated_standings(trials: Sequence[Run], table: dict[int, Standing]) -> list[Standing]:
+def allocated_standings(trials: Sequence[Run], table: dict[int, TrialScore]) -> list[TrialScore]:
     """Without the uniform cut, whose drop says little about what the allocator's plans lose at that cost."""
     return [table[run.order.index] for run in trials if run.order.index in table and run.order.origin != "uniform"]
 
@@ -50,12 +52,12 @@ def latest_timings(runs: Iterable[Run]) -> dict[int, Timing]:
     return {run.order.trial: run.outcome.timing for run in runs if run.outcome and run.outcome.timing}
 
 
-def standings(judge: Judge, runs: Sequence[Run]) -> dict[int, Standing]:
+def standings(goal_check: GoalCheck, runs: Sequence[Run]) -> dict[int, TrialScore]:
     """By run index, for the runs that succeeded."""
     timings = latest_timings(runs)
     return {
-        run.order.index: Standing(
-            judge.cost(result.macs, result.params, timings[run.order.trial].speedup),
+        run.order.index: TrialScore(
+            goal_check.cost(result.macs, result.params, timings[run.order.trial].speedup),
             result.divergence,
             result.drop,
             result.drop_bound,
@@ -66,13 +68,13 @@ def standings(judge: Judge, runs: Sequence[Run]) -> dict[int, Standing]:
 
 
 def best_run(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> int | None:
-    judge = Judge.of(spec, preparation)
-    table = standings(judge, runs)
+    goal_check = GoalCheck.of(spec, preparation)
+    table = standings(goal_check, runs)
     orders = [run.order for run in runs if run.order.index in table and run.outcome and run.outcome.has_files]
     if not orders:
         return None
-    if judge.target or spec.goal.max_drop is not None:
-        return min((order.index for order in reversed(orders)), key=lambda index: judge.rank(table[index]))
+    if goal_check.target or spec.goal.max_drop is not None:
+        return min((order.index for order in reversed(orders)), key=lambda index: goal_check.rank(table[index]))
     top, among = max(order.rung for order in orders), list(table.values())
     furthest = (order.index for order in reversed(orders) if order.rung == top)
     return max(furthest, key=lambda index: knee_score(table[index], among))
@@ -80,10 +82,10 @@ def best_run(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> in
 
 def front(spec: JobSpec, preparation: Preparation, trials: Iterable[Trial]) -> list[int]:
     """The trials that no other beats on both the metric and the job's cost, cheapest first."""
-    judge = Judge.of(spec, preparation)
+    goal_check = GoalCheck.of(spec, preparation)
     return undominated(
         {
-            trial.number: (judge.cost(trial.macs or 0, trial.params or 0, trial.speedup), trial.drop)
+            trial.number: (goal_check.cost(trial.macs or 0, trial.params or 0, trial.speedup), trial.drop)
             for trial in trials
             if trial.speedup and trial.drop is not None
         }
@@ -100,7 +102,7 @@ def undominated(points: dict[int, tuple[float, float]]) -> list[int]:
 
 def worth_keeping(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> set[int]:
     """The best, the front and the finalists."""
-    table = standings(Judge.of(spec, preparation), runs)
+    table = standings(GoalCheck.of(spec, preparation), runs)
     latest = {run.order.trial: run.order for run in runs if run.order.index in table}
     on_front = undominated(
         {trial: (table[order.index].cost, table[order.index].drop) for trial, order in latest.items()}

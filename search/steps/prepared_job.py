@@ -22,16 +22,16 @@ from pruning.scoring import Rows, Scorer
 from search.records import Preparation
 from search.space import Effort, Space
 from search.spec import JobSpec
-from search.stopwatch import Stopwatch, typical_inputs
-from search.workplace import Workplace
+from search.steps.context import StepContext
+from search.steps.stopwatch import Stopwatch, typical_inputs
 
 DATA_FOLDER, RANKS_FILE, PREPARATION_FILE = "data", "ranks.safetensors", "preparation.json"
 
 
 @dataclass
-class Job:
+class PreparedJob:
     spec: JobSpec
-    place: Workplace
+    context: StepContext
     splits: Splits
     cutter: Cutter
     effort: Effort
@@ -50,7 +50,7 @@ class Job:
 
     @cached_property
     def calibration(self) -> Calibration:
-        batches = list(self.rows(self.splits.train, self.effort.calibration).batches(self.place.device))
+        batches = list(self.rows(self.splits.train, self.effort.calibration).batches(self.context.device))
         return Calibration(self.analysis, batches, self.spec.seed)
 
     @cached_property
@@ -61,12 +61,12 @@ class Job:
     def stopwatch(self) -> Stopwatch:
         options = self.spec.latency
         inputs = typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or options.batch)
-        return Stopwatch(self.dense, inputs, options, self.place.timing_device(options))
+        return Stopwatch(self.dense, inputs, options, self.context.timing_device(options))
 
     def scorer_on(self, data: Dataset, count: int) -> Scorer:
         rows = self.rows(data, count)
         rows = rows.unpadded() if least_batch(self.dense) == 1 else rows
-        return Scorer(self.dense, self.splits.task, rows, self.place.device, self.spec.seed)
+        return Scorer(self.dense, self.splits.task, rows, self.context.device, self.spec.seed)
 
     def rows(self, data: Dataset, count: int) -> Rows:
         return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)
@@ -95,20 +95,22 @@ def without_unproven(analysis: Analysis, unproven: dict[str, str]) -> Analysis:
     return analysis.without(unproven).with_branches(branches)
 
 
-_opened: dict[tuple[Path, str], tuple[Job, Preparation]] = {}
+_opened: dict[tuple[Path, str], tuple[PreparedJob, Preparation]] = {}
 
 
-def open_job(spec: JobSpec, model: Path, prepared: Path, place: Workplace) -> tuple[Job, Preparation]:
+def open_job(spec: JobSpec, model: Path, prepared: Path, context: StepContext) -> tuple[PreparedJob, Preparation]:
     """The latest job stays open, with the dense outputs that it has gathered."""
-    key = (prepared, place.device)
+    key = (prepared, context.device)
     if key not in _opened:
         _opened.clear()
         preparation = Preparation.model_validate_json((prepared / PREPARATION_FILE).read_bytes())
         space, splits = Space.model_validate(preparation.space), open_splits(prepared / DATA_FOLDER)
-        analysis = without_unproven(restrict(analyse_for(read(model), splits, place.device), spec.cuts), space.unproven)
-        job = Job(spec, place, splits, make_cutter(analysis, spec.cuts), space.effort)
+        analysis = without_unproven(
+            restrict(analyse_for(read(model), splits, context.device), spec.cuts), space.unproven
+        )
+        job = PreparedJob(spec, context, splits, make_cutter(analysis, spec.cuts), space.effort)
         job.cutter.state = load_file(prepared / RANKS_FILE)
         _opened[key] = job, preparation
     job, preparation = _opened[key]
-    job.spec, job.place = spec, place
+    job.spec, job.context = spec, context
     return job, preparation

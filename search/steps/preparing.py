@@ -19,16 +19,24 @@ from pruning.graph.controls import restrict
 from pruning.graph.counting import activation_sizes
 from pruning.graph.proof import Proof, prove
 from search.cost_model import counted_share
-from search.effort import plan_effort
-from search.job import DATA_FOLDER, PREPARATION_FILE, RANKS_FILE, Job, analyse_for, least_batch, make_cutter
 from search.records import Figures, Preparation, Timing
-from search.sensitivity import Sensitivity, measure_sensitivity
-from search.space import CostName, Dimension, Droppable, Space, Timed
+from search.space import CostName, DimensionOptions, Droppable, Space, Timed
 from search.spec import JobSpec
-from search.stopwatch import GLANCE, final_length, typical_inputs
-from search.summary import summarise, why_nothing_can_be_cut
-from search.widths import probe_latency, width_options
-from search.workplace import Workplace
+from search.steps.alignment import probe_latency, width_options
+from search.steps.context import StepContext
+from search.steps.prepared_job import (
+    DATA_FOLDER,
+    PREPARATION_FILE,
+    RANKS_FILE,
+    PreparedJob,
+    analyse_for,
+    least_batch,
+    make_cutter,
+)
+from search.steps.sample_sizes import plan_effort
+from search.steps.sensitivity import Sensitivity, measure_sensitivity
+from search.steps.stopwatch import SHORT, final_length, typical_inputs
+from search.steps.summary import summarise, why_nothing_can_be_cut
 
 # Shares of the budget by which probing must be over.
 _SENSITIVITY_SHARE, _LATENCY_SHARE = 0.22, 0.3
@@ -37,23 +45,23 @@ _WORTHWHILE_SAVING = 0.9
 
 
 def prepare(
-    spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, place: Workplace
+    spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, context: StepContext
 ) -> Preparation:
     start, seconds = time.monotonic(), spec.budget.seconds or math.inf
-    place.timing_device(spec.latency)
+    context.timing_device(spec.latency)
     network = read(model)
-    place.progress("Reading the data")
+    context.progress("Reading the data")
     prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER)
     splits = open_splits(out / DATA_FOLDER)
 
-    place.progress("Finding what can be cut, and proving it")
-    analysis = restrict(analyse_for(network, splits, place.device), spec.cuts)
+    context.progress("Finding what can be cut, and proving it")
+    analysis = restrict(analyse_for(network, splits, context.device), spec.cuts)
     _check_goal(spec, make_cutter(analysis, spec.cuts))
-    proof = _prove(spec, analysis, splits, place)
-    job = _new_job(spec, place, splits, proof.analysis)
+    proof = _prove(spec, analysis, splits, context)
+    job = _new_job(spec, context, splits, proof.analysis)
     _check_goal(spec, job.cutter)
 
-    place.progress("Scoring and timing the dense model")
+    context.progress("Scoring and timing the dense model")
     scoring_start, task = time.monotonic(), splits.task
     task.check_dense(job.scorer.dense_items())
     row_seconds = (time.monotonic() - scoring_start) / len(job.scorer.rows)
@@ -62,7 +70,7 @@ def prepare(
     export_seconds = time.monotonic() - timing_start
     summary = summarise(job.analysis, spec.cuts, typical_inputs(splits.validation, least_batch(network)))
 
-    place.progress(f"Probing {len(job.cutter.knobs)} groups and {len(job.analysis.branches)} residual branches")
+    context.progress(f"Probing {len(job.cutter.dimensions)} groups and {len(job.analysis.branches)} residual branches")
     sensitivity = measure_sensitivity(job, start + _SENSITIVITY_SHARE * seconds)
     space = _make_space(job, sensitivity, timing, start + _LATENCY_SHARE * seconds)
     space.unproven = proof.failed
@@ -83,7 +91,10 @@ def prepare(
         ),
         hardware=timing.hardware,
         samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": job.test_rows},
-        sensitivity={knob.name: sensitivity.damage(knob, [math.ceil(knob.width / 2)])[0] for knob in job.cutter.knobs},
+        sensitivity={
+            dimension.name: sensitivity.damage(dimension, [math.ceil(dimension.width / 2)])[0]
+            for dimension in job.cutter.dimensions
+        },
         branch_sensitivity=sensitivity.branches,
         warnings=[
             *summary.warnings,
@@ -106,28 +117,28 @@ def proof_warnings(proof: Proof) -> list[str]:
     return found
 
 
-def _prove(spec: JobSpec, analysis: Analysis, splits: Splits, place: Workplace) -> Proof:
+def _prove(spec: JobSpec, analysis: Analysis, splits: Splits, context: StepContext) -> Proof:
     if spec.cuts.sparsity == "unstructured":
         return Proof(analysis, {}, True)
     inputs = typical_inputs(splits.validation, analysis.network.signature.fixed_batch or 2)
-    return prove(analysis, [tensor.to(place.device) for tensor in inputs], spec.seed)
+    return prove(analysis, [tensor.to(context.device) for tensor in inputs], spec.seed)
 
 
-def _new_job(spec: JobSpec, place: Workplace, splits: Splits, analysis: Analysis) -> Job:
+def _new_job(spec: JobSpec, context: StepContext, splits: Splits, analysis: Analysis) -> PreparedJob:
     cutter = make_cutter(analysis, spec.cuts)
-    macs, probes = round(float(cutter.costs.macs(*cutter.costs.dense))), len(cutter.knobs) + len(analysis.branches)
+    macs, probes = round(float(cutter.costs.macs(*cutter.costs.dense))), len(cutter.dimensions) + len(analysis.branches)
     sizes = activation_sizes(analysis)
-    effort = plan_effort(spec, place.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
-    return Job(spec, place, splits, cutter, effort)
+    effort = plan_effort(spec, context.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
+    return PreparedJob(spec, context, splits, cutter, effort)
 
 
 def _check_goal(spec: JobSpec, cutter: Cutter) -> None:
-    if not cutter.knobs and not cutter.analysis.branches:
+    if not cutter.dimensions and not cutter.analysis.branches:
         remedy = "`prunery inspect` lists every lock. Loosen the cut options, or try unstructured sparsity."
         raise InputError("nothing_to_cut", why_nothing_can_be_cut(cutter.analysis), remedy)
     goal, given = spec.goal, spec.cuts.alignment
     name: CostName = "macs" if goal.macs else "params"
-    widths = [width_options(cutter, knob, given, True)[0] for knob in cutter.knobs]
+    widths = [width_options(cutter, dimension, given, True)[0] for dimension in cutter.dimensions]
     least = float(counted_share(cutter.costs, name)(np.array(widths), ~cutter.costs.dense[1]))
     if (goal.macs or goal.params or 1) < least:
         raise InputError(
@@ -138,7 +149,7 @@ def _check_goal(spec: JobSpec, cutter: Cutter) -> None:
         )
 
 
-def _make_space(job: Job, sensitivity: Sensitivity, dense: Timing, deadline: float) -> Space:
+def _make_space(job: PreparedJob, sensitivity: Sensitivity, dense: Timing, deadline: float) -> Space:
     spec, cutter, branches = job.spec, job.cutter, job.analysis.branches
     cost: CostName = "latency"
     if spec.goal.macs or spec.goal.params or spec.cuts.sparsity == "unstructured":
@@ -147,23 +158,24 @@ def _make_space(job: Job, sensitivity: Sensitivity, dense: Timing, deadline: flo
     if spec.latency.runtime == "torch" and dense.latency_ms < _QUICK_MODEL_MS:
         overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
     if cost == "latency":
-        job.place.progress(f"Finding the widths that {spec.latency.runtime} runs fastest")
+        job.context.progress(f"Finding the widths that {spec.latency.runtime} runs fastest")
         alignment, timings = probe_latency(job, deadline)
-        job.place.progress(f"Widths will be multiples of {alignment or 1}")
+        job.context.progress(f"Widths will be multiples of {alignment or 1}")
         if not spec.goal.speedup and min(timed.share for timed in timings) > _WORTHWHILE_SAVING:
             cost, alignment = "macs", spec.cuts.alignment
     dimensions = [
-        Dimension(
-            name=knob.name,
-            options=(options := width_options(cutter, knob, alignment, spec.cuts.alignment is not None)),
+        DimensionOptions(
+            name=dimension.name,
+            options=(options := width_options(cutter, dimension, alignment, spec.cuts.alignment is not None)),
             damage=[
-                damage * (knob.width / width) ** cutter.steepness
-                for damage, width in zip(sensitivity.damage(knob, options), options, strict=True)
+                damage * (dimension.width / width) ** cutter.steepness
+                for damage, width in zip(sensitivity.damage(dimension, options), options, strict=True)
             ],
-            shared=len(knob.layers) > 1 and not any(set(knob.layers) <= set(branch.layers) for branch in branches),
-            branches=[at for at, branch in enumerate(branches) if set(knob.layers) <= set(branch.layers)],
+            shared=len(dimension.layers) > 1
+            and not any(set(dimension.layers) <= set(branch.layers) for branch in branches),
+            branches=[at for at, branch in enumerate(branches) if set(dimension.layers) <= set(branch.layers)],
         )
-        for knob in cutter.knobs
+        for dimension in cutter.dimensions
     ]
     return Space(
         dimensions=dimensions,
@@ -176,16 +188,16 @@ def _make_space(job: Job, sensitivity: Sensitivity, dense: Timing, deadline: flo
     )
 
 
-def _call_overhead_ms(job: Job) -> float:
+def _call_overhead_ms(job: PreparedJob) -> float:
     """A loaded file checks and unpacks its arguments on every call, which counts in a quick model."""
     with tempfile.TemporaryDirectory() as folder:
         write(job.dense, Path(folder) / "dense.pt2")
         loaded = job.stopwatch.file_call(Path(folder) / "dense.pt2")
-    timing = job.stopwatch.compare(job.stopwatch.dense_call, loaded, GLANCE)
+    timing = job.stopwatch.compare(job.stopwatch.dense_call, loaded, SHORT)
     return max(0.0, timing.latency_ms * (1 - timing.speedup))
 
 
-def _verify_seconds(job: Job, dense: Timing, row_seconds: float, export_seconds: float) -> float:
+def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, export_seconds: float) -> float:
     scoring = 1.7 * row_seconds * job.test_rows
     seconds, turns = final_length(job.spec)
     timing = max(seconds, (turns + 1) * 1.6 * dense.latency_ms / 1000)
@@ -193,7 +205,7 @@ def _verify_seconds(job: Job, dense: Timing, row_seconds: float, export_seconds:
     return 2 + scoring + timing + files + min(export_seconds, 30)
 
 
-def _search_warnings(job: Job, space: Space, sensitivity: Sensitivity) -> list[str]:
+def _search_warnings(job: PreparedJob, space: Space, sensitivity: Sensitivity) -> list[str]:
     found = []
     if sensitivity.skipped:
         found.append(f"The budget left no time for {sensitivity.skipped} probes, so the plans are rougher than usual.")

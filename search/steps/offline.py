@@ -5,7 +5,7 @@ from pathlib import Path
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
-from pruning.archive.trial_run import check_runs
+from pruning.archive.smoke_test import check_runs
 from pruning.checkpoint import MODEL_FILE, write_checkpoint
 from pruning.cutters.unstructured import NO_FASTER, UnstructuredCutter
 from pruning.graph.analysis import Analysis, analyse
@@ -15,14 +15,14 @@ from pruning.graph.network import Network
 from pruning.graph.proof import prove
 from pruning.graph.stepping import sized_for
 from pruning.options import CutOptions, LatencyOptions
-from search.job import least_batch, make_cutter
-from search.preparing import proof_warnings
 from search.records import ModelSummary, Report
-from search.reports import figures, sparsity_of, write_report
-from search.stopwatch import GLANCE, Stopwatch
-from search.summary import model_warnings, summarise, why_nothing_can_be_cut
-from search.verifying import time_files
-from search.workplace import Workplace
+from search.steps.context import StepContext
+from search.steps.prepared_job import least_batch, make_cutter
+from search.steps.preparing import proof_warnings
+from search.steps.reports import figures, sparsity_of, write_report
+from search.steps.stopwatch import SHORT, Stopwatch
+from search.steps.summary import model_warnings, summarise, why_nothing_can_be_cut
+from search.steps.verifying import time_files
 
 _NOT_REPAIRED = "With no data, the model was neither repaired nor scored: expect a large loss until it is fine-tuned."
 
@@ -40,18 +40,18 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
     if cuts.criterion == "reconstruction":
         detail = "The reconstruction criterion needs data, and this command takes none."
         raise InputError("needs_data", detail, "Choose l1, l2 or fpgm, or use `prunery run`.")
-    dense, device = _read_checked(path), Workplace().timing_device(latency)
+    dense, device = _read_checked(path), StepContext().timing_device(latency)
     analysis, warnings = restrict(_analyse(dense), cuts), [_NOT_REPAIRED]
     if cuts.sparsity == "structured":
         proof = prove(analysis, sample_inputs(dense.signature))
         analysis, warnings = proof.analysis, warnings + proof_warnings(proof)
     cutter = make_cutter(analysis, cuts.model_copy(update={"criterion": cuts.criterion or "l2"}))
-    if not cutter.knobs:
+    if not cutter.dimensions:
         raise InputError("nothing_to_cut", why_nothing_can_be_cut(analysis), "`prunery inspect` lists every lock.")
 
     widths = cutter.uniform(ratio)
-    for knob in cutter.knobs:
-        cutter.rank(knob, {})
+    for dimension in cutter.dimensions:
+        cutter.rank(dimension, {})
     cut = cutter.cut(widths)
     if isinstance(cutter, UnstructuredCutter):
         cutter.zero(cut, widths)
@@ -73,7 +73,7 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         warnings=[*model_warnings(analysis), *warnings],
         **figures(
             None,
-            time_files(dense, stopwatch, out, GLANCE),
+            time_files(dense, stopwatch, out, SHORT),
             sizes[0],
             (sizes[1][0], sizes[1][1] - (sparsity.zeros if sparsity else 0)),
         ),

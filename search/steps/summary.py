@@ -23,7 +23,10 @@ from search.records import BranchSummary, GroupSummary, LayerSummary, LockSummar
 def summarise(analysis: Analysis, options: CutOptions, inputs: Sequence[Tensor]) -> ModelSummary:
     network, cutter = analysis.network, StructuredCutter(analysis, options)
     costs, layers = cutter.costs, _layers(analysis, inputs)
-    smallest = np.array([knob.least for knob in cutter.knobs]), np.ones(len(analysis.branches), dtype=bool)
+    smallest = (
+        np.array([dimension.least for dimension in cutter.dimensions]),
+        np.ones(len(analysis.branches), dtype=bool),
+    )
     by_name, names = (
         {layer.name: layer for layer in layers},
         {entry.node: entry.name for entry in analysis.ledger.layers},

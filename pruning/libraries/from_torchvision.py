@@ -7,7 +7,7 @@ from torchvision import models
 
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
-from pruning.hub.exporting import Loaded, downloading, imagenet_ids, other_images, random_images
+from pruning.libraries.exporting import Loaded, downloading, imagenet_ids, other_images, random_images
 
 
 def load(name: str) -> Loaded:

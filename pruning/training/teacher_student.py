@@ -23,7 +23,7 @@ _FEATURES_TO_OUTPUTS = 3.0
 _LOOK_UP, _LARGE_TABLE = torch.ops.aten.embedding.default, 2**20
 
 
-class Pair:
+class TeacherStudent:
     """The student is a copy of the cut network, so that a failed attempt leaves that as it was."""
 
     def __init__(
@@ -42,18 +42,18 @@ class Pair:
             table.requires_grad_(False)
 
     @torch.no_grad()
-    def teach(self, batch: Batch) -> list[Tensor]:
+    def run_teacher(self, batch: Batch) -> list[Tensor]:
         shown = self._run(self.teacher, batch)
         features = [x.bfloat16() if self._mixed else x for x in shown[self._outputs :]]
         return [*shown[: self._outputs], *map(_select, features, self._kept)]
 
-    def loss(self, batch: Batch, taught: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def loss(self, batch: Batch, teacher_outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """What to minimise, and the part of it that is the outputs' divergence."""
         shown, count = self._run(self.student, batch), self._outputs
-        divergence = self._task.divergence(shown[:count], taught[:count], batch)
+        divergence = self._task.divergence(shown[:count], teacher_outputs[:count], batch)
         if not self._kept:
             return divergence, divergence
-        pairs = zip(shown[count:], taught[count:], strict=True)
+        pairs = zip(shown[count:], teacher_outputs[count:], strict=True)
         error = torch.stack([_relative_error(ours, theirs, batch.mask) for ours, theirs in pairs]).mean()
         # Tasks measure divergence on scales of their own, so the two parts are balanced by their running means.
         now = torch.stack([divergence.detach().float(), error.detach()]).nan_to_num(0, 0, 0)

@@ -33,6 +33,6 @@ def fetch(name: str, path: Path) -> None:
         detail = f"A {hub}: model needs {_LIBRARIES[hub]}, which is not installed where the worker runs."
         raise InputError("needs_hub_extra", detail, "Install Prunery with its hub extra: pip install '.[hub]'.")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from pruning.hub.exporting import export_loaded
+    from pruning.libraries.exporting import export_loaded
 
-    export_loaded(import_module(f"pruning.hub.from_{_LIBRARIES[hub]}").load(model), path)
+    export_loaded(import_module(f"pruning.libraries.from_{_LIBRARIES[hub]}").load(model), path)

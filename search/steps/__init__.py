@@ -1,0 +1,75 @@
+"""The steps of a job that need torch. A compute process runs them; each takes files and returns a record."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+# Slow, and needed by every job: a process that is forked from one with this module has it for nothing.
+import torch._dynamo  # noqa: F401
+
+from pruning import libraries
+from pruning.checkpoint import MODEL_FILE
+from pruning.data.readers import describe
+from pruning.options import CutOptions
+from pruning.timing.hardware import describe_hardware
+from search.records import ModelSummary, Preparation, Report, Run, RunRequest, RunResult
+from search.spec import JobSpec
+from search.steps import preparing
+from search.steps.context import StepContext
+from search.steps.offline import inspect_model
+from search.steps.prepared_job import open_job
+from search.steps.running import run_order
+from search.steps.verifying import verify_winner
+
+__all__ = ["StepContext", "analyse_dataset", "analyse_model", "describe_hardware", "prepare", "run_trial", "verify"]
+
+
+def analyse_model(source: str, out: Path, context: StepContext) -> ModelSummary:
+    """`source` is a file, or a hub name, whose model is written to `out`."""
+    with context.occupied():
+        if not libraries.is_hub_name(source):
+            return inspect_model(Path(source), CutOptions())
+        out.mkdir(parents=True, exist_ok=True)
+        libraries.fetch(source, out / MODEL_FILE)
+        return inspect_model(out / MODEL_FILE, CutOptions())
+
+
+def analyse_dataset(path: Path, context: StepContext) -> dict[str, Any]:
+    with context.occupied():
+        return describe(path)
+
+
+def prepare(
+    spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, context: StepContext
+) -> Preparation:
+    """Fills `out` with all that a worker needs beside the model."""
+    with context.occupied():
+        return preparing.prepare(spec, model, data, validation, test, out, context)
+
+
+def run_trial(
+    spec: JobSpec,
+    model: Path,
+    prepared: Path,
+    order: RunRequest,
+    previous: Path | None,
+    out: Path,
+    context: StepContext,
+) -> RunResult:
+    """`previous` holds the files of the run that the order carries on from."""
+    with context.occupied():
+        return run_order(*open_job(spec, model, prepared, context), order, previous, out)
+
+
+def verify(
+    spec: JobSpec,
+    model: Path,
+    prepared: Path,
+    runs: Sequence[Run],
+    winner: int,
+    files: Path,
+    out: Path,
+    context: StepContext,
+) -> Report:
+    with context.occupied():
+        return verify_winner(*open_job(spec, model, prepared, context), runs, winner, files, out)
