@@ -24,9 +24,9 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from pruning.archive.reader import read
 from pruning.data.options import DataOptions
-from pruning.data.splits import open_splits, prepare_splits
 from pruning.libraries import fetch
 from pruning.scoring import Rows, Scorer
+from pruning.tasks.prepared_data import open_splits, prepare_splits
 
 MODEL = "facebook/detr-resnet-50"
 TOLERANCE = 0.5

@@ -1,5 +1,6 @@
 """One split of decoded data, read a batch at a time."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,15 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.data.source import NO_LABEL, Decoded, Feed
 from pruning.data.store import ColumnReader
-from pruning.tasks.base import Task
+
+MakeTargets = Callable[[np.ndarray, list[str] | None], Tensor | None]
+"""Turns a batch's stored labels, and the names that they index, into `Batch.target`."""
 
 
 class Dataset:
-    def __init__(self, folder: Path, decoded: Decoded, rows: np.ndarray, task: Task | None) -> None:
-        """Without a task, batches carry no target."""
-        self._decoded, self._rows, self._task = decoded, rows, task
+    def __init__(self, folder: Path, decoded: Decoded, rows: np.ndarray, make_targets: MakeTargets | None) -> None:
+        """Without `make_targets`, batches carry no target."""
+        self._decoded, self._rows, self._make_targets = decoded, rows, make_targets
         self._readers = [ColumnReader(folder, feed.column) for feed in decoded.feeds]
         self._labels = ColumnReader(folder, decoded.labels) if decoded.labels else None
         self._tokens = next((i for i, feed in enumerate(decoded.feeds) if feed.kind == "tokens"), None)
@@ -37,9 +40,9 @@ class Dataset:
             for feed, reader in zip(self._decoded.feeds, self._readers, strict=True)
         )
         target = mask = extents = None
-        if self._task and self._labels:
+        if self._make_targets and self._labels:
             labels = self._labels.read(rows, NO_LABEL)
-            target = self._task.targets(labels, self._decoded.label_names)
+            target = self._make_targets(labels, self._decoded.label_names)
         if self._tokens is not None:
             mask = _token_mask(self._decoded.feeds[self._tokens], self._readers[self._tokens], rows)
         elif self._decoded.mask_input is not None:

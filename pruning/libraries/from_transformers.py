@@ -14,7 +14,7 @@ from torch import Tensor
 
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
-from pruning.data.tokens import USUAL_MAX_LENGTH
+from pruning.data.text.tokens import USUAL_MAX_LENGTH
 from pruning.libraries.exporting import Loaded, downloading, imagenet_ids, other_images, random_images, smaller_images
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]

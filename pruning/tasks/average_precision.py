@@ -9,7 +9,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from pruning.tasks.heads import MAX_DETECTIONS
+from pruning.tasks.box_formats import MAX_DETECTIONS
 
 Scene = tuple[np.ndarray, np.ndarray]
 """One image's detections and true boxes: rows of class and four corners, then the score or whether it is a crowd."""

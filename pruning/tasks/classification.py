@@ -13,7 +13,7 @@ from torch import Tensor
 from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
-from pruning.tasks.classes import class_numbers, classes_in_use, is_whole, match_names
+from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole, match_names
 from pruning.tasks.losses import are_probabilities, as_logits, softened_kl
 from pruning.tasks.registry import task
 

@@ -13,8 +13,8 @@ from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.tasks.average_precision import mean_average_precision, resampled_precision
 from pruning.tasks.base import Evidence, Items, Resampler, Task, near_chance
-from pruning.tasks.classes import class_numbers, classes_in_use, match_names
-from pruning.tasks.heads import Head, find_head
+from pruning.tasks.box_formats import Head, find_head
+from pruning.tasks.label_mapping import class_numbers, classes_in_use, match_names
 from pruning.tasks.losses import softened_kl
 from pruning.tasks.registry import task
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.data.source import NO_LABEL
 from pruning.tasks.base import Evidence, Items, SummedTask, near_chance
-from pruning.tasks.classes import class_numbers, classes_in_use, is_whole
+from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole
 from pruning.tasks.losses import are_probabilities, as_logits, softened_kl
 from pruning.tasks.registry import task
 

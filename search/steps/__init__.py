@@ -9,7 +9,7 @@ import torch._dynamo  # noqa: F401
 
 from pruning import libraries
 from pruning.checkpoint import MODEL_FILE
-from pruning.data.readers import describe
+from pruning.data.formats import describe
 from pruning.options import CutOptions
 from pruning.timing.hardware import describe_hardware
 from search.records import ModelSummary, Preparation, Report, Run, RunRequest, RunResult

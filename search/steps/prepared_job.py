@@ -11,7 +11,6 @@ from pruning.cutters.base import Cutter
 from pruning.cutters.structured import StructuredCutter
 from pruning.cutters.unstructured import UnstructuredCutter
 from pruning.data.dataset import Dataset
-from pruning.data.splits import Splits, open_splits
 from pruning.graph.analysis import Analysis, analyse
 from pruning.graph.controls import restrict
 from pruning.graph.network import Network
@@ -19,6 +18,7 @@ from pruning.graph.stepping import sized_for
 from pruning.options import CutOptions
 from pruning.repair.calibration import Calibration
 from pruning.scoring import Rows, Scorer
+from pruning.tasks.prepared_data import Splits, open_splits
 from search.records import Preparation
 from search.space import Effort, Space
 from search.spec import JobSpec

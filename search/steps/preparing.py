@@ -13,11 +13,11 @@ from pruning.archive.reader import read
 from pruning.archive.writer import write
 from pruning.cutters.base import Cutter
 from pruning.cutters.unstructured import NO_FASTER
-from pruning.data.splits import Splits, open_splits, prepare_splits
 from pruning.graph.analysis import Analysis
 from pruning.graph.controls import restrict
 from pruning.graph.counting import activation_sizes
 from pruning.graph.proof import Proof, prove
+from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from search.cost_model import counted_share
 from search.records import Figures, Preparation, Timing
 from search.space import CostName, DimensionOptions, Droppable, Space, Timed

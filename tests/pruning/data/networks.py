@@ -12,8 +12,8 @@ from pruning.archive.reader import read
 from pruning.data.dataset import Dataset
 from pruning.data.options import DataOptions
 from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing
-from pruning.data.splits import Splits, open_splits, prepare_splits
 from pruning.graph.network import Network
+from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 
 
 def network_of(module: nn.Module, *inputs: Tensor, dynamic: tuple[int, ...] = (0,)) -> Network:

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from prunery.errors import InputError
-from pruning.data.readers import describe
-from pruning.data.splits import open_splits
+from pruning.data.formats import describe
+from pruning.tasks.prepared_data import open_splits
 from tests.pruning.data.networks import everything, network_of, prepare, prepare_whole, save
 
 RANDOM = np.random.default_rng(0)

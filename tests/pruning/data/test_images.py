@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from prunery.errors import InputError
-from pruning.data.readers import describe
+from pruning.data.formats import describe
 from tests.pruning.data.networks import carrying, dense_metric, everything, network_of, prepare, prepare_whole
 from tests.pruning.data.samples import colour_network, pack, picture
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from prunery.errors import InputError
-from pruning.data.readers import describe
+from pruning.data.formats import describe
 from tests.pruning.data.networks import carrying, everything, network_of, prepare, prepare_whole
 from tests.pruning.data.samples import pack, text_network, texts_in
 

@@ -19,7 +19,7 @@ from torch import nn
 
 from prunery.errors import InputError
 from pruning.data import files, store
-from pruning.data.readers import describe
+from pruning.data.formats import describe
 from tests.pruning.data.networks import dense_metric, everything, network_of, prepare, prepare_whole, save
 from tests.pruning.data.samples import colour_network, pack, picture, text_network
 from tests.pruning.tasks.detectors import COCO, YOLO_FILES, fixed_detector, yolo_rows

@@ -10,7 +10,7 @@ from sklearn.metrics import jaccard_score, r2_score
 from torch import nn
 
 from prunery.errors import InputError
-from pruning.data import tokens
+from pruning.data.text import tokens
 from pruning.tasks.agreement import Agreement
 from pruning.tasks.classification import Classification
 from pruning.tasks.intervals import compare

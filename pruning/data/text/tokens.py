@@ -11,7 +11,7 @@ from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.data.shapes import describe_inputs, dtype_name, size_range
 from pruning.data.source import Decoding, Feed
 from pruning.data.store import Column
-from pruning.data.vocabulary import check_token_ids
+from pruning.data.text.vocabulary import check_token_ids
 from pruning.graph.network import Signature
 
 USUAL_MAX_LENGTH = 512

@@ -10,8 +10,8 @@ from itertools import islice
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.readers.encodings import MAX_LINE, encoding_notes, lines_of, text_encoding
-from pruning.data.readers.table import LABEL_NAMES, TEXT_NAMES, Row, Table, as_number, plain
+from pruning.data.tables.columns import LABEL_NAMES, TEXT_NAMES, Row, Table, as_number, plain
+from pruning.data.text.lines import MAX_LINE, encoding_notes, lines_of, text_encoding
 
 KNOWN_NAMES = {*LABEL_NAMES, *(name for names in TEXT_NAMES for name in names)}
 _DELIMITERS = "\t;,|"

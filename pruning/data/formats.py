@@ -4,10 +4,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import pruning.data.arrays.reader
+import pruning.data.images.reader
+import pruning.data.tables.reader
+import pruning.data.text.reader  # noqa: F401 (importing a reader registers it)
 from prunery.errors import InputError
 from pruning.data.files import Files, open_files, refusing_damage
-from pruning.data.readers import arrays, images, tables, text  # noqa: F401 (each registers its reader)
-from pruning.data.readers.registry import READERS
+from pruning.data.registry import READERS
 from pruning.data.source import Parts, listed
 
 __all__ = ["describe", "read_parts"]

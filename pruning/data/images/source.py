@@ -8,9 +8,9 @@ from PIL import Image
 
 from prunery.errors import InputError
 from pruning.data.files import Files, need_disk, refusing_damage
+from pruning.data.images.boxes import Boxes
+from pruning.data.images.transforms import Placement, UnreadableImage, framing_for, open_image, pixel_feed
 from pruning.data.options import Resize
-from pruning.data.pictures import Placement, UnreadableImage, framing_for, open_image, pixel_feed
-from pruning.data.readers.boxes import Boxes
 from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
 from pruning.data.source import NO_LABEL, Decoded, Decoding, Feed, LabelKind
 from pruning.graph.network import Signature

@@ -12,14 +12,14 @@ import torch
 from PIL import Image
 
 from prunery.errors import InputError
+from pruning.data.arrays.file_formats import Array, arrays_in
 from pruning.data.files import Files
-from pruning.data.pictures import framing_for, pixel_feed
-from pruning.data.readers.array_files import Array, arrays_in
-from pruning.data.readers.registry import reader
+from pruning.data.images.transforms import framing_for, pixel_feed
+from pruning.data.registry import reader
 from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits
 from pruning.data.source import Decoded, Decoding, Feed, Parts, Role, listed, role_of_file
 from pruning.data.store import Column
-from pruning.data.vocabulary import check_token_ids
+from pruning.data.text.vocabulary import check_token_ids
 from pruning.graph.network import Signature, TensorInfo
 
 _INPUT_KEYS = ("x", "images", "image", "inputs", "input", "data", "features", "arr_0")

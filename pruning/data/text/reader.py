@@ -9,11 +9,11 @@ from typing import Any
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.readers.encodings import FALLBACK, encoding_notes, encoding_of, lines_of
-from pruning.data.readers.registry import reader
+from pruning.data.registry import reader
 from pruning.data.shapes import describe_inputs
 from pruning.data.source import Decoded, Decoding, Parts, Role, role_of_file
-from pruning.data.tokens import Tokenising, takes_text
+from pruning.data.text.lines import FALLBACK, encoding_notes, encoding_of, lines_of
+from pruning.data.text.tokens import Tokenising, takes_text
 
 
 @reader("text", rank=40)

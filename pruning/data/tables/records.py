@@ -10,8 +10,8 @@ import pyarrow.parquet
 
 from prunery.errors import InputError
 from pruning.data.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, Files, refusing_damage
-from pruning.data.readers.encodings import encoding_notes, lines_of, read_text, text_encoding
-from pruning.data.readers.table import Row, Table
+from pruning.data.tables.columns import Row, Table
+from pruning.data.text.lines import encoding_notes, lines_of, read_text, text_encoding
 
 _MAX_JSON_BYTES = 256 * 2**20
 _MAX_CELLS = 10**9

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pruning.data.options import BoxFormat
 from pruning.tasks.base import Evidence
-from pruning.tasks.classes import ANY_CLASS
+from pruning.tasks.label_mapping import ANY_CLASS
 
 MAX_DETECTIONS = 100
 MIN_SCORE = 0.001

@@ -8,11 +8,11 @@ import numpy as np
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.pictures import SUFFIXES
-from pruning.data.readers.boxes import Boxes, coco_files, yolo_boxes, yolo_names
-from pruning.data.readers.image_source import ImageSource
-from pruning.data.readers.layout import Place, class_folders, places_of
-from pruning.data.readers.registry import reader
+from pruning.data.images.boxes import Boxes, coco_files, yolo_boxes, yolo_names
+from pruning.data.images.folders import Place, class_folders, places_of
+from pruning.data.images.source import ImageSource
+from pruning.data.images.transforms import SUFFIXES
+from pruning.data.registry import reader
 from pruning.data.source import Parts, Role, listed
 
 _OTHER_DATA = (".npy", ".npz", ".safetensors", ".csv", ".tsv", ".jsonl", ".parquet")

@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.readers.encodings import read_text
-from pruning.data.readers.layout import Place
+from pruning.data.images.folders import Place
 from pruning.data.source import Role, listed, role_of_file
+from pruning.data.text.lines import read_text
 
 _SMALL_FILE = 16 * 2**20
 _COCO_FILE = 2**30

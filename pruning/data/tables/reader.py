@@ -11,15 +11,15 @@ import numpy as np
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.readers.delimited import KNOWN_NAMES, read_delimited
-from pruning.data.readers.encodings import encoding_of, lines_of
-from pruning.data.readers.records import read_json, read_parquet
-from pruning.data.readers.registry import reader
-from pruning.data.readers.table import Decimals, Row, Table, as_number, choose_columns, is_blank, plain
+from pruning.data.registry import reader
 from pruning.data.shapes import describe_inputs, dtype_name
 from pruning.data.source import Decoded, Decoding, Feed, Parts, Role, listed, role_of_file
 from pruning.data.store import Column
-from pruning.data.tokens import Tokenising, takes_text
+from pruning.data.tables.columns import Decimals, Row, Table, as_number, choose_columns, is_blank, plain
+from pruning.data.tables.delimited import KNOWN_NAMES, read_delimited
+from pruning.data.tables.records import read_json, read_parquet
+from pruning.data.text.lines import encoding_of, lines_of
+from pruning.data.text.tokens import Tokenising, takes_text
 
 TableReader = Callable[[Files, str], Table]
 _BY_SUFFIX: dict[str, TableReader] = {

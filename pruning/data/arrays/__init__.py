@@ -1,0 +1,1 @@
+"""Arrays in .npy, .npz and safetensors files."""

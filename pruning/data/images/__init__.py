@@ -1,0 +1,1 @@
+"""Image files, with class folders, masks or boxes as their labels."""

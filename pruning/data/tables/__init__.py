@@ -1,0 +1,1 @@
+"""CSV, TSV, JSON and Parquet tables of text or numeric features."""

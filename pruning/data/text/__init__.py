@@ -1,0 +1,1 @@
+"""Plain text files, and the tokenisation that tables of text share with them."""

@@ -1,0 +1,73 @@
+"""Gathering what a task is inferred from: the labels, and the dense model's outputs on a few rows."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prunery.errors import InputError
+from pruning.data.batch import Batch
+from pruning.data.dataset import Dataset
+from pruning.data.holdout import Share
+from pruning.data.source import NO_LABEL, Decoding, Role, listed
+from pruning.data.store import ColumnReader
+from pruning.graph.network import Network
+from pruning.tasks.base import Evidence, Labels
+
+_PROBE_ROWS = 2
+
+
+def gather_evidence(shares: dict[Role, Share], decoding: Decoding) -> Evidence:
+    """Run the model on the first rows of every source: only that shows whether dynamic sizes suit it."""
+    network, folder = decoding.network, decoding.folder
+    count = network.signature.fixed_batch or _PROBE_ROWS
+    probes: dict[str, tuple[Batch, list[Tensor]]] = {}
+    for share in shares.values():
+        if (key := share.decoded.feeds[0].column.file) not in probes:
+            batch = Dataset(folder, share.decoded, share.rows, None).batch(np.arange(count) % len(share.rows))
+            probes[key] = batch, _run(network, share.decoded.title, batch.inputs)
+    batch, outputs = probes[shares["validation"].decoded.feeds[0].column.file]
+    labels = {role: _labels_of(share, folder) for role, share in shares.items() if share.decoded.labels is not None}
+    if labels and not {"validation", "test"} <= labels.keys():
+        titles = {found.title for found in labels.values()}
+        decoding.warn(f"The labels of {listed(sorted(titles))} are unused: validation and test data both need labels.")
+        labels = {}
+    return Evidence(
+        batch=batch,
+        outputs=dict(zip(network.signature.outputs, outputs, strict=True)),
+        labels=labels,
+        from_text=any(feed.kind == "tokens" for feed in shares["validation"].decoded.feeds),
+        options=decoding.options,
+        preprocessing=decoding.preprocessing,
+        run=partial(_run, network, "the data"),
+        warn=decoding.warn,
+    )
+
+
+def _labels_of(share: Share, folder: Path) -> Labels:
+    decoded = share.decoded
+    assert decoded.labels is not None
+    chunks = partial(ColumnReader(folder, decoded.labels).chunks, share.rows, NO_LABEL)
+    return Labels(decoded.title, decoded.label_kind, decoded.label_names, decoded.label_numbers, chunks)
+
+
+def _run(network: Network, title: str, inputs: tuple[Tensor, ...]) -> list[Tensor]:
+    try:
+        with torch.no_grad():
+            outputs = [output.cpu() for output in network(*(x.to(network.device, copy=True) for x in inputs))]
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, IndexError, ValueError) as error:
+        given = ", ".join("x".join(map(str, tensor.shape[1:])) for tensor in inputs)
+        exported = ", ".join("x".join(map(str, info.sizes[1:])) for info in network.signature.inputs.values())
+        detail = (
+            f"The model fails on {title}, whose samples are {given}; it was exported with {exported}. "
+            f"It said: {str(error).partition(chr(10))[0][:300]}"
+        )
+        raise InputError("data_shape", detail, f"Give samples of {exported}, or export the model again.") from error
+    if any(output.is_floating_point() and output.isnan().any() for output in outputs):
+        detail = f"The dense model's outputs on {title} hold NaN."
+        raise InputError("model_not_finite", detail, "Check the model's weights, and the scale of the data.")
+    return outputs

@@ -1,0 +1,88 @@
+"""A job's three decoded splits and its task, in a folder that any worker can open."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from pruning.data.dataset import Dataset
+from pruning.data.holdout import divide
+from pruning.data.options import DataOptions
+from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, preprocessing_of
+from pruning.data.source import Decoded, Decoding, Role
+from pruning.data.splits import decode_splits
+from pruning.graph.network import Network
+from pruning.tasks.base import Task
+from pruning.tasks.evidence import gather_evidence
+from pruning.tasks.registry import choose_task, task_named
+
+_MANIFEST = "splits.json"
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Dataset
+    validation: Dataset
+    test: Dataset
+    task: Task
+    warnings: list[str]
+    validation_given: bool
+    test_given: bool
+    extras: Mapping[str, str]
+    """The preprocessing as it was applied, to travel with the pruned model."""
+
+
+class _Manifest(BaseModel):
+    splits: dict[Role, Decoded]
+    task: str
+    settings: dict[str, Any]
+    warnings: list[str]
+    validation_given: bool
+    test_given: bool
+    extras: dict[str, str]
+
+
+def prepare_splits(
+    network: Network,
+    data: Path,
+    validation: Path | None,
+    test: Path | None,
+    options: DataOptions,
+    seed: int,
+    folder: Path,
+) -> None:
+    """Decode the files for `network` into `folder`, split off what is missing, and settle the task."""
+    if options.task:
+        task_named(options.task)
+    folder.mkdir(parents=True, exist_ok=True)
+    decoding = Decoding(network, options, preprocessing_of(network.extras, options), folder)
+    decoded = decode_splits(data, validation, test, decoding)
+    shares = divide(decoded, folder, seed, decoding.warn)
+    task = choose_task(gather_evidence(shares, decoding))
+    for role, share in shares.items():
+        np.save(folder / f"{role}.npy", share.rows)
+    preprocessing = decoding.preprocessing
+    manifest = _Manifest(
+        splits={role: share.decoded for role, share in shares.items()},
+        task=task.name,
+        settings=asdict(task),
+        warnings=decoding.warnings,
+        validation_given="validation" in decoded,
+        test_given="test" in decoded,
+        extras={} if preprocessing == Preprocessing() else {PREPROCESSING_FILE: preprocessing.as_text()},
+    )
+    (folder / _MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+
+
+def open_splits(folder: Path) -> Splits:
+    manifest = _Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
+    task = task_named(manifest.task)(**manifest.settings)
+    train, validation, test = (
+        Dataset(folder, manifest.splits[role], np.load(folder / f"{role}.npy"), task.targets)
+        for role in ("train", "validation", "test")
+    )
+    given = manifest.validation_given, manifest.test_given
+    return Splits(train, validation, test, task, manifest.warnings, *given, manifest.extras)
