@@ -1,68 +1,75 @@
-"""Reading text in whichever encoding it was saved."""
+"""Reading a file as text. chardet names the encoding."""
 
-import codecs
 import io
 from collections.abc import Iterator
+
+import chardet
 
 from prunery.errors import InputError
 from pruning.data.files import Files, refusing_damage
 
-FALLBACK = "cp1252"
+WINDOWS_1252 = "cp1252"
 MAX_LINE = 2**24
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+SAMPLE_BYTES = 64 * 2**20
+"""How much of a streamed file chardet sees, which bounds the memory used. The rest must be in the same encoding."""
+_GUESSED = {WINDOWS_1252: "Windows-1252", "utf-16-le": "UTF-16 LE", "utf-16-be": "UTF-16 BE"}
+"""The encodings that neither a byte order mark nor valid UTF-8 proves."""
+# Left to choose among every code page, a detector takes short Western text for another alphabet.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", *_GUESSED)
 
 
 def encoding_of(files: Files, name: str) -> str | None:
     """None for a file that is not text."""
     with refusing_damage(files.title_of(name)), files.open(name) as stream:
-        block = stream.read(2**20)
-        for mark, encoding in _MARKS:
-            if block.startswith(mark):
-                return encoding
-        # Fixed-width exports leave the odd NUL in text.
-        if block[:4096].count(0) > max(1, len(block[:4096]) / 100):
-            even, odd = block[0:4096:2].count(0), block[1:4096:2].count(0)
-            wide = max(even, odd) > len(block[:4096]) / 5 and min(even, odd) < max(even, odd) / 10
-            return ("utf-16-le" if odd > even else "utf-16-be") if wide else None
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            while block:
-                decoder.decode(block)
-                block = stream.read(2**20)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return FALLBACK
-    return "utf-8"
-
-
-def encoding_notes(title: str, encoding: str) -> list[str]:
-    note = f"{title} is not UTF-8 and was read as Windows-1252. If it is not Western European text, save it as UTF-8."
-    return [note] if encoding == FALLBACK else []
+        return _detect(stream.read(SAMPLE_BYTES))
 
 
 def text_encoding(files: Files, name: str) -> str:
     if (encoding := encoding_of(files, name)) is None:
-        raise InputError("data_format", f"{files.title_of(name)} is not text.", "Save it as UTF-8 text.")
+        raise _not_text(files, name)
     return encoding
+
+
+def encoding_notes(title: str, encoding: str) -> list[str]:
+    if encoding not in _GUESSED:
+        return []
+    doubt = "it is not Western European text" if encoding == WINDOWS_1252 else "that is wrong"
+    return [f"{title} is not UTF-8 and was read as {_GUESSED[encoding]}. If {doubt}, save it as UTF-8."]
 
 
 def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iterator[str]:
     """Lines ending in a plain newline. Unless they must be `whole`, very long ones come in pieces."""
-    with refusing_damage(files.title_of(name)), io.TextIOWrapper(files.open(name), encoding) as text:
-        while line := text.readline(MAX_LINE if whole else 2**16):
-            if len(line) == MAX_LINE:
-                detail = f"{files.title_of(name)} has a line of more than {MAX_LINE:,} characters."
-                raise InputError("data_too_large", detail, "Put one sample on each line.")
-            # Files that were joined keep each one's byte order mark, and DOS ended files with Ctrl-Z.
-            yield line.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", "")
+    title = files.title_of(name)
+    with refusing_damage(title), io.TextIOWrapper(files.open(name), encoding) as text:
+        try:
+            while line := text.readline(MAX_LINE if whole else 2**16):
+                if len(line) == MAX_LINE:
+                    detail = f"{title} has a line of more than {MAX_LINE:,} characters."
+                    raise InputError("data_too_large", detail, "Put one sample on each line.")
+                # Concatenated files keep each one's byte order mark, DOS ended files with Ctrl-Z, and fixed-width
+                # exports leave NULs.
+                yield line.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", "")
+        except UnicodeDecodeError as error:
+            detail = f"{title} is not valid {encoding} throughout: {error.reason}."
+            raise InputError("data_unreadable", detail, "Save it as UTF-8 text.") from error
 
 
 def read_text(files: Files, name: str, limit: int) -> str:
     with refusing_damage(files.title_of(name)):
-        return files.read(name, limit).decode(text_encoding(files, name), errors="replace")
+        content = files.read(name, limit)
+    if (encoding := _detect(content)) is None:
+        raise _not_text(files, name)
+    return content.decode(encoding, errors="replace")
+
+
+def _detect(content: bytes) -> str | None:
+    # Lower case, because chardet takes text that starts with "BM" or "MZ", such as a BMI column, for a binary format.
+    found = chardet.detect(
+        content.lower(), max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    # A file whose sample is ASCII may go on in UTF-8.
+    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+
+
+def _not_text(files: Files, name: str) -> InputError:
+    return InputError("data_format", f"{files.title_of(name)} is not text.", "Save it as UTF-8 text.")

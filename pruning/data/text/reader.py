@@ -12,7 +12,7 @@ from pruning.data.files import Files
 from pruning.data.registry import reader
 from pruning.data.shapes import describe_inputs
 from pruning.data.source import Decoded, Decoding, Parts, Role, role_of_file
-from pruning.data.text.lines import FALLBACK, encoding_notes, encoding_of, lines_of
+from pruning.data.text.lines import WINDOWS_1252, encoding_notes, encoding_of, lines_of
 from pruning.data.text.tokens import Tokenising, takes_text
 
 
@@ -24,7 +24,7 @@ def read_plain_text(files: Files, stack: ExitStack) -> Parts:
     for name in files.names if files.single else names:
         encoding = encoding_of(files, name)
         # Nearly any bytes pass as Windows-1252, so that counts only for a file that claims to be text.
-        if encoding and (encoding != FALLBACK or name in names):
+        if encoding and (encoding != WINDOWS_1252 or name in names):
             groups[None if files.single else role_of_file(name)][name] = encoding
     return {
         role: TextSource(files, f"{files.title} ({role})" if role else files.title, encodings)
