@@ -19,7 +19,7 @@ from scipy import stats
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
 from search.local import LocalJob
-from search.records import Run
+from search.records import Run, RunNotes
 from search.spec import JobSpec
 from search.steps.context import StepContext
 
@@ -38,7 +38,7 @@ def one_seed(cifar: Cifar, files: tuple[Path, Path], seed: int, options: argpars
     plans |= {"median": ranked[len(ranked) // 2], "worst": ranked[-1]}
 
     def fine_tuned(run: Run) -> dict[str, float]:
-        notes = {"timing": run.outcome.timing.model_dump(), "divergence": run.outcome.divergence}
+        notes = RunNotes(timing=run.outcome.timing, divergence=run.outcome.divergence)
         changes = {"index": len(job.runs), "rung": 2, "timed": False, "steps": options.steps, "notes": notes}
         final = job.run(run.order.model_copy(update=changes))
         return {

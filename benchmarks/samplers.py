@@ -19,10 +19,11 @@ from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
+from pruning.plan import Plan
 from search.cost_model import counted_share
 from search.local import LocalJob
 from search.policy.allocation import Allocator
-from search.space import Plan, Space
+from search.space import Space
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from search.steps.prepared_job import open_job
@@ -40,13 +41,14 @@ def trends(space: Space, start: Plan, trial: optuna.Trial) -> Plan:
 
 def widths(space: Space, start: Plan, trial: optuna.Trial) -> Plan:
     """Each width directly, near the allocation's, and then all scaled together onto the budget."""
-    wanted = start.widths * np.exp([trial.suggest_float(entry.name, -0.25, 0.25) for entry in space.dimensions])
+    kept, dropped = space.encode(start)
+    wanted = kept * np.exp([trial.suggest_float(entry.name, -0.25, 0.25) for entry in space.dimensions])
     share, options = counted_share(space.costs, "macs"), [np.array(entry.options) for entry in space.dimensions]
     for scale in np.arange(1.5, 0, -0.005):
         nearest = [among[np.abs(among - scale * width).argmin()] for among, width in zip(options, wanted, strict=True)]
-        if share(np.array(nearest), start.dropped) <= BUDGET:
+        if share(np.array(nearest), dropped) <= BUDGET:
             break
-    return Plan(np.array(nearest), start.dropped)
+    return space.decode(np.array(nearest), dropped)
 
 
 VARIANTS: dict[str, tuple[Callable[[Space, Plan, optuna.Trial], Plan], Callable[..., BaseSampler]]] = {
@@ -58,15 +60,15 @@ VARIANTS: dict[str, tuple[Callable[[Space, Plan, optuna.Trial], Plan], Callable[
 def one_seed(files: tuple[Path, Path], folder: Path, seed: int, trials: int) -> dict[str, float]:
     spec = {"goal": {"macs": BUDGET}, "budget": {"trials": 1}, "fine_tune": False, "seed": seed}
     solo = LocalJob(JobSpec.model_validate(spec), files[0], folder, StepContext())
-    space = Space.model_validate(solo.prepare(files[1]).space)
+    space = solo.prepare(files[1]).space
     solo.search()
-    job, allocation = open_job(solo.spec, solo.model, solo.prepared, solo.place)[0], solo.runs[0]
-    start = space.plan(allocation.order.widths, allocation.order.dropped)
+    job, allocation = open_job(solo.spec, solo.model, solo.prepared, solo.context)[0], solo.runs[0]
+    start = allocation.order.plan
 
     def divergence(propose: Callable[[Space, Plan, optuna.Trial], Plan], trial: optuna.Trial) -> float:
-        kept, _, dropped = space.describe(propose(space, start, trial))
-        cut = job.cutter.cut(kept, dropped)
-        job.cutter.repair(cut, kept, job.calibration)
+        plan = propose(space, start, trial)
+        cut = job.cutter.cut(plan)
+        job.cutter.repair(cut, plan, job.calibration)
         return job.scorer.score(cut.network).divergence
 
     found = {"allocation": allocation.outcome.divergence}

@@ -3,7 +3,10 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from pruning.cutters.kinds import KINDS
+from pruning.runtimes import runtime_names
 
 
 class Options(BaseModel):
@@ -42,11 +45,23 @@ class CutOptions(Options):
     keep_code: bool = False
     """Make only cuts that `prunery.apply_recipe` can apply without a change to the model's `forward`."""
 
+    @property
+    def saves_work(self) -> bool:
+        """Whether a cut lowers MACs, latency and the size of the file."""
+        return KINDS[self.sparsity].saves_work
+
 
 class LatencyOptions(Options):
     """Where latency is measured."""
 
-    runtime: Literal["torch", "onnxruntime"] = "torch"
+    runtime: str = Field(default="torch", json_schema_extra=lambda schema: schema.update(enum=[*runtime_names()]))
     device: Literal["cpu", "cuda"] = "cpu"
     batch: int = Field(default=1, ge=1, le=65536)
     threads: int = Field(default=1, ge=1, le=1024)
+
+    @field_validator("runtime")
+    @classmethod
+    def _know_the_runtime(cls, name: str) -> str:
+        if name not in runtime_names():
+            raise ValueError(f"There is no runtime {name!r}. The runtimes are: {', '.join(runtime_names())}.")
+        return name

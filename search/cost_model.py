@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from pruning.costs import MAC_KINDS, Costs, Floats
-from search.space import CostName, Plan, Space, Timed
+from pruning.plan import Plan
+from search.space import CostName, Space, Timed
 
 Share = Callable[[NDArray, NDArray], Floats]
 _PRIOR_STRENGTH = 0.04
@@ -24,7 +25,7 @@ class LatencyModel:
     """A non-negative mix of kinds of work, each as a share of the dense model's, fitted to every timing so far."""
 
     def __init__(self, space: Space, timings: Sequence[Timed]) -> None:
-        self._costs, self._inside = space.costs, space.inside
+        self._space, self._costs, self._inside = space, space.costs, space.inside
         self._dense = self._features(*space.costs.dense)
         dense = Timed(widths=space.costs.widths, dropped=[False] * len(space.branches), share=1)
         self._widths = np.array([timed.widths for timed in (dense, *timings)], dtype=np.int64)
@@ -42,7 +43,7 @@ class LatencyModel:
 
     def correction(self, plan: Plan) -> float:
         """By what factor the plans most like this one were slower than the fit says."""
-        kept, here = self._kept(self._widths, self._dropped), self._kept(plan.widths, plan.dropped)
+        kept, here = self._kept(self._widths, self._dropped), self._kept(*self._space.encode(plan))
         nearness = 1 / (np.abs(kept - here).mean(axis=1) + 0.01) ** 3
         return float(np.exp(nearness @ self._errors / nearness.sum()))
 

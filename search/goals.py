@@ -2,20 +2,9 @@
 
 from dataclasses import dataclass
 
-from search.records import Figures, Preparation
+from search.records import Figures, Preparation, TrialScore
 from search.space import CostName
 from search.spec import Goal, JobSpec
-
-
-@dataclass(frozen=True)
-class TrialScore:
-    """One result, in the terms that the search compares."""
-
-    cost: float
-    """As a share of the dense model's."""
-    divergence: float
-    drop: float
-    drop_bound: float
 
 
 @dataclass(frozen=True)
@@ -26,7 +15,7 @@ class GoalCheck:
 
     @classmethod
     def of(cls, spec: JobSpec, preparation: Preparation) -> "GoalCheck":
-        return cls(spec.goal, preparation.space["cost"], preparation.dense)
+        return cls(spec.goal, preparation.space.cost, preparation.dense)
 
     @property
     def target(self) -> float | None:

@@ -1,8 +1,12 @@
 """What the steps of a job hand to each other and to users, all of it JSON. Importing this does not import torch."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+
+from pruning.plan import Plan
+from search.space import Space
 
 FORMAT_VERSION = 1
 
@@ -125,11 +129,39 @@ class Preparation(Record):
     """The same with one branch dropped. A branch may have the name of a group."""
     warnings: list[str]
     seconds: float
-    space: dict[str, Any]
+    space: Space
     """The search's own tables. Not for users."""
 
 
-class RunRequest(Record):
+@dataclass(frozen=True)
+class TrialScore:
+    """One result, in the terms that the search compares."""
+
+    cost: float
+    """As a share of the dense model's."""
+    divergence: float
+    drop: float
+    drop_bound: float
+
+
+class RunNotes(Record):
+    """What the policy tells a run, or remembers with it."""
+
+    budget: tuple[int | None, float | None] = (None, None)
+    """The job's trials and minutes at the time. Extending a job changes them, which starts a new round."""
+    start: float = 0
+    """The job's clock when that round began."""
+    params: dict[str, float] = {}
+    """What Optuna chose."""
+    rivals: list[TrialScore] = []
+    """What a new trial must beat for its files to be worth writing."""
+    divergence: float | None = None
+    """What a fine-tune must beat, or be undone."""
+    timing: Timing | None = None
+    """The plan's timing, for a run that does not measure one."""
+
+
+class RunRequest(Plan):
     """One rung of one trial, to be run by any worker."""
 
     index: int
@@ -138,10 +170,8 @@ class RunRequest(Record):
     rung: int
     """0 is cut and repaired, 1 briefly fine-tuned, 2 a finalist."""
     origin: Origin
-    widths: dict[str, int]
     ratios: dict[str, float]
     """The share removed from each group; 1 for a group inside a dropped branch."""
-    dropped: list[str]
     timed: bool
     """Whether it measures latency, and so must run on the preparation's hardware."""
     previous: int | None = None
@@ -149,8 +179,11 @@ class RunRequest(Record):
     seconds: float | None = None
     """How long fine-tuning may take."""
     steps: int | None = None
-    notes: dict[str, Any] = {}
-    """The search's own bookkeeping. Not for users."""
+    notes: RunNotes = RunNotes()
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
 
 
 class CurvePoint(Record):

@@ -1,6 +1,5 @@
 """The search space of one job, as plain tables. Importing this does not import torch."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from pruning.costs import Costs
+from pruning.plan import Plan
 
 CostName = Literal["macs", "params", "latency"]
 
@@ -52,12 +52,6 @@ class Effort(BaseModel):
     """Of a finalist, when the clock does not decide."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    widths: NDArray[np.int64]
-    dropped: NDArray[np.bool_]
-
-
 class Space(BaseModel):
     dimensions: list[DimensionOptions]
     branches: list[Droppable]
@@ -82,19 +76,27 @@ class Space(BaseModel):
     @property
     def smallest(self) -> Plan:
         widths = np.array([dimension.options[0] for dimension in self.dimensions], dtype=np.int64)
-        return Plan(widths, np.ones(len(self.branches), dtype=bool))
+        return self.decode(widths, np.ones(len(self.branches), dtype=bool))
 
-    def plan(self, widths: dict[str, int], dropped: list[str]) -> Plan:
-        return Plan(
-            np.array([widths[dimension.name] for dimension in self.dimensions], dtype=np.int64),
-            np.array([branch.name in dropped for branch in self.branches], dtype=bool),
+    def encode(self, plan: Plan) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The arrays that the cost tables take."""
+        return (
+            np.array([plan.widths.get(entry.name, entry.options[-1]) for entry in self.dimensions], dtype=np.int64),
+            np.array([branch.name in plan.dropped for branch in self.branches], dtype=bool),
         )
 
-    def describe(self, plan: Plan) -> tuple[dict[str, int], dict[str, float], list[str]]:
-        """Widths, ratios and dropped branches, by name."""
-        gone = plan.dropped @ self.inside
-        widths, ratios = {}, {}
-        for dimension, width, is_gone in zip(self.dimensions, plan.widths.tolist(), gone, strict=True):
-            widths[dimension.name] = dimension.options[-1] if is_gone else width
-            ratios[dimension.name] = 1.0 if is_gone else round(1 - width / dimension.options[-1], 6)
-        return widths, ratios, [branch.name for branch, drop in zip(self.branches, plan.dropped, strict=True) if drop]
+    def decode(self, widths: NDArray, dropped: NDArray) -> Plan:
+        """A dimension inside a dropped branch gets its full width, so that equal networks have equal plans."""
+        rows = zip(self.dimensions, widths.tolist(), dropped @ self.inside, strict=True)
+        return Plan(
+            widths={entry.name: entry.options[-1] if is_gone else width for entry, width, is_gone in rows},
+            dropped=[branch.name for branch, drop in zip(self.branches, dropped, strict=True) if drop],
+        )
+
+    def ratios(self, plan: Plan) -> dict[str, float]:
+        """The share removed from each dimension."""
+        widths, dropped = self.encode(plan)
+        rows = zip(self.dimensions, widths.tolist(), dropped @ self.inside, strict=True)
+        return {
+            entry.name: 1.0 if is_gone else round(1 - width / entry.options[-1], 6) for entry, width, is_gone in rows
+        }

@@ -67,7 +67,7 @@ class JobSpec(Options):
 
     @model_validator(mode="after")
     def _match_goal_to_sparsity(self) -> Self:
-        if self.cuts.sparsity == "unstructured" and (self.goal.speedup or self.goal.macs):
+        if not self.cuts.saves_work and (self.goal.speedup or self.goal.macs):
             raise ValueError(
                 "Unstructured sparsity leaves dense kernels with the same work, so it cannot reach a speedup or macs "
                 "goal. Give a params goal (0.2 means 80% zeros), or use structured sparsity."

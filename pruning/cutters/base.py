@@ -1,8 +1,9 @@
 """What the search needs from a kind of sparsity."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,18 +11,19 @@ from torch import Tensor
 
 from pruning.costs import Costs
 from pruning.graph.analysis import Analysis
+from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
 from pruning.options import CutOptions
+from pruning.plan import Plan
 from pruning.ranking.grams import Gram
 from pruning.repair.calibration import Calibration
 
-Widths = Mapping[str, int]
 Curve = Callable[[NDArray], NDArray]
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """One search dimension: a group's units, or one layer's non-zero weights."""
+    """One width that the search sets: a group's units, or one layer's non-zero weights."""
 
     name: str
     width: int
@@ -42,16 +44,27 @@ class Cutter(ABC):
         self.analysis, self.options = analysis, options
         self.state: dict[str, NDArray] = {}
         """What `rank` learnt. Another process can be given it instead of ranking again."""
+        self.unproven: dict[str, str] = {}
+        """What failed a proof, and why."""
+        self.warnings: list[str] = []
+
+    def proven(self, inputs: Sequence[Tensor], seed: int = 0) -> Self:
+        """A cutter for only those cuts that pass the proofs."""
+        return self
 
     @abstractmethod
     def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
         """Decide what goes first, and return the error at each width, on a scale of the dimension's own."""
 
     @abstractmethod
-    def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut: ...
+    def cut(self, plan: Plan) -> Cut:
+        """The first half of applying a plan. `repair` or `finish_without_data` is the second."""
 
     @abstractmethod
-    def repair(self, cut: Cut, widths: Widths, calibration: Calibration) -> None: ...
+    def repair(self, cut: Cut, plan: Plan, calibration: Calibration) -> None: ...
+
+    def finish_without_data(self, cut: Cut, plan: Plan) -> None:  # noqa: B027 (most cuts are whole without repair)
+        """Do what `repair` does apart from repairing."""
 
     @abstractmethod
     def probe(
@@ -62,13 +75,17 @@ class Cutter(ABC):
         grams: Mapping[str, Gram],
         inputs: Sequence[Sequence[Tensor]],
     ) -> list[list[Tensor]]:
-        """The outputs for each batch with this dimension alone turned, and only the quickest repair."""
+        """The outputs for each batch with only this dimension cut, and only the quickest repair."""
 
-    def masked(self, widths: Widths) -> list[str]:
+    def masked(self, plan: Plan) -> list[str]:
         """The tensors whose zeros must stay zero."""
         return []
 
-    def uniform(self, ratio: float) -> dict[str, int]:
+    def count_zeros(self, network: Network) -> int | None:
+        """The parameters that were removed by zeroing them. None if this kind zeroes nothing."""
+        return None
+
+    def uniform(self, ratio: float) -> Plan:
         widths = {}
         for dimension in self.dimensions:
             step = self.step(dimension, self.options.alignment or 1)
@@ -76,7 +93,7 @@ class Cutter(ABC):
             widths[dimension.name] = min(
                 dimension.width, max(least, round(dimension.width * (1 - ratio) / step) * step)
             )
-        return widths
+        return Plan(widths=widths)
 
     @staticmethod
     def step(dimension: Dimension, alignment: int) -> int:

@@ -1,23 +1,28 @@
 """Removing whole units and branches."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pruning.cutters.base import Curve, Cutter, Dimension, Widths
+from pruning.cutters.base import Curve, Cutter, Dimension
 from pruning.graph.analysis import Analysis
 from pruning.graph.controls import least_width, ratio_caps
 from pruning.graph.counting import count_costs
+from pruning.graph.proof import prove
 from pruning.graph.shrink import Cut, shrink
 from pruning.graph.stepping import Stepper
 from pruning.options import CutOptions
+from pruning.plan import Plan
 from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.grams import Gram
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration, visit
 from pruning.repair.refit import refit
+
+_EMPTY_PROOF = "The proofs showed nothing: on this input the model's layers ignore the order of their units."
 
 
 class StructuredCutter(Cutter):
@@ -37,6 +42,15 @@ class StructuredCutter(Cutter):
             for position, group in enumerate(analysis.groups)
         ]
 
+    def proven(self, inputs: Sequence[Tensor], seed: int = 0) -> Self:
+        proof = prove(self.analysis, inputs, seed)
+        cutter = type(self)(proof.analysis, self.options)
+        cutter.unproven = proof.failed
+        cutter.warnings = [f"{name} stays whole, because {reason}." for name, reason in proof.failed.items()]
+        if not proof.could_fail:
+            cutter.warnings.append(_EMPTY_PROOF)
+        return cutter
+
     @torch.no_grad()
     def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
         ranking = CRITERIA[self.options.criterion or "reconstruction"](
@@ -45,11 +59,11 @@ class StructuredCutter(Cutter):
         self.state[dimension.name] = ranking.order
         return lambda widths: ranking.errors[dimension.width - widths]
 
-    def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut:
-        kept = {name: np.sort(self.state[name][-width:]) for name, width in widths.items()}
-        return shrink(self.analysis, kept, dropped)
+    def cut(self, plan: Plan) -> Cut:
+        kept = {name: np.sort(self.state[name][-width:]) for name, width in plan.widths.items()}
+        return shrink(self.analysis, kept, plan.dropped)
 
-    def repair(self, cut: Cut, widths: Widths, calibration: Calibration) -> None:
+    def repair(self, cut: Cut, plan: Plan, calibration: Calibration) -> None:
         refit(cut, calibration)
         # A refit leaves the best statistics in place. Only where there was none is recalibrating a gain.
         consumers = self.analysis.ledger.consumers
@@ -65,7 +79,7 @@ class StructuredCutter(Cutter):
         grams: Mapping[str, Gram],
         inputs: Sequence[Sequence[Tensor]],
     ) -> list[list[Tensor]]:
-        cut = self.cut({dimension.name: width})
+        cut = self.cut(Plan(widths={dimension.name: width}))
         stepper = Stepper(cut.network, inputs)
         for view in visit(cut.network, calibration.sites, stepper):
             alive = cut.alive[view.site.consumer.axis.span]

@@ -1,25 +1,27 @@
 """Zeroing single weights. Shapes stay, so dense kernels get no faster; the file compresses better."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pruning.costs import Costs, Size, Term
-from pruning.cutters.base import Curve, Cutter, Dimension, Widths
+from pruning.cutters.base import Curve, Cutter, Dimension
 from pruning.graph.analysis import Analysis
 from pruning.graph.controls import least_width, ratio_caps
 from pruning.graph.counting import node_macs
+from pruning.graph.network import Network
 from pruning.graph.shrink import Cut, shrink
 from pruning.options import CutOptions
+from pruning.plan import Plan
 from pruning.ranking.grams import Gram
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration
 from pruning.repair.refit import largest, refit
 from pruning.repair.sites import find_sites
 
-NO_FASTER = "Unstructured zeros make the file compress better. Dense kernels do not get faster."
+_NO_FASTER = "Unstructured zeros make the file compress better. Dense kernels do not get faster."
 _LEAST_DENSITY = 0.01
 
 
@@ -29,7 +31,8 @@ class UnstructuredCutter(Cutter):
     steepness = 2
 
     def __init__(self, analysis: Analysis, options: CutOptions) -> None:
-        super().__init__(analysis, options)
+        super().__init__(analysis.with_branches([]), options)
+        self.warnings = [_NO_FASTER]
         caps, tensors = ratio_caps(analysis, options), analysis.network.tensors
         names = {analysis.coupling.weights[entry.weight]: None for entry in analysis.ledger.consumers}
         names = {**dict.fromkeys(layer.weight for layer in analysis.layers), **names}
@@ -69,20 +72,21 @@ class UnstructuredCutter(Cutter):
         errors = np.concatenate([[0], saliency.flatten().sort().values.double().cumsum(0).cpu().numpy() + 1e-12])
         return lambda widths: errors[dimension.width - widths]
 
-    def cut(self, widths: Widths, dropped: Collection[str] = ()) -> Cut:
+    def cut(self, plan: Plan) -> Cut:
         """Only a copy: repair chooses the zeros, while it still has the weights that they replace."""
         return shrink(self.analysis, {})
 
-    def repair(self, cut: Cut, widths: Widths, calibration: Calibration) -> None:
+    def repair(self, cut: Cut, plan: Plan, calibration: Calibration) -> None:
+        widths = plan.widths
         densities = {
             self._tensors[dimension.name]: widths[dimension.name] / dimension.width for dimension in self.dimensions
         }
         by_magnitude = self.options.criterion not in (None, "reconstruction")
-        self.zero(
+        self._zero(
             cut, {name: n for name, n in widths.items() if by_magnitude or self._tensors[name] not in self._sites}
         )
         refit(cut, calibration, densities)
-        self.zero(cut, widths)
+        self._zero(cut, widths)
         recalibrate(cut.network, calibration.batches, skip={site.norm for site in calibration.sites.values()})
 
     @torch.no_grad()
@@ -94,17 +98,25 @@ class UnstructuredCutter(Cutter):
         grams: Mapping[str, Gram],
         inputs: Sequence[Sequence[Tensor]],
     ) -> list[list[Tensor]]:
-        cut = self.cut({})
-        self.zero(cut, {dimension.name: width})
+        cut = self.cut(Plan())
+        self._zero(cut, {dimension.name: width})
         return [cut.network(*batch) for batch in inputs]
 
-    def masked(self, widths: Widths) -> list[str]:
+    def finish_without_data(self, cut: Cut, plan: Plan) -> None:
+        self._zero(cut, plan.widths)
+
+    def count_zeros(self, network: Network) -> int:
+        return sum(weight.numel() - int(weight.count_nonzero()) for weight in network.module.parameters())
+
+    def masked(self, plan: Plan) -> list[str]:
         return [
-            self._tensors[dimension.name] for dimension in self.dimensions if widths[dimension.name] < dimension.width
+            self._tensors[dimension.name]
+            for dimension in self.dimensions
+            if plan.widths[dimension.name] < dimension.width
         ]
 
     @torch.no_grad()
-    def zero(self, cut: Cut, widths: Widths) -> None:
+    def _zero(self, cut: Cut, widths: Mapping[str, int]) -> None:
         """Keep the largest weights of each layer."""
         tensors = cut.network.tensors
         for name, width in widths.items():

@@ -19,7 +19,7 @@ def restrict(analysis: Analysis, options: CutOptions) -> Analysis:
             reasons[group.name] = f"the job's options keep {kept[0]} whole"
         elif options.keep_code and group.literal:
             reasons[group.name] = "cutting it changes a size in the model's code, and keep_code is set"
-    may_drop = options.depth and not options.keep_code and options.sparsity == "structured"
+    may_drop = options.depth and not options.keep_code
     branches = [branch for branch in analysis.branches if all(caps.get(layer, 1) == 1 for layer in branch.layers)]
     return analysis.without(reasons).with_branches(branches if may_drop else [])
 

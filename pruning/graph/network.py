@@ -52,6 +52,12 @@ class Signature:
         shape = next(iter(self.inputs.values())).shape
         return shape[0] if shape and isinstance(shape[0], int) else None
 
+    @property
+    def least_batch(self) -> int:
+        leading = next(iter(self.inputs.values())).shape[:1]
+        ranges = [self.ranges.get(getattr(size, "expression", ""), (1, None)) for size in leading]
+        return self.fixed_batch or max([1, *(least for least, _ in ranges)])
+
 
 @dataclass(frozen=True)
 class Network:

@@ -3,17 +3,25 @@
 import gc
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pruning.timing.lock import alone_on
-from pruning.timing.runtimes import Call
 
+Inference = Callable[[], object]
 _TURN_SECONDS = 0.005
+
+
+class Length(NamedTuple):
+    """A timing lasts at least so many seconds, and so many turns."""
+
+    seconds: float
+    turns: int
 
 
 @dataclass(frozen=True)
@@ -38,14 +46,14 @@ class PairedTiming:
 
 
 def time_paired(
-    dense: Call, candidate: Call, device: str, threads: int, seconds: float, turns: int, overhead_ms: float = 0
+    dense: Inference, candidate: Inference, device: str, threads: int, length: Length, overhead_ms: float = 0
 ) -> PairedTiming:
-    """Time both for at least so many seconds and turns. `overhead_ms` is added to every call of each."""
+    """`overhead_ms` is added to every call of each."""
     with alone_on(device), quiet(threads), torch.no_grad():
         calls = [_calls_per_turn(call, device) for call in (dense, candidate)]
         pairs: list[list[float]] = []
-        deadline = time.perf_counter() + seconds
-        while len(pairs) < turns or time.perf_counter() < deadline:
+        deadline = time.perf_counter() + length.seconds
+        while len(pairs) < length.turns or time.perf_counter() < deadline:
             pairs.append([_turn(call, count, device) for call, count in zip((dense, candidate), calls, strict=True)])
     first, second = (np.array(pairs) * 1000 + overhead_ms).T
     return PairedTiming(Estimate.of(first), Estimate.of(second), Estimate.of(first / second))
@@ -64,7 +72,7 @@ def quiet(threads: int) -> Iterator[None]:
             gc.enable()
 
 
-def _calls_per_turn(call: Call, device: str) -> int:
+def _calls_per_turn(call: Inference, device: str) -> int:
     """Also the warm-up. A quick model gets several calls a turn, since the first finds the caches cold."""
     if _once(call, device) > 0.2 and not device.startswith("cuda"):
         return 1
@@ -72,11 +80,11 @@ def _calls_per_turn(call: Call, device: str) -> int:
     return 1 if took > 0.02 else max(3, round(_TURN_SECONDS / took))
 
 
-def _turn(call: Call, count: int, device: str) -> float:
+def _turn(call: Inference, count: int, device: str) -> float:
     return float(np.median([_once(call, device) for _ in range(count)]))
 
 
-def _once(call: Call, device: str) -> float:
+def _once(call: Inference, device: str) -> float:
     if not device.startswith("cuda"):
         start = time.perf_counter()
         call()

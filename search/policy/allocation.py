@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from pruning.plan import Plan
 from search.cost_model import Share
-from search.space import Plan, Space
+from search.space import Space
 
 _RELINEARISATIONS = 3
 _BISECTIONS = 24
@@ -87,7 +88,7 @@ class Allocator:
         return choice
 
     def _plan(self, choice: NDArray, dropped: NDArray) -> Plan:
-        return Plan(self._options[self._rows, choice], dropped)
+        return self._space.decode(self._options[self._rows, choice], dropped)
 
 
 def _table(rows: list) -> NDArray:

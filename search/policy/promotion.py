@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from search.goals import GoalCheck, TrialScore, knee_score
+from search.goals import GoalCheck, knee_score
 from search.policy.standings import standings, undominated
-from search.records import Run
+from search.records import Run, TrialScore
 
 _SPEED_RESERVE = 1.012
 _RECOVERY_EXPONENT = 0.6
@@ -35,21 +35,22 @@ class Promoter:
         return next(iter(self._in_order(safe or briefly or self._repaired)), None)
 
     def is_safe(self, trial: int) -> bool:
+        """Whether it reaches the target, with a margin for timing noise."""
         return self._goal_check.shortfall(self._with_reserve(self._repaired[trial]).cost) == 0
 
-    def boldest_within_limit(self, rung: int) -> int | None:
+    def cheapest_within_limit(self, rung: int) -> int | None:
         """The cheapest trial whose drop, after this rung, is expected to stay within `max_drop`."""
         limit = self._goal_check.goal.max_drop or 0.0
         curve = self._curve()
         passed = min((result.cost for _, result in self._results if result.drop_bound <= limit), default=1e9)
-        bolder = [trial for trial in curve if self._repaired[trial].cost < passed]
-        if not bolder:
+        cheaper = [trial for trial in curve if self._repaired[trial].cost < passed]
+        if not cheaper:
             return None
         # GoalCheck by the best-trained result nearest to the limit: later rungs recover more than earlier ones did.
         order, result = min(self._results, key=lambda entry: (-entry[0].rung, abs(entry[1].drop_bound - limit)))
         allowed = limit * _OPTIMISM_PER_RUNG ** (rung - order.rung) / max(result.drop_bound, limit / 5, 1e-6)
         ceiling = self._repaired[order.trial].divergence * allowed ** (1 / _RECOVERY_EXPONENT)
-        return next((trial for trial in bolder if self._repaired[trial].divergence <= ceiling), bolder[-1])
+        return next((trial for trial in cheaper if self._repaired[trial].divergence <= ceiling), cheaper[-1])
 
     def _curve(self) -> list[int]:
         return undominated({trial: (entry.cost, entry.divergence) for trial, entry in self._repaired.items()})

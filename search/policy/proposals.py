@@ -13,12 +13,13 @@ import optuna
 from numpy.typing import NDArray
 from optuna.distributions import FloatDistribution
 
+from pruning.plan import Plan
 from search.cost_model import LatencyModel, Share, counted_share
-from search.goals import GoalCheck, TrialScore
+from search.goals import GoalCheck
 from search.policy.allocation import Allocator
 from search.policy.standings import allocated_standings, latest_timings, standings
-from search.records import Origin, Run
-from search.space import Plan, Space, Timed
+from search.records import Origin, Run, TrialScore
+from search.space import Space, Timed
 
 SPEED_MARGIN = 1.03
 """Plans aim this far past a speed-up goal, so that the goal still holds when the winner is timed again."""
@@ -55,7 +56,7 @@ class Proposer:
     def propose(self) -> Proposal | None:
         """None when nothing new can be found."""
         number = len(self._first)
-        tried = [(run.order.widths, run.order.dropped) for run in self._first if run.status != "cancelled"]
+        tried = [run.order.plan for run in self._first if run.status != "cancelled"]
         # The allocation goes first, since a budget may fit only one trial.
         if tried and not any(run.order.origin == "uniform" and run.status != "cancelled" for run in self._first):
             return Proposal(self._on_budget(self._budget(0), None), "uniform", {})
@@ -65,12 +66,12 @@ class Proposer:
             # A small space soon runs out of plans right at the budget, so later attempts look a little below it.
             budget = self._budget(max(number - 1, 0)) * (1 - 0.002 * attempt**2 * (1 + number / 20))
             plan = self._on_budget(budget, params)
-            if self._space.describe(plan)[::2] not in tried:
+            if plan not in tried:
                 return Proposal(plan, origin, params)
         return None
 
     def _planned(self, number: int) -> tuple[Origin, dict[str, float]] | None:
-        """The trials that are not left to the sampler."""
+        """The origin and parameters of a trial that is fixed in advance, or None to ask Optuna."""
         plain = dict.fromkeys(self._distributions(), 0.0)
         if number == 0:
             return "allocated", plain
@@ -84,17 +85,16 @@ class Proposer:
     def _best_off_target(self) -> tuple[Origin, dict[str, float]] | None:
         """A good plan that was too slow, or faster than needed, is made again now that its timing is known."""
         values = self._objective()
-        orders = [run.order for run in self._first if run.order.index in values and run.order.notes.get("params")]
+        orders = [run.order for run in self._first if run.order.index in values and run.order.notes.params]
         best = min(orders, key=lambda order: values[order.index], default=None)
         if best is None or abs(self._table[best.index].cost / self._budget(0) - 1) < SPEED_MARGIN - 1:
             return None
-        return best.origin, best.notes["params"]
+        return best.origin, best.notes.params
 
     def _budget(self, position: int) -> float:
         if target := self._goal_check.target:
             return target / SPEED_MARGIN if self._latency else target * (1 - 1e-9)
-        smallest = self._space.smallest
-        floor = float(self._share(smallest.widths, smallest.dropped))
+        floor = float(self._share(*self._space.encode(self._space.smallest)))
         # Steps of the golden ratio cover a range evenly, however soon the search stops.
         place = (0.5 + position * 0.618034) % 1
         if (limit := self._goal_check.limit) is not None:
@@ -103,7 +103,7 @@ class Proposer:
         return low + (high - low) * place
 
     def _near_limit(self, limit: float, place: float) -> float:
-        """A step from the trial nearest to the drop aimed at, which grows about as the square of the log cost."""
+        """The cost to try next. Extrapolates from the closest trial, assuming drop ~ log(cost)^2."""
         known = allocated_standings(self._first, self._table)
         if not known:
             return _FIRST_COST_UNDER_A_LIMIT ** (0.5 + 2 * place)
@@ -141,7 +141,7 @@ class Proposer:
         return {name: FloatDistribution(-reach, reach) for name, reach in ranges.items()}
 
     def _ask(self, number: int, attempt: int) -> dict[str, float]:
-        """Our tables are the only record, so the study is rebuilt for each question, with a seed of its own."""
+        """Optuna's next parameters. The database is the only record, so the study is rebuilt from it every time."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         seed, distributions = (
             int(np.random.default_rng([self._seed, number, attempt]).integers(2**31)),
@@ -154,10 +154,10 @@ class Proposer:
             sampler=optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
         )
         values = self._objective()
-        for run in [run for run in self._first if run.order.notes.get("params")][-_REMEMBERED:]:
+        for run in [run for run in self._first if run.order.notes.params][-_REMEMBERED:]:
             if (value := values.get(run.order.index)) is None and run.status not in ("queued", "running"):
                 continue
-            given = run.order.notes["params"]
+            given = run.order.notes.params
             params = {name: float(np.clip(given[name], span.low, span.high)) for name, span in distributions.items()}
             state = optuna.trial.TrialState.RUNNING if value is None else optuna.trial.TrialState.COMPLETE
             study.add_trial(
@@ -181,7 +181,7 @@ class Proposer:
     def _timings(self, runs: Sequence[Run]) -> list[Timed]:
         timings, measured = latest_timings(runs), []
         for order in (run.order for run in self._first if run.order.trial in timings):
-            plan = self._space.plan(order.widths, order.dropped)
+            widths, dropped = self._space.encode(order.plan)
             share = 1 / timings[order.trial].speedup
-            measured.append(Timed(widths=plan.widths.tolist(), dropped=plan.dropped.tolist(), share=share))
+            measured.append(Timed(widths=widths.tolist(), dropped=dropped.tolist(), share=share))
         return [*self._space.timings, *measured[-_REMEMBERED:]]

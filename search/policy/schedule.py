@@ -7,21 +7,21 @@ job starts another round, which knows every earlier result.
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from search.goals import GoalCheck
 from search.policy.promotion import Promoter
 from search.policy.proposals import Proposer
 from search.policy.standings import allocated_standings, best_run, latest_timings, standings, undominated
-from search.records import Finish, Preparation, Run, RunRequest, Wait
-from search.space import Space
+from search.records import Finish, Preparation, Run, RunNotes, RunRequest, TrialScore, Wait
 from search.spec import MAX_TRIALS, JobSpec
 
 _TRIAL_SHARE, _TRIAL_SHARE_WHEN_COUNTED, _BRIEF_SHARE = 0.2, 0.45, 0.1
 _CONTENDERS = 3
 _PATIENCE = 40
-_HOPELESS = 4
+"""Trials without a gain after which the time goes to fine-tuning."""
+_MOST_FAILURES = 4
+"""Failed trials, with no success, after which the job gives up."""
 _LEAST_TRIALS_OF_TUNING = 4
 """A brief fine-tune that takes less time than so many trials seldom helps, so it tells nothing."""
 
@@ -44,15 +44,15 @@ class _Round:
         self, spec: JobSpec, preparation: Preparation, runs: Sequence[Run], elapsed: float, slots: int
     ) -> None:
         self._spec, self._runs, self._elapsed, self._slots = spec, runs, elapsed, slots
-        self._space, self._goal_check = Space.model_validate(preparation.space), GoalCheck.of(spec, preparation)
+        self._space, self._goal_check = preparation.space, GoalCheck.of(spec, preparation)
         self._table = standings(self._goal_check, runs)
         self.open_runs = [run for run in runs if run.status in ("queued", "running")]
         self._trials = [run for run in runs if run.order.rung == 0]
 
-        budget = [spec.budget.trials, spec.budget.minutes]
-        self._own = [run for run in runs if run.order.notes["budget"] == budget]
-        self._start = self._own[0].order.notes["start"] if self._own else elapsed
-        self._notes = {"budget": budget, "start": self._start}
+        budget = spec.budget.trials, spec.budget.minutes
+        self._own = [run for run in runs if run.order.notes.budget == budget]
+        self._start = self._own[0].order.notes.start if self._own else elapsed
+        self._notes = RunNotes(budget=budget, start=self._start)
         self._end = (spec.budget.seconds or math.inf) - self._space.verify_seconds
 
     def next_trial(self) -> RunRequest | None:
@@ -61,17 +61,15 @@ class _Round:
         proposal = Proposer(self._space, self._goal_check, self._runs, self._spec.seed).propose()
         if proposal is None:
             return None
-        widths, ratios, dropped = self._space.describe(proposal.plan)
         return RunRequest(
             index=len(self._runs),
             trial=len(self._trials),
             rung=0,
             origin=proposal.origin,
-            widths=widths,
-            ratios=ratios,
-            dropped=dropped,
+            ratios=self._space.ratios(proposal.plan),
             timed=True,
-            notes={**self._notes, "params": proposal.params, "rivals": self._rivals()},
+            notes=self._notes.model_copy(update={"params": proposal.params, "rivals": self._rivals()}),
+            **dict(proposal.plan),
         )
 
     def next_promotion(self) -> RunRequest | None:
@@ -86,21 +84,21 @@ class _Round:
         taken = {order.trial for order in brief}
         wanted = max(_CONTENDERS, self._slots) if is_worth_a_rung and len(self._table) > 1 else 0
         if not final and (trial := promoter.contender(taken)) is not None:
-            # A speed-up that fades when timed again earns the next trial a look.
-            all_faded = taken and not self.open_runs and not any(map(promoter.is_safe, taken))
-            if len(brief) < wanted or (all_faded and promoter.is_safe(trial) and len(brief) < 2 * wanted):
+            # If every contender missed the speed-up when timed for longer, more contenders are tried.
+            all_too_slow = taken and not self.open_runs and not any(map(promoter.is_safe, taken))
+            if len(brief) < wanted or (all_too_slow and promoter.is_safe(trial) and len(brief) < 2 * wanted):
                 return self._promote(trial, 1, each)
         if final or self.open_runs:
             return None
         return self._promote(promoter.finalist(taken), 2, math.inf)
 
     def _probe_limit(self, promoter: Promoter, brief: int, final: int, is_worth_a_rung: bool) -> RunRequest | None:
-        """With only `max_drop`, each fine-tune shows how bold the next may be."""
+        """With only `max_drop`, the drop after each fine-tune decides how deep a cut is fine-tuned next."""
         if brief < _CONTENDERS and not final and is_worth_a_rung:
-            return self._promote(promoter.boldest_within_limit(1), 1, self._span * _BRIEF_SHARE / 2)
+            return self._promote(promoter.cheapest_within_limit(1), 1, self._span * _BRIEF_SHARE / 2)
         if final < _CONTENDERS:
             seconds = (self._end - self._elapsed) / (_CONTENDERS - final) - self._overhead
-            return self._promote(promoter.boldest_within_limit(2), 2, seconds)
+            return self._promote(promoter.cheapest_within_limit(2), 2, seconds)
         return None
 
     def _promote(self, trial: int | None, rung: int, seconds: float) -> RunRequest | None:
@@ -112,6 +110,7 @@ class _Round:
         start = last if has_files else self._trials[trial]
         is_counted = len(self._trials) >= (self._spec.budget.trials or math.inf)
         steps = self._space.effort.steps if rung == 2 else self._space.effort.steps // 8
+        divergence, timing = self._table[start.order.index].divergence, latest_timings(self._runs)[trial]
         changes: dict[str, Any] = {
             "index": len(self._runs),
             "rung": rung,
@@ -119,11 +118,7 @@ class _Round:
             "previous": last.order.index if has_files else None,
             "seconds": seconds if math.isfinite(seconds) else None,
             "steps": steps if is_counted or not math.isfinite(seconds) else None,
-            "notes": {
-                **self._notes,
-                "divergence": self._table[start.order.index].divergence,
-                "timing": self._timing(trial),
-            },
+            "notes": self._notes.model_copy(update={"divergence": divergence, "timing": timing}),
         }
         return last.order.model_copy(update=changes)
 
@@ -132,7 +127,7 @@ class _Round:
         if count >= (limit or MAX_TRIALS) or any(run.order.rung for run in self._own):
             return False
         if not self._table:
-            return sum(run.status == "failed" for run in self._own) < _HOPELESS and (
+            return sum(run.status == "failed" for run in self._own) < _MOST_FAILURES and (
                 self._elapsed < self._end or not self.open_runs
             )
         share = (_TRIAL_SHARE_WHEN_COUNTED if limit else _TRIAL_SHARE) if self._spec.fine_tune else 1
@@ -168,15 +163,12 @@ class _Round:
         """What a run takes apart from fine-tuning."""
         return statistics.median(run.outcome.seconds for run in self._trials if run.outcome)
 
-    def _rivals(self) -> list[dict[str, float]]:
-        """What a new trial must beat for its files to be worth writing."""
+    def _rivals(self) -> list[TrialScore]:
+        """The best and the front, among the runs that have files."""
         table = {
             run.order.index: self._table[run.order.index] for run in self._runs if run.outcome and run.outcome.has_files
         }
         chosen = set(undominated({index: (entry.cost, entry.drop) for index, entry in table.items()}))
         if table:
             chosen.add(min(table, key=lambda index: self._goal_check.rank(table[index])))
-        return [asdict(table[index]) for index in sorted(chosen)]
-
-    def _timing(self, trial: int) -> dict[str, Any]:
-        return latest_timings(self._runs)[trial].model_dump()
+        return [table[index] for index in sorted(chosen)]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from search.goals import GoalCheck, TrialScore, knee_score
-from search.records import Preparation, Run, Timing, Trial
+from search.goals import GoalCheck, knee_score
+from search.records import Preparation, Run, Timing, Trial, TrialScore
 from search.spec import JobSpec
 
 

@@ -18,7 +18,7 @@ from search.steps import preparing
 from search.steps.context import StepContext
 from search.steps.offline import inspect_model
 from search.steps.prepared_job import open_job
-from search.steps.running import run_order
+from search.steps.running import run_rung
 from search.steps.verifying import verify_winner
 
 __all__ = ["StepContext", "analyse_dataset", "analyse_model", "describe_hardware", "prepare", "run_trial", "verify"]
@@ -58,7 +58,7 @@ def run_trial(
 ) -> RunResult:
     """`previous` holds the files of the run that the order carries on from."""
     with context.occupied():
-        return run_order(*open_job(spec, model, prepared, context), order, previous, out)
+        return run_rung(*open_job(spec, model, prepared, context), order, previous, out)
 
 
 def verify(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pruning.cutters.base import Cutter, Dimension
+from pruning.plan import Plan
 from pruning.resources import yield_resources
 from search.space import Timed
 from search.steps.prepared_job import PreparedJob
@@ -43,9 +44,8 @@ def probe_latency(job: PreparedJob, deadline: float) -> tuple[int | None, list[T
     def measure(widths: np.ndarray, dropped: np.ndarray) -> float:
         yield_resources()
         names = [branch.name for branch, drop in zip(job.analysis.branches, dropped, strict=True) if drop]
-        cut = cutter.cut(
-            {dimension.name: int(n) for dimension, n in zip(cutter.dimensions, widths, strict=True)}, names
-        )
+        named = {dimension.name: int(n) for dimension, n in zip(cutter.dimensions, widths, strict=True)}
+        cut = cutter.cut(Plan(widths=named, dropped=names))
         share = 1 / job.stopwatch.time(cut.network, SHORT).speedup
         timings.append(Timed(widths=widths.tolist(), dropped=dropped.tolist(), share=share))
         return share

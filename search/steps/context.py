@@ -9,6 +9,8 @@ import torch
 from prunery.errors import InputError
 from pruning.options import LatencyOptions
 from pruning.resources import yield_resources
+from pruning.runtimes import runtimes
+from pruning.runtimes.base import Runtime
 from pruning.timing.lock import working_on
 
 
@@ -27,7 +29,10 @@ class StepContext:
             yield_resources()
             yield
 
-    def timing_device(self, options: LatencyOptions) -> str:
+    def runtime(self, options: LatencyOptions) -> Runtime:
+        return runtimes()[options.runtime](self._timing_device(options), options.threads)
+
+    def _timing_device(self, options: LatencyOptions) -> str:
         if options.device == "cpu":
             return "cpu"
         if not torch.cuda.is_available():

@@ -5,22 +5,19 @@ from functools import cached_property
 from pathlib import Path
 
 from safetensors.numpy import load_file
+from torch import Tensor
 
 from pruning.archive.reader import read
 from pruning.cutters.base import Cutter
-from pruning.cutters.structured import StructuredCutter
-from pruning.cutters.unstructured import UnstructuredCutter
+from pruning.cutters.opening import open_cutter
 from pruning.data.dataset import Dataset
-from pruning.graph.analysis import Analysis, analyse
-from pruning.graph.controls import restrict
+from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
-from pruning.graph.stepping import sized_for
-from pruning.options import CutOptions
 from pruning.repair.calibration import Calibration
 from pruning.scoring import Rows, Scorer
 from pruning.tasks.prepared_data import Splits, open_splits
 from search.records import Preparation
-from search.space import Effort, Space
+from search.space import Effort
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from search.steps.stopwatch import Stopwatch, typical_inputs
@@ -61,38 +58,20 @@ class PreparedJob:
     def stopwatch(self) -> Stopwatch:
         options = self.spec.latency
         inputs = typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or options.batch)
-        return Stopwatch(self.dense, inputs, options, self.context.timing_device(options))
+        return Stopwatch(self.dense, inputs, self.context.runtime(options))
 
     def scorer_on(self, data: Dataset, count: int) -> Scorer:
         rows = self.rows(data, count)
-        rows = rows.unpadded() if least_batch(self.dense) == 1 else rows
+        rows = rows.unpadded() if self.dense.signature.least_batch == 1 else rows
         return Scorer(self.dense, self.splits.task, rows, self.context.device, self.spec.seed)
 
     def rows(self, data: Dataset, count: int) -> Rows:
         return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)
 
 
-def analyse_for(network: Network, splits: Splits, device: str) -> Analysis:
-    """Dynamic sizes are taken from a typical sample, since MACs depend on them."""
-    sample = typical_inputs(splits.validation, least_batch(network))
-    sized = sized_for(network.with_extras(splits.extras), sample)
-    return analyse(sized if device == "cpu" else sized.to(device))
-
-
-def least_batch(network: Network) -> int:
-    signature = network.signature
-    leading = next(iter(signature.inputs.values())).shape[:1]
-    ranges = [signature.ranges.get(getattr(size, "expression", ""), (1, None)) for size in leading]
-    return signature.fixed_batch or max([1, *(least for least, _ in ranges)])
-
-
-def make_cutter(analysis: Analysis, options: CutOptions) -> Cutter:
-    return (StructuredCutter if options.sparsity == "structured" else UnstructuredCutter)(analysis, options)
-
-
-def without_unproven(analysis: Analysis, unproven: dict[str, str]) -> Analysis:
-    branches = [branch for branch in analysis.branches if f"branch {branch.name}" not in unproven]
-    return analysis.without(unproven).with_branches(branches)
+def sample_of(network: Network, splits: Splits) -> tuple[Tensor, ...]:
+    """The typical input that MACs are counted on."""
+    return typical_inputs(splits.validation, network.signature.least_batch)
 
 
 _opened: dict[tuple[Path, str], tuple[PreparedJob, Preparation]] = {}
@@ -104,11 +83,10 @@ def open_job(spec: JobSpec, model: Path, prepared: Path, context: StepContext) -
     if key not in _opened:
         _opened.clear()
         preparation = Preparation.model_validate_json((prepared / PREPARATION_FILE).read_bytes())
-        space, splits = Space.model_validate(preparation.space), open_splits(prepared / DATA_FOLDER)
-        analysis = without_unproven(
-            restrict(analyse_for(read(model), splits, context.device), spec.cuts), space.unproven
-        )
-        job = PreparedJob(spec, context, splits, make_cutter(analysis, spec.cuts), space.effort)
+        space, splits = preparation.space, open_splits(prepared / DATA_FOLDER)
+        network = read(model).with_extras(splits.extras)
+        cutter = open_cutter(network, sample_of(network, splits), spec.cuts, context.device, space.unproven)
+        job = PreparedJob(spec, context, splits, cutter, space.effort)
         job.cutter.state = load_file(prepared / RANKS_FILE)
         _opened[key] = job, preparation
     job, preparation = _opened[key]

@@ -1,7 +1,6 @@
 """Everything that a job measures once, before its first trial."""
 
 import math
-import tempfile
 import time
 from pathlib import Path
 
@@ -10,14 +9,11 @@ from safetensors.numpy import save_file
 
 from prunery.errors import InputError
 from pruning.archive.reader import read
-from pruning.archive.writer import write
 from pruning.cutters.base import Cutter
-from pruning.cutters.unstructured import NO_FASTER
-from pruning.graph.analysis import Analysis
-from pruning.graph.controls import restrict
+from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
-from pruning.graph.proof import Proof, prove
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
+from pruning.timing.clock import Length
 from search.cost_model import counted_share
 from search.records import Figures, Preparation, Timing
 from search.space import CostName, DimensionOptions, Droppable, Space, Timed
@@ -29,9 +25,7 @@ from search.steps.prepared_job import (
     PREPARATION_FILE,
     RANKS_FILE,
     PreparedJob,
-    analyse_for,
-    least_batch,
-    make_cutter,
+    sample_of,
 )
 from search.steps.sample_sizes import plan_effort
 from search.steps.sensitivity import Sensitivity, measure_sensitivity
@@ -48,17 +42,18 @@ def prepare(
     spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, context: StepContext
 ) -> Preparation:
     start, seconds = time.monotonic(), spec.budget.seconds or math.inf
-    context.timing_device(spec.latency)
+    context.runtime(spec.latency)
     network = read(model)
     context.progress("Reading the data")
     prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER)
     splits = open_splits(out / DATA_FOLDER)
 
     context.progress("Finding what can be cut, and proving it")
-    analysis = restrict(analyse_for(network, splits, context.device), spec.cuts)
-    _check_goal(spec, make_cutter(analysis, spec.cuts))
-    proof = _prove(spec, analysis, splits, context)
-    job = _new_job(spec, context, splits, proof.analysis)
+    network = network.with_extras(splits.extras)
+    cutter = open_cutter(network, sample_of(network, splits), spec.cuts, context.device)
+    _check_goal(spec, cutter)
+    inputs = typical_inputs(splits.validation, network.signature.fixed_batch or 2)
+    job = _new_job(spec, context, splits, cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed))
     _check_goal(spec, job.cutter)
 
     context.progress("Scoring and timing the dense model")
@@ -66,14 +61,14 @@ def prepare(
     task.check_dense(job.scorer.dense_items())
     row_seconds = (time.monotonic() - scoring_start) / len(job.scorer.rows)
     timing_start = time.monotonic()
-    timing = job.stopwatch.compare(job.stopwatch.dense_call, job.stopwatch.dense_call, (0.1, 1))
+    timing = job.stopwatch.compare(job.stopwatch.dense_draft, job.stopwatch.dense_draft, Length(0.1, 1))
     export_seconds = time.monotonic() - timing_start
-    summary = summarise(job.analysis, spec.cuts, typical_inputs(splits.validation, least_batch(network)))
+    summary = summarise(job.analysis, spec.cuts, sample_of(network, splits))
 
     context.progress(f"Probing {len(job.cutter.dimensions)} groups and {len(job.analysis.branches)} residual branches")
     sensitivity = measure_sensitivity(job, start + _SENSITIVITY_SHARE * seconds)
     space = _make_space(job, sensitivity, timing, start + _LATENCY_SHARE * seconds)
-    space.unproven = proof.failed
+    space.unproven = job.cutter.unproven
     space.verify_seconds = _verify_seconds(job, timing, row_seconds, export_seconds)
 
     scored = job.scorer.dense_score()
@@ -99,33 +94,19 @@ def prepare(
         warnings=[
             *summary.warnings,
             *splits.warnings,
-            *proof_warnings(proof),
+            *job.cutter.warnings,
             *_search_warnings(job, space, sensitivity),
         ],
         seconds=time.monotonic() - start,
-        space=space.model_dump(mode="json"),
+        space=space,
     )
     save_file(job.cutter.state, out / RANKS_FILE)
     (out / PREPARATION_FILE).write_text(preparation.model_dump_json(), encoding="utf-8")
     return preparation
 
 
-def proof_warnings(proof: Proof) -> list[str]:
-    found = [f"{name} stays whole, because {reason}." for name, reason in proof.failed.items()]
-    if not proof.could_fail:
-        found.append("The proofs showed nothing: on this input the model's layers ignore the order of their units.")
-    return found
-
-
-def _prove(spec: JobSpec, analysis: Analysis, splits: Splits, context: StepContext) -> Proof:
-    if spec.cuts.sparsity == "unstructured":
-        return Proof(analysis, {}, True)
-    inputs = typical_inputs(splits.validation, analysis.network.signature.fixed_batch or 2)
-    return prove(analysis, [tensor.to(context.device) for tensor in inputs], spec.seed)
-
-
-def _new_job(spec: JobSpec, context: StepContext, splits: Splits, analysis: Analysis) -> PreparedJob:
-    cutter = make_cutter(analysis, spec.cuts)
+def _new_job(spec: JobSpec, context: StepContext, splits: Splits, cutter: Cutter) -> PreparedJob:
+    analysis = cutter.analysis
     macs, probes = round(float(cutter.costs.macs(*cutter.costs.dense))), len(cutter.dimensions) + len(analysis.branches)
     sizes = activation_sizes(analysis)
     effort = plan_effort(spec, context.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
@@ -152,10 +133,10 @@ def _check_goal(spec: JobSpec, cutter: Cutter) -> None:
 def _make_space(job: PreparedJob, sensitivity: Sensitivity, dense: Timing, deadline: float) -> Space:
     spec, cutter, branches = job.spec, job.cutter, job.analysis.branches
     cost: CostName = "latency"
-    if spec.goal.macs or spec.goal.params or spec.cuts.sparsity == "unstructured":
+    if spec.goal.macs or spec.goal.params or not spec.cuts.saves_work:
         cost = "macs" if spec.goal.macs else "params"
     alignment, timings, overhead = spec.cuts.alignment, list[Timed](), 0.0
-    if spec.latency.runtime == "torch" and dense.latency_ms < _QUICK_MODEL_MS:
+    if job.stopwatch.runtime.loading_adds_overhead and dense.latency_ms < _QUICK_MODEL_MS:
         overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
     if cost == "latency":
         job.context.progress(f"Finding the widths that {spec.latency.runtime} runs fastest")
@@ -189,11 +170,9 @@ def _make_space(job: PreparedJob, sensitivity: Sensitivity, dense: Timing, deadl
 
 
 def _call_overhead_ms(job: PreparedJob) -> float:
-    """A loaded file checks and unpacks its arguments on every call, which counts in a quick model."""
-    with tempfile.TemporaryDirectory() as folder:
-        write(job.dense, Path(folder) / "dense.pt2")
-        loaded = job.stopwatch.file_call(Path(folder) / "dense.pt2")
-    timing = job.stopwatch.compare(job.stopwatch.dense_call, loaded, SHORT)
+    """What a call of the loaded file takes beyond a call of the draft, which counts in a quick model."""
+    stopwatch = job.stopwatch
+    timing = stopwatch.compare(stopwatch.dense_draft, stopwatch.runtime.compile(job.dense, stopwatch.inputs), SHORT)
     return max(0.0, timing.latency_ms * (1 - timing.speedup))
 
 
@@ -209,8 +188,6 @@ def _search_warnings(job: PreparedJob, space: Space, sensitivity: Sensitivity) -
     found = []
     if sensitivity.skipped:
         found.append(f"The budget left no time for {sensitivity.skipped} probes, so the plans are rougher than usual.")
-    if job.spec.cuts.sparsity == "unstructured":
-        found.append(NO_FASTER)
-    elif space.cost == "macs" and not job.spec.goal.macs:
+    if space.cost == "macs" and not job.spec.goal.macs:
         found.append("Cuts barely change this model's latency at this batch size, so the search traded MACs instead.")
     return found

@@ -1,57 +1,83 @@
 """Writing report.json."""
 
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from pruning.checkpoint import compressed_bytes
+from pruning.cutters.base import Cutter
+from pruning.cutters.opening import analyse_at
+from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
+from pruning.tasks import Task
 from pruning.tasks.intervals import Comparison
 from search.records import Figures, Report, Sparsity, Timing
 
 REPORT_FILE = "report.json"
 
 
-def figures(scored: Comparison | None, timing: Timing, dense: tuple[int, int], pruned: tuple[int, int]) -> dict:
-    """The measured fields of a report. `dense` and `pruned` are MACs and parameters."""
-    return {
-        "dense": Figures(
+@dataclass(frozen=True)
+class Counts:
+    macs: int
+    params: int
+
+
+def write_report(
+    folder: Path,
+    dense: Counts,
+    pruned: Counts,
+    timing: Timing,
+    scored: Comparison | None = None,
+    task: Task | None = None,
+    **fields: Any,
+) -> Report:
+    """Every report is built here. `fields` are those of `Report` that follow from no measurement."""
+    report = Report(
+        metric_name=task.metric_name if task else None,
+        higher_is_better=task.higher_is_better if task else True,
+        dense=Figures(
             metric=scored.dense_metric if scored else None,
             metric_interval=scored.dense_interval if scored else None,
-            macs=dense[0],
-            params=dense[1],
             latency_ms=timing.dense_latency_ms,
+            **asdict(dense),
         ),
-        "pruned": Figures(
+        pruned=Figures(
             metric=scored.metric if scored else None,
             metric_interval=scored.metric_interval if scored else None,
-            macs=pruned[0],
-            params=pruned[1],
             latency_ms=timing.latency_ms,
             latency_interval=timing.latency_interval,
+            **asdict(pruned),
         ),
-        "drop": scored.drop if scored else None,
-        "drop_interval": scored.drop_interval if scored else None,
-        "speedup": timing.speedup,
-        "speedup_interval": timing.speedup_interval,
-        "hardware": timing.hardware,
-        "versions": _versions(),
-    }
+        drop=scored.drop if scored else None,
+        drop_interval=scored.drop_interval if scored else None,
+        speedup=timing.speedup,
+        speedup_interval=timing.speedup_interval,
+        hardware=timing.hardware,
+        versions=_versions(),
+        **fields,
+    )
+    (folder / REPORT_FILE).write_text(report.model_dump_json(indent=2), encoding="utf-8")
+    return report
 
 
-def sparsity_of(dense: Network, pruned: Network) -> Sparsity:
-    zeros = sum(weight.numel() - int(weight.count_nonzero()) for weight in pruned.module.parameters())
-    return Sparsity(
+def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tuple[Counts, Sparsity | None]:
+    """Count a network that was read back from its file. Zeroed parameters do not count."""
+    zeros, params = cutter.count_zeros(pruned), pruned.count_parameters()
+    counts = Counts(node_macs(analyse_at(pruned, sample)).total(), params - (zeros or 0))
+    if zeros is None:
+        return counts, None
+    return counts, Sparsity(
         zeros=zeros,
-        zero_share=zeros / max(pruned.count_parameters(), 1),
-        dense_compressed_bytes=compressed_bytes(dense),
+        zero_share=zeros / max(params, 1),
+        dense_compressed_bytes=compressed_bytes(cutter.analysis.network),
         compressed_bytes=compressed_bytes(pruned),
     )
-
-
-def write_report(report: Report, folder: Path) -> None:
-    (folder / REPORT_FILE).write_text(report.model_dump_json(indent=2), encoding="utf-8")
 
 
 def _versions() -> dict[str, str]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pruning.cutters.base import Curve, Dimension
+from pruning.plan import Plan
 from pruning.ranking.grams import Gram, measure_grams
 from pruning.resources import yield_resources
 from search.steps.prepared_job import PreparedJob
@@ -75,7 +76,7 @@ class _Prober:
         return self._divergence(outputs) / max(float(curve(np.array(width))), 1e-12)
 
     def drop(self, branch: str) -> float:
-        network = self._job.cutter.cut({}, [branch]).network
+        network = self._job.cutter.cut(Plan(dropped=[branch])).network
         yield_resources()
         return self._divergence([network(*inputs) for inputs in self._inputs()])
 

@@ -1,7 +1,6 @@
 """Measuring the winner afresh from its files, on data that the search never saw."""
 
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,18 +8,18 @@ import numpy as np
 import torch
 
 from prunery.errors import PruneryError
-from pruning.archive.onnx import to_onnx
 from pruning.archive.reader import read
-from pruning.archive.writer import write
 from pruning.checkpoint import MODEL_FILE, ONNX_FILE
-from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
-from pruning.timing.runtimes import onnx_call, open_session
+from pruning.onnx.export import to_onnx
+from pruning.onnx.sessions import bind, open_session
+from pruning.runtimes.eager import Eager
+from pruning.timing.clock import Length
 from search.goals import GoalCheck
 from search.records import OnnxCheck, Preparation, Report, Run, Timing
-from search.steps.prepared_job import PreparedJob, analyse_for
-from search.steps.reports import REPORT_FILE, figures, sparsity_of, write_report
-from search.steps.stopwatch import Stopwatch, final_length, open_file
+from search.steps.prepared_job import PreparedJob, sample_of
+from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
+from search.steps.stopwatch import Stopwatch, final_length
 
 _ONNX_TOLERANCE = 1e-2
 
@@ -32,22 +31,24 @@ def verify_winner(
     job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     pruned = read(out / MODEL_FILE)
-    loaded = open_file(out / MODEL_FILE, job.dense.signature, job.context.device)
+    loaded = Eager(job.context.device).load(out, job.dense.signature)
     scored = job.scorer_on(job.splits.test, job.test_rows).score(loaded).comparison
     onnx = _write_onnx(pruned, job.stopwatch, out)
-    timing = time_files(job.dense, job.stopwatch, out, final_length(spec))
+    timing = time_result(pruned, job.stopwatch, out, final_length(spec))
 
-    sparsity = sparsity_of(job.dense, pruned) if spec.cuts.sparsity == "unstructured" else None
-    macs = node_macs(analyse_for(pruned, job.splits, "cpu")).total()
-    params = pruned.count_parameters() - (sparsity.zeros if sparsity else 0)
+    counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
     goal_check = GoalCheck.of(spec, preparation)
-    cost = goal_check.cost(macs, params, timing.speedup)
-    report = Report(
+    cost = goal_check.cost(counts.macs, counts.params, timing.speedup)
+    return write_report(
+        out,
+        Counts(preparation.dense.macs, preparation.dense.params),
+        counts,
+        timing,
+        scored,
+        job.splits.task,
         trial=trial,
         goal_met=goal_check.meets(cost, scored.drop),
         verified=True,
-        metric_name=preparation.metric_name,
-        higher_is_better=preparation.higher_is_better,
         timed_shapes=[list(tensor.shape) for tensor in job.stopwatch.inputs],
         samples=job.test_rows,
         uniform=_against_uniform(runs, trial),
@@ -55,32 +56,21 @@ def verify_winner(
         onnx=onnx,
         spec=spec.model_dump(mode="json"),
         warnings=[*preparation.warnings, *_warnings(goal_check, cost, scored.drop, timing, onnx)],
-        **figures(scored, timing, (preparation.dense.macs, preparation.dense.params), (macs, params)),
     )
-    write_report(report, out)
-    return report
 
 
-def time_files(dense: Network, stopwatch: Stopwatch, folder: Path, length: tuple[float, int]) -> Timing:
-    """Time the delivered file against the dense model, written and loaded in the same way."""
-    options = stopwatch.options
-    if options.runtime == "onnxruntime" and (folder / ONNX_FILE).exists():
-        session = open_session((folder / ONNX_FILE).read_bytes(), options.threads, stopwatch.device)
-        named = dict(zip(dense.signature.inputs, stopwatch.inputs, strict=True))
-        return stopwatch.compare(stopwatch.dense_call, onnx_call(session, named), length)
-    if options.runtime != "torch":
-        return stopwatch.time(read(folder / MODEL_FILE), length)
-    with tempfile.TemporaryDirectory() as scratch:
-        write(dense, Path(scratch) / MODEL_FILE)
-        calls = [stopwatch.file_call(Path(place) / MODEL_FILE) for place in (scratch, folder)]
-    return stopwatch.compare(calls[0], calls[1], length)
+def time_result(pruned: Network, stopwatch: Stopwatch, folder: Path, length: Length) -> Timing:
+    """Time the file to ship, which is built first if the folder lacks it."""
+    if not (folder / stopwatch.runtime.shipped).exists():
+        stopwatch.runtime.build(pruned, stopwatch.inputs, folder)
+    return stopwatch.time_files(folder, length)
 
 
 @torch.no_grad()
 def _write_onnx(pruned: Network, stopwatch: Stopwatch, out: Path) -> OnnxCheck:
     try:
         model = to_onnx(pruned, stopwatch.inputs)
-        got = onnx_call(open_session(model, 1), dict(zip(pruned.signature.inputs, stopwatch.inputs, strict=True)))()
+        got = bind(open_session(model, 1), dict(zip(pruned.signature.inputs, stopwatch.inputs, strict=True)))()
     except PruneryError as error:
         return OnnxCheck(written=False, reason=error.detail)
     except Exception as error:  # ONNX Runtime's errors share no base class.

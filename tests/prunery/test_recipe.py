@@ -11,22 +11,24 @@ import prunery
 from prunery._export import plain, tensors_in
 from pruning.archive.reader import read
 from pruning.checkpoint import write_checkpoint
+from pruning.cutters.structured import StructuredCutter
 from pruning.graph.analysis import analyse
 from pruning.options import CutOptions
-from search.steps.prepared_job import make_cutter
 
 
 def pruned(model, folder, *args, drop=(), **kwargs):
     """Cut every group by half, and drop the branches whose names start with one of `drop`."""
     dense = read(prunery.export(model, args, folder / "dense.pt2", kwargs=kwargs))
     analysis = analyse(dense)
-    cutter = make_cutter(analysis, CutOptions(criterion="l2"))
+    cutter = StructuredCutter(analysis, CutOptions(criterion="l2"))
     with torch.no_grad():
         for dimension in cutter.dimensions:
             cutter.rank(dimension, {})
     dropped = [branch.name for branch in analysis.branches if branch.name.startswith(drop)]
     assert bool(dropped) == bool(drop), [branch.name for branch in analysis.branches]
-    write_checkpoint(cutter.cut(cutter.uniform(0.5), dropped), dense, "structured", folder / "result")
+    write_checkpoint(
+        cutter.cut(cutter.uniform(0.5).model_copy(update={"dropped": dropped})), dense, "structured", folder / "result"
+    )
     return folder / "result"
 
 

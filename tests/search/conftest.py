@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import prunery
+from pruning.timing.clock import Length
 from search.local import LocalJob
 from search.spec import JobSpec
 from search.steps.context import StepContext
@@ -19,7 +20,7 @@ def files(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
     for module, name in (("stopwatch", "FINAL"), ("running", "LONG"), ("running", "SHORT"), ("alignment", "SHORT")):
-        monkeypatch.setattr(f"search.steps.{module}.{name}", (0.02, 3))
+        monkeypatch.setattr(f"search.steps.{module}.{name}", Length(0.02, 3))
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def start(files, tmp_path_factory):
 
     def prepared(model=files[0], data=files[1], steps=24, **spec):
         job = LocalJob(JobSpec.model_validate(spec), model, tmp_path_factory.mktemp("job"), StepContext())
-        job.prepare(data).space["effort"]["steps"] = steps
+        job.prepare(data).space.effort.steps = steps
         return job
 
     return prepared

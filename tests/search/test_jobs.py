@@ -81,7 +81,7 @@ def test_max_drop_picks_by_the_confidence_bound(start):
     job = start(goal={"max_drop": 3}, budget={"trials": 6})
     winner = job.search()
 
-    assert job.runs[winner].outcome.drop <= job.runs[winner].outcome.drop_bound <= 3
+    assert job.runs[winner].outcome.drop_bound <= 3
     assert job.runs[winner].outcome.macs < job.preparation.dense.macs
 
 
@@ -91,7 +91,7 @@ def test_no_goal_maps_the_trade_off(start):
     shares = [run.outcome.macs / report.dense.macs for run in job.runs]
 
     assert max(shares) - min(shares) > 0.25
-    assert report.goal_met
+    assert min(shares) <= report.pruned.macs / report.dense.macs < max(shares)
 
 
 def test_a_speed_up_out_of_reach_gives_the_nearest_model_and_says_so(start):

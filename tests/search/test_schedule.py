@@ -11,7 +11,7 @@ from search.policy.allocation import Allocator
 from search.policy.schedule import decide
 from search.policy.standings import trial_of
 from search.records import Figures, Finish, ModelSummary, Preparation, Run, RunRequest, RunResult, Timing, Wait
-from search.space import DimensionOptions, Droppable, Effort, Plan, Space, Timed
+from search.space import DimensionOptions, Droppable, Effort, Space, Timed
 from search.spec import JobSpec
 
 OPTIONS = list(range(4, 65, 4))
@@ -46,8 +46,8 @@ def make_space(cost="macs"):
 
 
 def damage(space, plan):
-    each = [entry.damage[OPTIONS.index(width)] for entry, width in zip(space.dimensions, plan.widths, strict=True)]
-    return sum(each[:2]) + (0.9 if plan.dropped[0] else each[2])
+    each = [entry.damage[OPTIONS.index(plan.widths[entry.name])] for entry in space.dimensions]
+    return sum(each[:2]) + (0.9 if plan.dropped else each[2])
 
 
 class World:
@@ -58,7 +58,7 @@ class World:
         self.preparation = Preparation.model_construct(
             model=ModelSummary.model_construct(),
             dense=Figures(metric=90, macs=192000, params=1, latency_ms=1),
-            space=self.space.model_dump(mode="json"),
+            space=self.space,
         )
         self.runs, self.elapsed = [], 20.0
 
@@ -72,9 +72,9 @@ class World:
         return self.runs[step.winner]
 
     def run(self, order):
-        plan = self.space.plan(order.widths, order.dropped)
+        plan = order.plan
         macs, loss = (
-            float(self.space.costs.macs(plan.widths, plan.dropped)),
+            float(self.space.costs.macs(*self.space.encode(plan))),
             damage(self.space, plan) / (1 + order.rung),
         )
         speedup = 1 / (0.3 + 0.7 * macs / 192000) / self.slowdown(order)
@@ -104,12 +104,14 @@ class World:
 def test_the_allocation_is_about_the_best_plan_that_fits(budget):
     space = make_space()
     share = counted_share(space.costs, "macs")
-    plans = (Plan(np.array(w), np.array([d])) for w in itertools.product(OPTIONS, repeat=3) for d in (False, True))
-    best = min(damage(space, plan) for plan in plans if share(plan.widths, plan.dropped) <= budget)
+    plans = (
+        space.decode(np.array(w), np.array([d])) for w in itertools.product(OPTIONS, repeat=3) for d in (False, True)
+    )
+    best = min(damage(space, plan) for plan in plans if share(*space.encode(plan)) <= budget)
     allocator = Allocator(space, share)
     plan = allocator.allocate(budget, np.ones(3), np.ones(1))
 
-    assert share(plan.widths, plan.dropped) <= budget
+    assert share(*space.encode(plan)) <= budget
     assert damage(space, plan) <= 1.03 * best < damage(space, allocator.uniform(budget))
 
 
@@ -148,6 +150,16 @@ def test_a_few_trials_find_the_limit_whether_it_is_tight_or_loose(limit, most_ma
     assert winner.macs <= most_macs * 192000
 
 
+def test_max_drop_is_judged_by_the_upper_bound_and_not_the_drop():
+    world = World(goal={"max_drop": 1}, budget={"trials": 12}, fine_tune=False)
+    winner = world.finish().outcome
+    cheapest = min(world.runs, key=lambda run: run.outcome.macs)
+    cheapest.outcome.drop, cheapest.outcome.drop_bound = 0.9, 1.1
+
+    assert cheapest.outcome.macs < winner.macs
+    assert world.finish().outcome == winner
+
+
 def test_a_budget_that_fits_one_trial_spends_it_on_the_allocation():
     world = World(goal={"macs": 0.5}, budget={"minutes": 0.5})
 
@@ -174,7 +186,7 @@ def test_a_good_plan_that_misses_the_speed_is_made_again_nearer_to_it():
     world.finish()
     first, again = (world.runs[number] for number in (0, 3))
 
-    assert world.runs[2].order.notes["params"]["depth"] != 0
+    assert world.runs[2].order.notes.params["depth"] != 0
     assert again.order.origin == "allocated"
     assert 1.5 <= again.outcome.timing.speedup < first.outcome.timing.speedup
 

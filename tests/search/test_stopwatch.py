@@ -1,5 +1,6 @@
 import pytest
 
+from pruning.timing.clock import Length
 from search.spec import JobSpec
 from search.steps.stopwatch import final_length
 
@@ -14,6 +15,6 @@ from search.steps.stopwatch import final_length
     ],
 )
 def test_a_promised_speedup_is_timed_longer_when_the_budget_allows(goal, budget, seconds, monkeypatch):
-    monkeypatch.setattr("search.steps.stopwatch.FINAL", (4, 13))
+    monkeypatch.setattr("search.steps.stopwatch.FINAL", Length(4, 13))
 
     assert final_length(JobSpec.model_validate({"goal": goal, "budget": budget})) == (pytest.approx(seconds), 13)

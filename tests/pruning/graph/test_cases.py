@@ -8,9 +8,9 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_leaves
 
 import prunery
-from pruning.archive.onnx import to_onnx
 from pruning.archive.reader import read
 from pruning.archive.writer import write
+from pruning.onnx.export import to_onnx
 from pruning.timing.runtimes import onnx_call, open_session
 from tests.pruning.graph.cutting import halved, proven, resized
 

@@ -9,6 +9,7 @@ from pruning.cutters.unstructured import UnstructuredCutter
 from pruning.data.batch import Batch
 from pruning.graph.analysis import analyse
 from pruning.options import CutOptions
+from pruning.plan import Plan
 from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.grams import measure_grams
 from pruning.repair.batch_norm import recalibrate
@@ -58,11 +59,11 @@ def test_repeated_units_go_first_and_cost_nothing(name):
     cutter, grams = StructuredCutter(analysis, CutOptions()), measure_grams(calibration)
     (dimension,) = cutter.dimensions
     cutter.rank(dimension, grams)
-    cut = cutter.cut({"0": 4})
+    cut = cutter.cut(Plan(widths={"0": 4}))
 
     assert sorted(cut.indices["0.weight"][0] % 4) == [0, 1, 2, 3]
     assert error(cut.network(x), analysis, x) > 0.02
-    cutter.repair(cut, {"0": 4}, calibration)
+    cutter.repair(cut, Plan(widths={"0": 4}), calibration)
     assert error(cut.network(x), analysis, x) < 1e-3
     assert error(cutter.probe(dimension, 4, calibration, grams, [[x]])[0], analysis, x) < 1e-3
 
@@ -71,9 +72,9 @@ def test_a_sparse_refit_beats_zeroing_the_smallest_weights():
     analysis, calibration, x = doubled("strided")
     cutter = UnstructuredCutter(analysis, CutOptions(sparsity="unstructured"))
     widths = {"0": cutter.dimensions[0].width, "2": cutter.dimensions[1].width // 2}
-    refitted, plain = cutter.cut(widths), cutter.cut(widths)
-    cutter.repair(refitted, widths, calibration)
-    cutter.zero(plain, widths)
+    refitted, plain = cutter.cut(Plan(widths=widths)), cutter.cut(Plan(widths=widths))
+    cutter.repair(refitted, Plan(widths=widths), calibration)
+    cutter.finish_without_data(plain, Plan(widths=widths))
 
     assert refitted.network.tensors["2.weight"].count_nonzero() == widths["2"]
     assert error(refitted.network(x), analysis, x) < error(plain.network(x), analysis, x) / 2

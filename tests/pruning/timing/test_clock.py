@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from pruning.timing.clock import Estimate, time_paired
+from pruning.timing.clock import Estimate, Length, time_paired
 
 WORKER = """
 import sys, time
@@ -24,15 +24,16 @@ with working_on("test-device"), open(sys.argv[1], "a", buffering=1) as log:
 def test_models_take_turns_on_the_threads_asked_for():
     calls, before = [], torch.get_num_threads()
 
-    def call(name):
-        return lambda: (calls.append((name, torch.get_num_threads())), time.sleep(0.002))
+    def call(name, seconds):
+        return lambda: (calls.append((name, torch.get_num_threads())), time.sleep(seconds))
 
-    result = time_paired(call("dense"), call("cut"), "test-device", threads=3, seconds=0, turns=4)
+    result = time_paired(call("dense", 0.03), call("cut", 0.001), "test-device", threads=3, length=Length(0, 4))
 
     assert sum(a != b for a, b in pairwise(calls)) >= 8
     assert {threads for _, threads in calls} == {3}
     assert torch.get_num_threads() == before
-    assert result.speedup.interval[0] <= result.speedup.value <= result.speedup.interval[1]
+    assert result.dense_ms.value >= 30 and result.candidate_ms.value >= 1
+    assert result.speedup.value > 1
 
 
 def test_the_interval_of_a_median_covers_it():
@@ -48,7 +49,7 @@ def test_another_process_pauses_during_a_timing_and_then_carries_on(tmp_path):
         try:
             worker.stdout.readline()
             look = lambda: (sizes.append(log.stat().st_size), time.sleep(0.01))  # noqa: E731
-            time_paired(look, look, "test-device", threads=1, seconds=0.2, turns=1)
+            time_paired(look, look, "test-device", threads=1, length=Length(0.2, 1))
             assert len(set(sizes)) == 1
             deadline = time.monotonic() + 20
             while log.stat().st_size == sizes[0]:

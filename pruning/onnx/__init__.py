@@ -1,0 +1,5 @@
+"""ONNX files: exporting them, and running them in ONNX Runtime."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

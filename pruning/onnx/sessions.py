@@ -1,0 +1,34 @@
+"""Running an ONNX model in ONNX Runtime."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from prunery.errors import InputError
+
+
+def open_session(model: Path | bytes, threads: int, device: str = "cpu") -> Any:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.inter_op_num_threads, settings.log_severity_level = threads, 1, 3
+    # Two sessions take turns, so the idle one's threads must not keep spinning.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    provider: Any = "CPUExecutionProvider"
+    if device.startswith("cuda"):
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            raise InputError(
+                "no_cuda",
+                "This worker's ONNX Runtime cannot use CUDA.",
+                "Install onnxruntime-gpu on the worker, or measure latency in torch or on the CPU.",
+            )
+        provider = ("CUDAExecutionProvider", {"device_id": torch.device(device).index or 0})
+    return onnxruntime.InferenceSession(model, settings, providers=[provider])
+
+
+def bind(session: Any, inputs: Mapping[str, Tensor]) -> Callable[[], list]:
+    feed = {entry.name: inputs[entry.name].cpu().contiguous().numpy() for entry in session.get_inputs()}
+    return lambda: session.run(None, feed)
