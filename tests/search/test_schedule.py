@@ -160,6 +160,13 @@ def test_max_drop_is_judged_by_the_upper_bound_and_not_the_drop():
     assert world.finish().outcome == winner
 
 
+def test_without_a_goal_the_winner_lies_inside_the_curve():
+    world = World(budget={"trials": 12})
+    winner, macs = world.finish().outcome, [run.outcome.macs for run in world.runs]
+
+    assert min(macs) < winner.macs < max(macs)
+
+
 def test_a_budget_that_fits_one_trial_spends_it_on_the_allocation():
     world = World(goal={"macs": 0.5}, budget={"minutes": 0.5})
 
