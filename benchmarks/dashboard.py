@@ -17,8 +17,8 @@ from playwright.sync_api import Browser
 
 from service.settings import Settings
 from tests.service.dashboard.browser import complaints_of, find_chromium, open_browser
-from tests.service.dashboard.made_up import made_up_job
 from tests.service.servers import Server
+from tests.service.synthetic import synthetic_job
 
 TARGET_SECONDS = 2.0
 DRAWN = "n => document.querySelectorAll('#tradeoff .point').length >= n && !!document.querySelector('#history .point')"
@@ -59,7 +59,7 @@ def main() -> None:
     chromium = find_chromium() or sys.exit("This needs chromium on the PATH.")
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(home=Path(home), log_level="warning")
-        job = made_up_job(trials=given.trials, groups=given.groups).store(settings)
+        job = synthetic_job(trials=given.trials, groups=given.groups).store(settings)
         with Server(settings, workers=0) as server, open_browser(chromium) as browser:
             loads = [time_page(browser, f"{server.url}/jobs/{job}", given.trials) for _ in range(given.loads)]
             print(f"{given.trials} trials, {given.groups} groups, Chromium {browser.version}, {given.loads} loads")

@@ -33,7 +33,7 @@ JOBS_AT_ONCE = 2
 LOST_AFTER_SECONDS = 2.0
 
 
-class Rack:
+class Cluster:
     """The processes under test, and what can be done to them."""
 
     def __init__(self, folder: Path, postgres: Postgres, store: ObjectStore, rng: random.Random) -> None:
@@ -48,13 +48,13 @@ class Rack:
         with ExitStack() as stack:
             for program in (*self.workers, self.server):
                 stack.callback(program.start(wait=False).stop)
-            stack.callback(self.note_processes)
+            stack.callback(self.record_processes)
             self.server.await_ready()
             for worker in self.workers:
                 self._await_joining(worker)
             yield
 
-    def note_processes(self) -> None:
+    def record_processes(self) -> None:
         self.seen.update(process for program in (self.server, *self.workers) for process in program.family())
 
     def faults(self) -> list[Callable[[], None]]:
@@ -129,7 +129,7 @@ def _limit_file_size(program: Program, limit: int) -> None:
             process.rlimit(psutil.RLIMIT_FSIZE, (limit, psutil.RLIM_INFINITY))
 
 
-class Witness:
+class Checker:
     """Keeps jobs coming, and remembers every result that it has been shown."""
 
     def __init__(self, api: Api) -> None:
@@ -145,7 +145,7 @@ class Witness:
             self.jobs.append(self._api.submit(script, TRIALS, seed=len(self.jobs)))
             self._open.append(self.jobs[-1])
 
-    def look(self) -> bool:
+    def poll(self) -> bool:
         """Returns whether every job has ended."""
         for job_id in list(self._open):
             if self._api.job(job_id)["stage"] == "done":
@@ -159,7 +159,7 @@ class Witness:
                     self.violations.append(f"the result of {key} was replaced")
         return not self._open
 
-    def judge(self) -> dict[str, Any]:
+    def check_jobs(self) -> dict[str, Any]:
         statuses, failures, files = Counter[str](), Counter[str](), 0
         for job_id in self.jobs:
             job, trials = self._api.job(job_id), self._api.trials(job_id)
@@ -182,30 +182,30 @@ class Witness:
 
 def run(folder: Path, postgres: Postgres, store: ObjectStore, count: int, seed: int) -> dict[str, Any]:
     rng, started = random.Random(seed), time.monotonic()
-    rack = Rack(folder, postgres, store, rng)
-    kinds = rack.faults()
-    plan = [fault for _ in range(0, count, len(kinds)) for fault in rng.sample(kinds, len(kinds))][:count]
-    pauses = [rng.uniform(0.2, 1.0) for _ in plan]
-    with rack.running(), Api(rack.server.url) as api:
-        witness = Witness(api)
-        for fault, pause in zip(plan, pauses, strict=True):
-            _until_served(witness.look)
-            _until_served(witness.keep_busy)
+    cluster = Cluster(folder, postgres, store, rng)
+    kinds = cluster.faults()
+    sequence = [fault for _ in range(0, count, len(kinds)) for fault in rng.sample(kinds, len(kinds))][:count]
+    pauses = [rng.uniform(0.2, 1.0) for _ in sequence]
+    with cluster.running(), Api(cluster.server.url) as api:
+        checker = Checker(api)
+        for fault, pause in zip(sequence, pauses, strict=True):
+            _until_served(checker.poll)
+            _until_served(checker.keep_busy)
             time.sleep(pause)
-            rack.note_processes()
+            cluster.record_processes()
             fault()
-        wait_for(lambda: _until_served(witness.look), seconds=240)
-        figures = _until_served(witness.judge)
-        died = [f"{program.log} shows an exit" for program in rack.workers if program.process.poll() is not None]
+        wait_for(lambda: _until_served(checker.poll), seconds=240)
+        figures = _until_served(checker.check_jobs)
+        died = [f"{program.log} shows an exit" for program in cluster.workers if program.process.poll() is not None]
     with suppress(AssertionError):
-        wait_for(lambda: not any(map(is_alive, rack.seen)), seconds=10)
-    left = [f"the process {process.pid} was left behind" for process in rack.seen if is_alive(process)]
+        wait_for(lambda: not any(map(is_alive, cluster.seen)), seconds=10)
+    left = [f"the process {process.pid} was left behind" for process in cluster.seen if is_alive(process)]
     return {
-        "faults": Counter(fault.__name__ for fault in plan),
+        "faults": Counter(fault.__name__ for fault in sequence),
         **figures,
-        "processes": len(rack.seen),
+        "processes": len(cluster.seen),
         "seconds": round(time.monotonic() - started),
-        "violations": witness.violations + died + left,
+        "violations": checker.violations + died + left,
     }
 
 

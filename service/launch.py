@@ -71,8 +71,8 @@ def running_server(settings: Settings, workers: int | None = 1) -> Iterator[str]
         _api(settings, listener) as backend,
     ):
         if not _await_workers(backend, processes):
-            last_words = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-            raise ServerError("worker_failed", f"A worker could not start:\n{last_words}", f"See {log} for more.")
+            log_tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+            raise ServerError("worker_failed", f"A worker could not start:\n{log_tail}", f"See {log} for more.")
         yield _url(listener)
 
 

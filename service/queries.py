@@ -9,10 +9,10 @@ from sqlalchemy.orm import Session, selectinload, undefer
 from search.records import Preparation, Status
 from search.spec import JobSpec
 from service.jobs.tasks import describe
+from service.records import File
 from service.refusals import Refusal, not_found
 from service.schemas import (
     Dataset,
-    File,
     Job,
     JobEvent,
     JobSummary,
@@ -25,7 +25,7 @@ from service.schemas import (
     Worker,
 )
 from service.state.files import files_of
-from service.state.fleet import kind_of, live_workers, waiting_for
+from service.state.fleet import device_kind, live_workers, waiting_for
 from service.state.tables import OPEN, JobRow, LogRow, TaskRow, TrialRow, UploadKind, UploadRow
 
 NO_DETAIL: dict[str, Any] = {"ratios": {}, "widths": {}, "curve": []}
@@ -165,7 +165,7 @@ def workers(db: Session) -> list[Worker]:
         task = running.get(row.id)
         fields = {name: getattr(row, name) for name in ("id", "host", "pid", "device", "started_at", "seen_at")}
         doing = {"job": task and task.job_id, "activity": task and describe(task)}
-        found.append(Worker.model_validate(fields | doing | {"hardware": row.hardware[kind_of(row.device)]}))
+        found.append(Worker.model_validate(fields | doing | {"hardware": row.hardware[device_kind(row.device)]}))
     return found
 
 

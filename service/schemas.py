@@ -8,13 +8,12 @@ from pydantic import Field, StringConstraints, model_validator
 from pruning.options import Options
 from search.records import Failure, Figures, ModelSummary, Record, Report, Status, Trial
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
+from service.records import File, Stage, UploadStatus
 
 HubName = Annotated[str, StringConstraints(max_length=200, pattern=r"^(timm|hf|torchvision):[A-Za-z0-9][\w./-]*$")]
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-z]{1,32}$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 DeviceKind = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[ -~]*$")]
-UploadStatus = Literal["analysing", "ready", "failed"]
-Stage = Literal["waiting", "preparing", "searching", "verifying", "done"]
 Item = TypeVar("Item")
 
 
@@ -93,12 +92,6 @@ class Model(Upload):
 class Dataset(Upload):
     summary: dict[str, Any] | None
     """Null until the dataset is ready."""
-
-
-class File(Record):
-    name: str
-    size: int
-    sha256: str
 
 
 class Progress(Record):

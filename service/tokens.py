@@ -13,7 +13,7 @@ from search.records import Record
 from service.schemas import Name
 from service.settings import Settings
 from service.state.backend import open_database
-from service.state.database import lock_name, now
+from service.state.database import advisory_lock, now
 from service.state.tables import LoginRow, TokenRow
 
 LOGIN_SECONDS = 14 * 24 * 3600
@@ -33,7 +33,7 @@ def create_token(settings: Settings, name: str, read_only: bool = False) -> str:
         raise InputError("bad_name", f"{name!r} cannot name a token.", "Use 1 to 200 printable characters.") from None
     secret = f"prunery_{secrets.token_urlsafe(32)}"
     with open_database(settings) as database, database.write() as db:
-        lock_name(db, "tokens")
+        advisory_lock(db, "tokens")
         if db.get(TokenRow, name):
             raise InputError("name_taken", f"There is already a token {name!r}.", "Revoke it, or use another name.")
         db.add(TokenRow(name=name, sha256=digest(secret), read_only=read_only, created_at=now(db)))

@@ -5,21 +5,21 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, delete, or_, select
 from sqlalchemy.orm import Session
 
+from service.records import File
 from service.refusals import Refusal, not_found
-from service.schemas import File
 from service.state.backend import Backend
 from service.state.database import now
-from service.state.files import adopt, let_go
+from service.state.files import release_files, set_owner
 from service.state.fleet import Needs
 from service.state.tables import JobRow, UploadKind, UploadRow, new_id
 
 
 def add_file(backend: Backend, kind: UploadKind, path: Path, file: File) -> str:
-    held = backend.files.hold([file])
+    reserved = backend.files.reserve([file])
     backend.store.put(path, file.sha256)
     with backend.database.write() as db:
         upload = _add(backend, db, UploadRow(kind=kind, name=file.name, size=file.size, sha256=file.sha256))
-        adopt(db, held, upload.id)
+        set_owner(db, reserved, upload.id)
     return upload.id
 
 
@@ -36,13 +36,13 @@ def delete_upload(backend: Backend, kind: UploadKind, upload_id: str) -> None:
         upload = db.get(UploadRow, upload_id, with_for_update=True) if upload_id.isalnum() else None
         if upload is None or upload.kind != kind:
             raise not_found(kind, upload_id)
-        if job_id := db.scalar(select(JobRow.id).where(names_upload(upload_id)).limit(1)):
+        if job_id := db.scalar(select(JobRow.id).where(uses_upload(upload_id)).limit(1)):
             raise Refusal(409, "in_use", f"The job {job_id} uses this {kind}.", "Delete the jobs that use it first.")
-        let_go(db, [upload_id])
+        release_files(db, [upload_id])
         db.execute(delete(UploadRow).where(UploadRow.id == upload_id))
 
 
-def names_upload(upload_id: str) -> ColumnElement[bool]:
+def uses_upload(upload_id: str) -> ColumnElement[bool]:
     columns = (JobRow.model_id, JobRow.dataset_id, JobRow.validation_id, JobRow.test_id)
     return or_(*(column == upload_id for column in columns))
 

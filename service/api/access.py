@@ -1,4 +1,4 @@
-"""Who may do what. One gate stands before every path, so that no route can forget to ask."""
+"""Authentication and permissions, as middleware, so that no route can be left unprotected."""
 
 import hmac
 import re
@@ -11,9 +11,9 @@ from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import tokens
-from service.api.context import Services
 from service.api.problems import problem_for
 from service.refusals import Refusal
+from service.route_parameters import BackendDep
 from service.settings import is_loopback
 from service.state.backend import Backend
 from service.state.database import OUTAGES
@@ -27,7 +27,7 @@ router = APIRouter(include_in_schema=False)
 @dataclass(frozen=True)
 class Access:
     name: str | None = None
-    """The token's; None where none is needed."""
+    """The token's name; None on a server that needs no token."""
     read_only: bool = False
 
 
@@ -76,9 +76,9 @@ class AccessGate:
 
 
 @router.post("/login")
-async def log_in(request: Request, services: Services) -> Response:
+async def log_in(request: Request, backend: BackendDep) -> Response:
     secret = parse_qs((await request.body()).decode(errors="replace")).get("token", [""])[0]
-    login = await run_in_threadpool(_start_login, services, secret.strip())
+    login = await run_in_threadpool(_start_login, backend, secret.strip())
     if login is None:
         return RedirectResponse("/login?failed=1", 303)
     response = RedirectResponse("/", 303)
@@ -89,8 +89,8 @@ async def log_in(request: Request, services: Services) -> Response:
 
 
 @router.post("/logout", status_code=204)
-def log_out(request: Request, response: Response, services: Services) -> None:
-    with services.database.write() as db:
+def log_out(request: Request, response: Response, backend: BackendDep) -> None:
+    with backend.database.write() as db:
         tokens.end_login(db, request.cookies.get(LOGIN_COOKIE, ""))
     response.delete_cookie(LOGIN_COOKIE)
     response.delete_cookie(CSRF_COOKIE)
@@ -112,7 +112,7 @@ def _is_page(request: Request) -> bool:
 
 
 def _check_host(request: Request) -> None:
-    """A web page can point its own name at 127.0.0.1, but cannot then hide that name."""
+    """Stops DNS rebinding: a site can resolve its name to 127.0.0.1, but the Host header still gives that name."""
     host = re.sub(r":\d+$", "", request.headers.get("host", "")).strip("[]").lower()
     if not is_loopback(host):
         remedy = "Use 127.0.0.1 or localhost. Behind a proxy, set PRUNERY_REQUIRE_TOKEN=1."

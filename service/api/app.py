@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import FastAPI
 
 from service import dashboard
-from service.api import access, events, jobs, operations, uploads
-from service.api.bodies import BodyLimits
+from service.api import access, events, exports, jobs, monitoring, uploads
+from service.api.body_limits import BodyLimits
 from service.api.problems import MEDIA_TYPE, handle_errors
 from service.schemas import Problem
 from service.state.backend import Backend
@@ -39,16 +39,17 @@ def create_app(backend: Backend) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend = backend
-    app.state.metrics = operations.create_registry(backend)
+    app.state.metrics = monitoring.create_registry(backend)
     app.state.closing = False
     for router in (uploads.router, jobs.router, events.router):
         app.include_router(router, prefix="/api/v1")
-    app.include_router(operations.router)
+    app.include_router(monitoring.router)
     app.include_router(access.router)
     handle_errors(app)
+    app.include_router(exports.router)
     dashboard.install(app)
     # The last added is the first to see a request.
     app.add_middleware(BodyLimits)
     app.add_middleware(access.AccessGate, backend=backend)
-    app.add_middleware(operations.RequestObserver, registry=app.state.metrics)
+    app.add_middleware(monitoring.RequestObserver, registry=app.state.metrics)
     return app

@@ -12,8 +12,8 @@ from fastapi.responses import StreamingResponse
 
 from search.records import Record
 from service import queries
-from service.api.context import Services
 from service.refusals import Refusal
+from service.route_parameters import BackendDep
 from service.state.backend import Backend
 from service.state.database import OUTAGES
 from service.state.tables import OPEN, TrialRow
@@ -31,15 +31,15 @@ router = APIRouter(tags=["jobs"])
 def watch_job(
     job_id: str,
     request: Request,
-    services: Services,
+    backend: BackendDep,
     after: Annotated[str, Query(pattern=r"^([0-9]{1,9}|now)$", description="An event's id, or `now`.")] = "0",
     last_event_id: Annotated[str, Header(pattern=r"^[0-9]{0,9}$")] = "",
 ) -> StreamingResponse:
     """Events: `job` (the job and its front), `trial` (without detail), `log`, and `end`, after which it closes."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         revision = queries.job_row(db, job_id).revision
     start = last_event_id or after
-    watcher = _Watcher(services, job_id, revision if start == "now" else int(start))
+    watcher = _Watcher(backend, job_id, revision if start == "now" else int(start))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(_stream(request, watcher), media_type="text/event-stream", headers=headers)
 
@@ -50,7 +50,7 @@ class _Watcher:
         self._repeat_at = 0.0
         self.ended = False
 
-    def news(self) -> str:
+    def new_events(self) -> str:
         with self._backend.database.read() as db:
             job = queries.job_row(db, self._job_id)
             if job.revision == self._revision and time.monotonic() < self._repeat_at:
@@ -74,8 +74,8 @@ async def _stream(request: Request, watcher: _Watcher) -> AsyncIterator[str]:
     while not (watcher.ended or request.app.state.closing):
         try:
             with suppress(*OUTAGES):
-                if news := await asyncio.to_thread(watcher.news):
-                    yield news
+                if new_events := await asyncio.to_thread(watcher.new_events):
+                    yield new_events
         except Refusal:
             yield _end("deleted")
             return

@@ -9,11 +9,12 @@ from fastapi.responses import StreamingResponse
 
 from search.records import Status
 from service import queries
-from service.api.context import IdCursor, Limit, NumberCursor, Services, TrialNumber
 from service.api.uploads import free_files
-from service.jobs import requests
+from service.jobs import actions
+from service.records import File
 from service.refusals import Refusal
-from service.schemas import ExtendRequest, File, Id, Job, JobRequest, JobSummary, JobTrial, LogLine, Name, Page
+from service.route_parameters import BackendDep, IdCursor, Limit, NumberCursor, TrialNumber
+from service.schemas import ExtendRequest, Id, Job, JobRequest, JobSummary, JobTrial, LogLine, Name, Page
 from service.state.backend import Backend
 from service.state.tables import OPEN
 
@@ -28,15 +29,15 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 @router.post("", status_code=202)
 def submit_job(
-    request: JobRequest, services: Services, idempotency_key: Annotated[Name | None, Header()] = None
+    request: JobRequest, backend: BackendDep, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Job:
     """The same request with the same `Idempotency-Key` returns the same job."""
-    return get_job(requests.submit(services, request, idempotency_key), services)
+    return get_job(actions.submit(backend, request, idempotency_key), backend)
 
 
 @router.get("")
 def list_jobs(
-    services: Services,
+    backend: BackendDep,
     limit: Limit = 100,
     cursor: IdCursor = None,
     status: Status | None = None,
@@ -44,74 +45,74 @@ def list_jobs(
     model: Id | None = None,
 ) -> Page[JobSummary]:
     """Newest first."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         return queries.job_page(db, limit, cursor, status, q, model)
 
 
 @router.get("/{job_id}")
-def get_job(job_id: str, services: Services) -> Job:
-    with services.database.read() as db:
+def get_job(job_id: str, backend: BackendDep) -> Job:
+    with backend.database.read() as db:
         return queries.job_detail(db, job_id)
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(job_id: str, services: Services) -> None:
+def delete_job(job_id: str, backend: BackendDep) -> None:
     """Stops the job if it is running, and frees the files that nothing else uses."""
-    requests.delete_job(services, job_id)
-    free_files(services)
+    actions.delete_job(backend, job_id)
+    free_files(backend)
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(job_id: str, services: Services) -> Job:
+def cancel_job(job_id: str, backend: BackendDep) -> Job:
     """Keeps the best so far. A job that has ended stays as it is."""
-    requests.cancel(services, job_id)
-    return get_job(job_id, services)
+    actions.cancel(backend, job_id)
+    return get_job(job_id, backend)
 
 
 @router.post("/{job_id}/extend", status_code=202)
-def extend_job(job_id: str, request: ExtendRequest, services: Services) -> Job:
+def extend_job(job_id: str, request: ExtendRequest, backend: BackendDep) -> Job:
     """Add to the budget of a running job, or take an ended one up again."""
-    requests.extend(services, job_id, request)
-    return get_job(job_id, services)
+    actions.extend(backend, job_id, request)
+    return get_job(job_id, backend)
 
 
 @router.get("/{job_id}/log")
-def get_log(job_id: str, services: Services, limit: Limit = 100, cursor: NumberCursor = 0) -> Page[LogLine]:
+def get_log(job_id: str, backend: BackendDep, limit: Limit = 100, cursor: NumberCursor = 0) -> Page[LogLine]:
     """Oldest first."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         return queries.log_page(db, job_id, limit, cursor)
 
 
 @router.get("/{job_id}/best/{file}", **DOWNLOAD)
-def download_best(job_id: str, file: str, services: Services) -> StreamingResponse:
+def download_best(job_id: str, file: str, backend: BackendDep) -> StreamingResponse:
     """While the job runs, the best so far, which is not yet verified."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         files = queries.best_files(db, job_id)
-    return _download(services, files, file)
+    return _download(backend, files, file)
 
 
 @router.get("/{job_id}/trials")
 def list_trials(
-    job_id: str, services: Services, limit: Limit = 100, cursor: NumberCursor = 0, detail: bool = True
+    job_id: str, backend: BackendDep, limit: Limit = 100, cursor: NumberCursor = 0, detail: bool = True
 ) -> Page[JobTrial]:
     """By number."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         return queries.trial_page(db, job_id, limit, cursor, detail)
 
 
 @router.get("/{job_id}/trials/{number}")
-def get_trial(job_id: str, number: TrialNumber, services: Services) -> JobTrial:
-    with services.database.read() as db:
+def get_trial(job_id: str, number: TrialNumber, backend: BackendDep) -> JobTrial:
+    with backend.database.read() as db:
         return queries.trial_detail(db, job_id, number)
 
 
 @router.get("/{job_id}/trials/{number}/{file}", **DOWNLOAD)
-def download_trial(job_id: str, number: TrialNumber, file: str, services: Services) -> StreamingResponse:
-    trial = get_trial(job_id, number, services)
+def download_trial(job_id: str, number: TrialNumber, file: str, backend: BackendDep) -> StreamingResponse:
+    trial = get_trial(job_id, number, backend)
     if not trial.files:
         remedy = "Wait for it to finish." if trial.status in OPEN else "Take one on the front: only those keep files."
         raise Refusal(409, "no_result", f"Trial {number} is {trial.status} and has no files.", remedy)
-    return _download(services, trial.files, file)
+    return _download(backend, trial.files, file)
 
 
 def _download(backend: Backend, files: list[File], name: str) -> StreamingResponse:

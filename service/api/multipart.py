@@ -10,8 +10,8 @@ from fastapi.concurrency import run_in_threadpool
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from service.records import File
 from service.refusals import Refusal
-from service.schemas import File
 from service.state.store import store_errors
 
 BATCH_BYTES = 2**20
@@ -117,7 +117,7 @@ class _Form:
 
 
 def file_name(given: str) -> str:
-    """Workers store the upload under this name, since the readers go by its suffix and messages quote it."""
+    """A safe file name. It keeps the end of `given`, because the data readers choose a format by the suffix."""
     last = re.split(r"[/\\]", re.sub(r"[\x00-\x1f\x7f]", "", given))[-1]
     short = last.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
     return short if short.strip(". ") else "upload"

@@ -47,5 +47,5 @@ def main() -> None:
         print_error(error, as_json="--json" in sys.argv)
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
     except SystemExit as stop:
-        # typer exits with the shell's 130 on Ctrl-C. Ours are the only codes that scripts should have to know.
+        # typer exits with the shell's 130 on Ctrl-C. Scripts should only ever see our documented codes.
         sys.exit(EXIT_FAILED if stop.code == 130 else stop.code)

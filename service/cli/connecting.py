@@ -1,4 +1,4 @@
-"""The server that a command speaks to: one that is named, or one of its own on a home folder."""
+"""Connecting a command to a remote server, or to a private one that it starts on a home folder."""
 
 import os
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ def remote_url(server: str | None, home: Path | None) -> str | None:
 
 
 @contextmanager
-def connect(server: str | None, home: Path | None, *, works: bool = False) -> Iterator[Client]:
-    """With `works`, a server of our own comes with its workers."""
+def connect(server: str | None, home: Path | None, *, with_workers: bool = False) -> Iterator[Client]:
+    """Without a remote server, starts a private one on `home`, which runs jobs only if `with_workers`."""
     if url := remote_url(server, home):
         with Client(url) as client:
             yield client
@@ -24,7 +24,7 @@ def connect(server: str | None, home: Path | None, *, works: bool = False) -> It
     from service.launch import running_server
     from service.settings import Settings
 
-    # The progress display says what the server's own log would.
+    # The server's info lines would only repeat the progress display.
     settings = Settings.load(home=home, log_level=os.environ.get("PRUNERY_LOG_LEVEL") or "warning")
-    with running_server(settings, workers=None if works else 0) as url, Client(url) as client:
+    with running_server(settings, workers=None if with_workers else 0) as url, Client(url) as client:
         yield client

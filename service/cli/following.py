@@ -1,4 +1,4 @@
-"""Watching a job to its end, and handing over its result."""
+"""Waiting for a job to end, then downloading and printing its result."""
 
 import signal
 from pathlib import Path
@@ -7,8 +7,8 @@ import typer
 
 from prunery import Job, Result, ServerError
 from search.records import Report
-from service.cli.output import EXIT_FAILED, EXIT_GOAL_MISSED, note, print_json
-from service.cli.tables import print_report
+from service.cli.output import EXIT_FAILED, EXIT_GOAL_MISSED, echo_stderr, print_json
+from service.cli.summaries import print_report
 
 
 def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool) -> int:
@@ -18,10 +18,12 @@ def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool) 
         job.wait()
     except KeyboardInterrupt:
         if not owned:
-            note(f"Detached. The job carries on: {job.url}")
-            note(f"Return to it with `prunery download {job.id} --wait`, or stop it with `prunery cancel {job.id}`.")
+            echo_stderr(f"Detached. The job carries on: {job.url}")
+            echo_stderr(
+                f"Return to it with `prunery download {job.id} --wait`, or stop it with `prunery cancel {job.id}`."
+            )
             raise typer.Exit(EXIT_FAILED) from None
-        note("Cancelling")
+        echo_stderr("Cancelling")
         if job.refresh().status in ("queued", "running"):
             job.cancel()
     if job.status != "succeeded" and not job.state["files"]:
@@ -29,7 +31,7 @@ def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool) 
     result = job.download(out, overwrite=overwrite)
     print_result(job, result, as_json)
     if job.status != "succeeded":
-        note("The job was cancelled. This is its best model so far.", "yellow")
+        echo_stderr("The job was cancelled. This is its best model so far.", "yellow")
         return EXIT_FAILED
     return 0 if result.goal_met else EXIT_GOAL_MISSED
 

@@ -9,8 +9,8 @@ from prunery.errors import InputError
 from service.cli import flags
 from service.cli.connecting import connect
 from service.cli.following import follow, print_result
-from service.cli.output import print_json, say
-from service.cli.tables import print_jobs
+from service.cli.output import echo, print_json
+from service.cli.summaries import print_jobs
 from service.schemas import JobSummary
 
 
@@ -28,12 +28,12 @@ def jobs(
     if as_json:
         print_json(states[0] if job else states)
     elif not states:
-        say("There are no jobs.")
+        echo("There are no jobs.")
     else:
         summaries = [JobSummary.model_validate(state) for state in states]
         print_jobs(summaries)
         if job and (error := summaries[0].error):
-            say(f"\n{error.detail}\n{error.remedy}")
+            echo(f"\n{error.detail}\n{error.remedy}")
 
 
 def download(

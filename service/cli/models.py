@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prunery._packing import HUB_PREFIXES, existing, existing_file
 from prunery.errors import InputError
-from service.cli.output import note
+from service.cli.output import echo_stderr
 from service.cli.specs import split_numbers
 
 
@@ -24,7 +24,7 @@ def resolve_model(model: str, scratch: Path, input_shape: str | None, data: Path
 
 
 def _export(file: Path, factory: str, out: Path, shape: list[int] | None) -> Path:
-    note(f"Exporting {file.name}:{factory}")
+    echo_stderr(f"Exporting {file.name}:{factory}")
     command = [sys.executable, "-P", "-m", "prunery._factory", file.absolute(), factory, out, json.dumps(shape)]
     # What the user's code prints must not mix with our results.
     status = subprocess.run(command, stdout=sys.__stderr__, check=False).returncode  # type: ignore[arg-type]

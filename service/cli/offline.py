@@ -14,9 +14,9 @@ from prunery.errors import InputError
 from search.spec import JobSpec
 from service.cli import flags
 from service.cli.models import resolve_model
-from service.cli.output import note, print_json
+from service.cli.output import echo_stderr, print_json
 from service.cli.specs import build_spec
-from service.cli.tables import print_model, print_report
+from service.cli.summaries import print_model, print_report
 
 
 def prune(
@@ -88,6 +88,6 @@ def _model_file(model: str, input_shape: str | None) -> Iterator[Path]:
         if isinstance(source, str):
             from pruning.libraries import fetch
 
-            note(f"Fetching {source}")
+            echo_stderr(f"Fetching {source}")
             fetch(source, Path(scratch, "model.pt2"))
         yield source if isinstance(source, Path) else Path(scratch, "model.pt2")

@@ -19,11 +19,11 @@ EXIT_GOAL_MISSED = 3
 PIPED_WIDTH = 400
 
 
-def say(text: str = "", style: str | None = None) -> None:
+def echo(text: str = "", style: str | None = None) -> None:
     Console().out(printable(text), style=style, highlight=False)
 
 
-def note(text: str, style: str | None = None) -> None:
+def echo_stderr(text: str, style: str | None = None) -> None:
     Console(stderr=True).out(printable(text), style=style, highlight=False)
 
 
@@ -32,8 +32,8 @@ def print_json(value: Any) -> None:
 
 
 def print_error(error: PruneryError, as_json: bool) -> None:
-    note(f"Error: {error.detail}", "red")
-    note(error.remedy)
+    echo_stderr(f"Error: {error.detail}", "red")
+    echo_stderr(error.remedy)
     if as_json:
         print_json({"error": {"code": error.code, "detail": error.detail, "remedy": error.remedy}})
 
@@ -47,7 +47,7 @@ def print_table(headers: list[str], rows: list[list[str]], numeric: range = rang
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else PIPED_WIDTH).print(table)
 
 
-def count(number: float) -> str:
+def si_count(number: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if number >= size:
             return f"{number / size:.2f} {suffix}"

@@ -16,7 +16,7 @@ from service.cli import flags
 from service.cli.connecting import connect, remote_url
 from service.cli.following import follow
 from service.cli.models import resolve_model
-from service.cli.output import note, say
+from service.cli.output import echo, echo_stderr
 from service.cli.specs import build_spec
 from service.schemas import DeviceKind, Name
 from service.settings import Settings
@@ -91,10 +91,10 @@ def run(
         existing(path)
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch:
         source = resolve_model(model, Path(scratch), input_shape, data)
-        with connect(server, home, works=True) as client:
+        with connect(server, home, with_workers=True) as client:
             job = client.submit(source, data, validation=val, test=test, spec=request)
-            note(f"Job {job.id}: {job.url}")
-            # `out` was checked above. Whatever has landed there since, such as a log, must not cost the result.
+            echo_stderr(f"Job {job.id}: {job.url}")
+            # `out` was checked above. A file written there since, such as a log, must not block the download.
             raise typer.Exit(follow(job, out, overwrite=True, as_json=as_json, owned=is_local))
 
 
@@ -108,15 +108,15 @@ def demo(
     settings = Settings.load(home=home)
     folder = out or settings.home / "demo"
     check_destination(folder, overwrite or out is None)
-    with connect(None, settings.home, works=True) as client:
-        note("Training a small CNN on scikit-learn's handwritten digits")
+    with connect(None, settings.home, with_workers=True) as client:
+        echo_stderr("Training a small CNN on scikit-learn's handwritten digits")
         from service.demo import submit_demo
 
         job = submit_demo(client)
         status = follow(job, folder, overwrite=True, as_json=as_json, owned=True)
     command = "prunery" if shutil.which("prunery") else sys.argv[0]
-    tell = note if as_json else say
-    tell("\nTo see the search on the dashboard, run")
-    tell(f"    {shlex.join([command, 'serve', '--home', str(settings.home)])}")
-    tell(f"and open http://127.0.0.1:{settings.port}/jobs/{job.id}")
+    show = echo_stderr if as_json else echo
+    show("\nTo see the search on the dashboard, run")
+    show(f"    {shlex.join([command, 'serve', '--home', str(settings.home)])}")
+    show(f"and open http://127.0.0.1:{settings.port}/jobs/{job.id}")
     raise typer.Exit(status)

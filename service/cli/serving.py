@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from service.cli import flags
-from service.cli.output import note, print_json, print_table, say
+from service.cli.output import echo, echo_stderr, print_json, print_table
 from service.settings import Settings
 
 token_app = typer.Typer(help="Manage the tokens that give access to a server.", no_args_is_help=True)
@@ -22,7 +22,7 @@ def serve(
     settings = Settings.load(home=home, host=host, port=port)
     from service import launch
 
-    launch.serve(settings, workers, on_ready=lambda url: say(f"Prunery is serving at {url}"))
+    launch.serve(settings, workers, on_ready=lambda url: echo(f"Prunery is serving at {url}"))
 
 
 def worker(
@@ -49,8 +49,8 @@ def create(
     if as_json:
         print_json({"name": name, "read_only": read_only, "token": secret})
     else:
-        say(secret)
-        note("It is shown only now. Clients read it from PRUNERY_TOKEN.")
+        echo(secret)
+        echo_stderr("It is shown only now. Clients read it from PRUNERY_TOKEN.")
 
 
 @token_app.command("list")
@@ -74,4 +74,4 @@ def revoke(name: TokenName, home: flags.Home = None) -> None:
     from service.tokens import revoke_token
 
     revoke_token(Settings.load(home=home), name)
-    say(f"Revoked {name}.")
+    echo(f"Revoked {name}.")

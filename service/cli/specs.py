@@ -11,36 +11,22 @@ from pydantic import BaseModel, ValidationError
 
 from prunery._client import overlay
 from prunery.errors import InputError
+from service.reporting.spec_flags import SPEC_FIELDS
 
 Checked = TypeVar("Checked", bound=BaseModel)
-
-# Where each flag goes in the spec, by the name of its parameter.
-FIELDS = {
-    **{name: name for name in ("seed", "fine_tune", "name", "device", "timed_on")},
-    **{name: f"goal.{name}" for name in ("speedup", "macs", "params", "max_drop")},
-    **{name: f"budget.{name}" for name in ("trials", "minutes")},
-    **{name: f"latency.{name}" for name in ("runtime", "batch", "threads")},
-    "latency_device": "latency.device",
-    **{name: f"cuts.{name}" for name in ("sparsity", "criterion", "keep", "max_ratio", "alignment", "depth")},
-    "keep_code": "cuts.keep_code",
-    "keep_operator": "cuts.keep_operators",
-    **{name: f"data.{name}" for name in ("task", "output", "classes", "label_map", "size", "resize", "mean", "std")},
-    **{name: f"data.{name}" for name in ("label_column", "max_length", "box_format")},
-    "input_column": "data.input_columns",
-}
 
 
 def build_spec(kind: type[Checked], file: Path | None, flags: Mapping[str, Any]) -> Checked:
     """The spec in `file`, overridden by those `flags` that were given."""
-    given = {name: value for name, value in flags.items() if name in FIELDS and value not in (None, [], ())}
+    given = {name: value for name, value in flags.items() if name in SPEC_FIELDS and value not in (None, [], ())}
     changes: dict[str, Any] = {}
     for name, value in given.items():
-        section, _, field = FIELDS[name].rpartition(".")
+        section, _, field = SPEC_FIELDS[name].rpartition(".")
         (changes.setdefault(section, {}) if section else changes)[field] = _parse(name, value)
     try:
         return kind.model_validate(overlay(read_mapping(file) if file else {}, changes))
     except ValidationError as error:
-        flag_of = {FIELDS[name]: _flag(name) for name in given}
+        flag_of = {SPEC_FIELDS[name]: _flag(name) for name in given}
         causes = [_explain(problem, flag_of, file) for problem in error.errors()]
         raise InputError("invalid_spec", "\n".join(causes), "Correct it. --help lists the options.") from None
 
@@ -50,7 +36,7 @@ def read_mapping(file: Path) -> dict[str, Any]:
         content = file.expanduser().read_bytes()
         try:
             value = json.loads(content)
-        except ValueError:
+        except ValueError:  # YAML is tried second, since PyYAML refuses some valid JSON, such as tab indents.
             value = yaml.safe_load(content)
     except OSError as error:
         raise InputError("file_not_found", f"Cannot read {file}: {error.strerror}.", "Check the path.") from error

@@ -1,18 +1,13 @@
-"""The dashboard: Jinja pages that a few JavaScript modules keep live, and what can be taken away from a job."""
+"""The dashboard: Jinja pages that a few JavaScript modules keep live."""
 
-from typing import TYPE_CHECKING
+from fastapi import FastAPI
 
-if TYPE_CHECKING:
-    from fastapi import FastAPI
+from service.dashboard import pages
+from service.dashboard.assets import Assets
 
 __all__ = ["install"]
 
 
-def install(app: "FastAPI") -> None:
-    # Imported here because workers import this package for report.html, and need no web framework.
-    from service.dashboard import exports, pages
-    from service.dashboard.assets import Assets
-
-    app.include_router(exports.router)
+def install(app: FastAPI) -> None:
     app.include_router(pages.router)
     app.mount("/static", Assets())

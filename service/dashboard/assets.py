@@ -10,7 +10,7 @@ from starlette.types import Scope
 
 class Assets(StaticFiles):
     def __init__(self) -> None:
-        super().__init__(packages=[("service.dashboard", "static")])
+        super().__init__(packages=[("service.dashboard", "static"), ("service.reporting", "static")])
 
     def lookup_path(self, path: str) -> tuple[str, os.stat_result | None]:
         if path == "plotly.min.js":

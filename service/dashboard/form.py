@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from search.spec import Goal, JobSpec
-from service.cli.specs import FIELDS
+from service.reporting.spec_flags import SPEC_FIELDS
 from service.schemas import Job, Upload
 
 _CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code"}
@@ -24,7 +24,7 @@ class JobForm:
     @property
     def flags(self) -> list[tuple[str, str]]:
         """Each field of the request, by its dotted path, with its option of `prunery run`."""
-        return [(path, name.replace("_", "-")) for name, path in FIELDS.items()]
+        return [(path, name.replace("_", "-")) for name, path in SPEC_FIELDS.items()]
 
 
 def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:

@@ -9,12 +9,13 @@ from sqlalchemy.orm import Session
 from search.records import Status
 from search.spec import Goal
 from service import queries
-from service.api.context import MAX_NUMBER, NumberCursor, Services, TrialNumber
-from service.dashboard import plots, reference, studies
+from service.dashboard import reference
 from service.dashboard.form import job_form
-from service.dashboard.layers import layer_costs, layer_widths
 from service.dashboard.responses import PageRoute, page
-from service.dashboard.table import DEFAULT_SORT, trial_table
+from service.dashboard.trial_table import DEFAULT_SORT, trial_table
+from service.reporting import plots, studies
+from service.reporting.layers import layer_costs, layer_widths
+from service.route_parameters import MAX_NUMBER, BackendDep, NumberCursor, TrialNumber
 from service.schemas import Job, Upload
 
 router = APIRouter(include_in_schema=False, route_class=PageRoute)
@@ -27,9 +28,9 @@ _LOG_LINES_PER_PAGE = 2000
 
 @router.get("/")
 def jobs_page(
-    request: Request, services: Services, q: Text = "", status: Status | Literal[""] = "", cursor: Text = ""
+    request: Request, backend: BackendDep, q: Text = "", status: Status | Literal[""] = "", cursor: Text = ""
 ) -> HTMLResponse:
-    with services.database.read() as db:
+    with backend.database.read() as db:
         jobs = queries.job_page(db, _JOBS_PER_PAGE, cursor, status or None, q.strip(), None)
         workers = queries.workers(db)
     return page(
@@ -39,23 +40,23 @@ def jobs_page(
 
 @router.get("/new")
 def new_job_page(
-    request: Request, services: Services, earlier: Annotated[str | None, Query(alias="from")] = None
+    request: Request, backend: BackendDep, earlier: Annotated[str | None, Query(alias="from")] = None
 ) -> HTMLResponse:
-    with services.database.read() as db:
+    with backend.database.read() as db:
         job = queries.job_detail(db, earlier) if earlier else None
         form = job_form(job, _uploads_of(db, job) if job else {})
-    return page(request, "new.html", form=form, hub_names=services.settings.hub_names)
+    return page(request, "new.html", form=form, hub_names=backend.settings.hub_names)
 
 
 @router.get("/jobs/{job_id}")
 def job_page(
     request: Request,
-    services: Services,
+    backend: BackendDep,
     job_id: str,
     sort: str = DEFAULT_SORT,
     page_number: Annotated[int, Query(alias="page")] = 1,
 ) -> HTMLResponse:
-    with services.database.read() as db:
+    with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         trials = queries.all_trials(db, job_id, detail=False)
         log = queries.log_tail(db, job_id, _LOG_TAIL)
@@ -78,17 +79,17 @@ def job_page(
 
 
 @router.get("/jobs/{job_id}/importances")
-def importances_fragment(request: Request, services: Services, job_id: str) -> HTMLResponse:
-    with services.database.read() as db:
+def importances_fragment(request: Request, backend: BackendDep, job_id: str) -> HTMLResponse:
+    with backend.database.read() as db:
         spec, preparation = queries.search_inputs(db, job_id)
         trials = queries.all_trials(db, job_id)
     scores = studies.importances(spec, preparation, trials) if preparation else {}
-    return page(request, "importances.html", scores=scores, least=studies.LEAST_TRIALS)
+    return page(request, "importances.html", scores=scores, least=studies.MIN_TRIALS)
 
 
 @router.get("/jobs/{job_id}/log")
-def log_page(request: Request, services: Services, job_id: str, cursor: NumberCursor = 0) -> HTMLResponse:
-    with services.database.read() as db:
+def log_page(request: Request, backend: BackendDep, job_id: str, cursor: NumberCursor = 0) -> HTMLResponse:
+    with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         lines = queries.log_page(db, job_id, _LOG_LINES_PER_PAGE, cursor)
     return page(request, "log.html", job=job, log=lines.items, later=lines.next)
@@ -97,13 +98,13 @@ def log_page(request: Request, services: Services, job_id: str, cursor: NumberCu
 @router.get("/jobs/{job_id}/trials/{number}")
 def trial_page(
     request: Request,
-    services: Services,
+    backend: BackendDep,
     job_id: str,
     number: TrialNumber,
     against: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
 ) -> HTMLResponse:
     numbers = [number] if against is None or against == number else [number, against]
-    with services.database.read() as db:
+    with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         trials = [queries.trial_detail(db, job_id, each) for each in numbers]
     widths = layer_widths(job.preparation.model, trials) if job.preparation else []
@@ -111,9 +112,9 @@ def trial_page(
 
 
 @router.get("/jobs/{job_id}/model")
-def model_page(request: Request, services: Services, job_id: str) -> HTMLResponse:
+def model_page(request: Request, backend: BackendDep, job_id: str) -> HTMLResponse:
     """The model as this job sees it: its cut options decide what is locked, and its data the sensitivity."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         upload = queries.model_detail(db, job.model)
     model = job.preparation.model if job.preparation else upload.summary

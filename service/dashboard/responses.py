@@ -1,4 +1,4 @@
-"""Pages as responses, with the headers that keep them to this server and their refusals as pages too."""
+"""HTML responses with their Content-Security-Policy, and error pages."""
 
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
-from service.dashboard.rendering import render
 from service.refusals import Refusal
+from service.reporting.rendering import template_environment
 
 # Plotly writes its styles inline, and saves a plot as an image through a blob.
 _POLICY = (
@@ -21,24 +21,27 @@ _POLICY = (
 
 def page(request: Request, template: str, http_status: int = 200, /, **values: Any) -> HTMLResponse:
     access = getattr(request.state, "access", None)
-    text = render(
-        template,
-        request=request,
-        origin=str(request.base_url).rstrip("/"),
-        user=access.name if access else None,
-        read_only=access.read_only if access else False,
-        **values,
+    text = (
+        template_environment("service.dashboard")
+        .get_template(template)
+        .render(
+            request=request,
+            origin=str(request.base_url).rstrip("/"),
+            user=access.name if access else None,
+            read_only=access.read_only if access else False,
+            **values,
+        )
     )
     return HTMLResponse(text, http_status, {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store"})
 
 
 class PageRoute(APIRoute):
-    """A route for people, whose refusals are pages and not JSON."""
+    """A route that answers a refusal with an HTML page instead of JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def handle_for_people(request: Request) -> Response:
+        async def handle_as_page(request: Request) -> Response:
             try:
                 return await handle(request)
             except Refusal as refusal:
@@ -47,7 +50,7 @@ class PageRoute(APIRoute):
                 first = error.errors()[0]
                 return _problem(request, 422, f"The address has a wrong {first['loc'][-1]}. {first['msg']}.")
 
-        return handle_for_people
+        return handle_as_page
 
 
 def _problem(request: Request, status: int, detail: str) -> HTMLResponse:

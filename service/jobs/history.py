@@ -40,12 +40,12 @@ class Ranking:
 
 @lru_cache(maxsize=8)
 def _ended_runs(job_id: str, round: int) -> dict[int, Run]:
-    """Ended runs do not change within a round, and parsing thousands again would cost more than a short trial."""
+    """A cache of parsed runs. They are fixed within a round, and parsing thousands takes longer than a short trial."""
     return {}
 
 
 def read_history(db: Session, job: JobRow, committed: bool = True) -> History:
-    """What a transaction has changed but not yet committed must not be remembered."""
+    """Pass `committed=False` in a transaction that has changed runs, to keep those changes out of the cache."""
     ended = _ended_runs(job.id, job.round)
     runs = dict(ended)
     first_unknown = next(index for index in range(len(runs) + 1) if index not in runs)
@@ -69,7 +69,7 @@ def rank(backend: Backend, history: History) -> Ranking:
 
 
 def record_ranking(db: Session, job: JobRow, ranking: Ranking) -> None:
-    """Show the best so far and the front, unless another worker has already shown later ones."""
+    """Store the best run and the Pareto front, unless another worker has already stored a newer ranking."""
     if ranking.runs_ended <= job.runs_ranked:
         return
     job.runs_ranked, job.front = ranking.runs_ended, ranking.front

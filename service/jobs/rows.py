@@ -30,8 +30,8 @@ def write_log(db: Session, job: JobRow, text: str) -> None:
     db.add(LogRow(job_id=job.id, revision=next_revision(job), time=now(db), text=storable))
 
 
-def tick(backend: Backend, db: Session, job: JobRow, counts: bool = True) -> None:
-    """Move the job's clock on. Heartbeats do so while it runs, so a longer silence was downtime."""
+def advance_clock(backend: Backend, db: Session, job: JobRow, counts: bool = True) -> None:
+    """Add the time since the last call to `elapsed`. A gap of over five heartbeats was downtime, so it is capped."""
     gap = 0.0 if job.clock_at is None else now(db) - job.clock_at
     if gap >= 0:
         job.elapsed += min(gap, 5 * backend.settings.heartbeat_seconds) if counts else 0
@@ -57,11 +57,11 @@ def cancel_open_tasks(backend: Backend, db: Session, job: JobRow) -> None:
     for task in open_tasks(db, job):
         task.status = "cancelled"
         job.runs_ended += task.kind == "run"
-        note_change(backend, db, job, task)
+        publish_change(backend, db, job, task)
 
 
-def note_change(backend: Backend, db: Session, job: JobRow, task: TaskRow) -> None:
-    """Tell watchers that a task has changed, and rewrite the trial that it is a rung of."""
+def publish_change(backend: Backend, db: Session, job: JobRow, task: TaskRow) -> None:
+    """Raise the job's revision, so that event streams notice, and rebuild the row of the task's trial."""
     revision = next_revision(job)
     if task.trial is None:
         return

@@ -7,24 +7,24 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from service.jobs.ending import end_job
-from service.jobs.rows import lock_job, note_change, open_tasks, tick, write_log
-from service.schemas import File
+from service.jobs.rows import advance_clock, lock_job, open_tasks, publish_change, write_log
+from service.records import File
 from service.state.backend import Backend
 from service.state.database import now
-from service.state.files import adopt
+from service.state.files import set_owner
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
 
 MAX_FAILURES = 3
 
 
 @dataclass(frozen=True)
-class Result:
+class StepResult:
     """What a compute step returned, and the files that it wrote, which are already in the store."""
 
     value: dict[str, Any]
     report: dict[str, Any] | None = None
     files: list[File] = field(default_factory=list)
-    held: list[str] = field(default_factory=list)
+    reserved: list[str] = field(default_factory=list)
 
 
 def lock_task(db: Session, task_id: str) -> tuple[TaskRow | None, JobRow | None]:
@@ -42,8 +42,8 @@ def is_current(task: TaskRow, attempt: int) -> bool:
     return task.status == "running" and task.attempt == attempt
 
 
-def needs_attention(backend: Backend, db: Session, claimed: TaskRow) -> bool:
-    """Whether the attempt is over or its job's clock is behind. Takes no lock: all its workers would queue for it."""
+def needs_update(backend: Backend, db: Session, claimed: TaskRow) -> bool:
+    """Whether the attempt is over or the job's clock is behind. Lock-free, since every heartbeat of a job asks."""
     columns = select(TaskRow.status, TaskRow.attempt, JobRow.clock_at).outerjoin(JobRow, JobRow.id == TaskRow.job_id)
     row = db.execute(columns.where(TaskRow.id == claimed.id)).first()
     if row is None or (row.status, row.attempt) != ("running", claimed.attempt):
@@ -51,36 +51,36 @@ def needs_attention(backend: Backend, db: Session, claimed: TaskRow) -> bool:
     return row.clock_at is not None and now(db) - row.clock_at > backend.settings.heartbeat_seconds / 2
 
 
-def begin(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, worker_id: str, handed_on: bool) -> None:
-    """`handed_on` says that the worker comes straight from another task of this job, so the gap was not queueing."""
+def begin(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, worker_id: str, back_to_back: bool) -> None:
+    """`back_to_back` says that the worker comes straight from another task of this job, so the gap was not queueing."""
     if job:
         shared = any(other.status == "running" and other.id != task.id for other in open_tasks(db, job))
-        tick(backend, db, job, counts=shared or handed_on)
+        advance_clock(backend, db, job, counts=shared or back_to_back)
         job.status, job.started_at = "running", job.started_at or now(db)
     task.status, task.worker_id = "running", worker_id
     task.attempt += 1
     if job:
-        note_change(backend, db, job, task)
+        publish_change(backend, db, job, task)
 
 
-def hand_back(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, why: str) -> None:
+def mark_queued(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, why: str) -> None:
     """Mark as queued a task whose workflow is back on its queue, or is about to be."""
     task.status, task.worker_id = "queued", None
     if job:
         write_log(db, job, f"{describe(task)} will start again: {why}")
-        note_change(backend, db, job, task)
+        publish_change(backend, db, job, task)
 
 
-def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, result: Result) -> None:
+def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, result: StepResult) -> None:
     task.status = "succeeded"
-    adopt(db, result.held, task.upload_id or task.id)
+    set_owner(db, result.reserved, task.upload_id or task.id)
     if job is None:
         upload = db.get_one(UploadRow, task.upload_id)
         upload.status, upload.summary = "ready", result.value
         if result.files:
             upload.size, upload.sha256 = result.files[0].size, result.files[0].sha256
         return
-    tick(backend, db, job)
+    advance_clock(backend, db, job)
     if task.kind == "prepare":
         job.stage, job.preparation, job.hardware = "searching", result.value, result.value["hardware"]
         write_log(db, job, f"The search begins, with latency measured on {job.hardware}.")
@@ -91,16 +91,16 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
         job.best_run, job.best_task_id, job.best = (task.order or {})["winner"], task.id, result.value
         job.runs_ranked = job.runs_ended
         end_job(backend, db, job, "succeeded")
-    note_change(backend, db, job, task)
+    publish_change(backend, db, job, task)
 
 
 def fail(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, error: dict[str, Any], retry: bool) -> None:
-    """A run fails alone. Any other task takes its job or its upload with it."""
+    """A failed run fails only its trial. Any other failed task fails its job or its upload."""
     task.failures += 1
     if job:
-        tick(backend, db, job, counts=task.status == "running")
+        advance_clock(backend, db, job, counts=task.status == "running")
     if retry and task.failures < MAX_FAILURES:
-        hand_back(backend, db, task, job, error["detail"])
+        mark_queued(backend, db, task, job, error["detail"])
         backend.queues.dispatch(db, task)
         return
     task.status, task.error = "failed", error
@@ -110,7 +110,7 @@ def fail(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, error
     elif task.kind == "run":
         job.runs_ended += 1
         write_log(db, job, f"{describe(task)} failed: {error['detail']}")
-        note_change(backend, db, job, task)
+        publish_change(backend, db, job, task)
     elif job.status in OPEN:
         end_job(backend, db, job, "failed", error)
 

@@ -29,7 +29,7 @@ class Database:
         self.url = _url(settings)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _sqlite(self.url) if self.is_sqlite else _postgresql(self.url, settings, connections)
-        # SQLite's waiting writers sleep and retry in no order, so this process's threads form a line first.
+        # SQLite's waiting writers sleep and retry in no order, so this process's threads queue on a lock first.
         self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
 
     @contextmanager
@@ -76,7 +76,7 @@ class Database:
             return
         key = _lock_key("migrate")
         with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            # A blocked statement would hold a snapshot, for which DBOS's concurrent index builds wait in turn.
+            # Poll: a blocked statement would hold a snapshot, and deadlock with DBOS's concurrent index builds.
             while not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(key))):
                 time.sleep(0.1)
             try:
@@ -102,7 +102,7 @@ def now(db: Session) -> float:
     return db.info["now"]
 
 
-def lock_name(db: Session, name: str) -> None:
+def advisory_lock(db: Session, name: str) -> None:
     """Exclude other write transactions that lock this name, where there is no row to lock."""
     if not _is_sqlite(db):
         db.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(name))))

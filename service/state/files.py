@@ -1,8 +1,8 @@
-"""Which rows name which stored objects.
+"""Reference counting and garbage collection for stored objects.
 
-A writer first holds an object with an ownerless row, then writes it, then gives the row an owner. Letting go takes the
-owner away again, and the collector removes an object with its last row. A crash at any point therefore leaves neither
-a listed file without its object nor an object that is never removed.
+A writer reserves an object with an ownerless row, writes it, then gives the row an owner. Releasing clears the owner,
+and the garbage collector deletes an object together with its last row. A crash at any point therefore leaves neither
+a listed file without its object nor an object that is never deleted.
 """
 
 from collections import defaultdict
@@ -12,12 +12,12 @@ from pathlib import Path
 from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session
 
-from service.schemas import File
-from service.state.database import Database, lock_name, now
+from service.records import File
+from service.state.database import Database, advisory_lock, now
 from service.state.store import Store, sha256_of
 from service.state.tables import FileRow, new_id
 
-HOLD_SECONDS = 24 * 3600
+RESERVATION_SECONDS = 24 * 3600
 
 
 class Files:
@@ -25,14 +25,14 @@ class Files:
         self._database = database
         self._store = store
 
-    def hold(self, files: Collection[File]) -> list[str]:
-        """Keep the collector away from objects that are about to be written. Returns the ids for `adopt`."""
+    def reserve(self, files: Collection[File]) -> list[str]:
+        """Protect objects that are about to be written from garbage collection. Returns the ids for `set_owner`."""
         rows = [FileRow(id=new_id(), **file.model_dump()) for file in files]
         if rows:
             with self._database.write() as db:
                 for row in sorted(rows, key=lambda row: row.sha256):
-                    lock_name(db, row.sha256)
-                    row.expires_at = now(db) + HOLD_SECONDS
+                    advisory_lock(db, row.sha256)
+                    row.expires_at = now(db) + RESERVATION_SECONDS
                 db.add_all(rows)
         return [row.id for row in rows]
 
@@ -51,7 +51,7 @@ class Files:
             checksums = set(db.scalars(select(FileRow.sha256).where(expired).limit(limit)))
         for sha256 in checksums:
             with self._database.write() as db:
-                lock_name(db, sha256)
+                advisory_lock(db, sha256)
                 db.execute(delete(FileRow).where(FileRow.sha256 == sha256, expired))
                 if db.scalar(select(FileRow.id).where(FileRow.sha256 == sha256).limit(1)) is None:
                     self._store.remove(sha256)
@@ -65,14 +65,14 @@ def describe_folder(folder: Path) -> list[File]:
     ]
 
 
-def adopt(db: Session, held: Collection[str], owner_id: str | None) -> None:
-    """Give held files their owner, or with None hand them to the collector."""
-    if held:
-        ownerless = update(FileRow).where(FileRow.id.in_(held), FileRow.owner_id.is_(None))
+def set_owner(db: Session, reserved: Collection[str], owner_id: str | None) -> None:
+    """Give reserved files their owner, or with None mark them as garbage."""
+    if reserved:
+        ownerless = update(FileRow).where(FileRow.id.in_(reserved), FileRow.owner_id.is_(None))
         db.execute(ownerless.values(owner_id=owner_id, expires_at=None if owner_id else 0))
 
 
-def let_go(db: Session, owner_ids: Collection[str] | Select[str]) -> None:
+def release_files(db: Session, owner_ids: Collection[str] | Select[str]) -> None:
     db.execute(update(FileRow).where(FileRow.owner_id.in_(owner_ids)).values(owner_id=None, expires_at=0))
 
 

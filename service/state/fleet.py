@@ -20,7 +20,7 @@ class Needs:
     latency_hardware: str | None = None
 
     def met_by(self, worker: WorkerRow) -> bool:
-        kind = kind_of(worker.device)
+        kind = device_kind(worker.device)
         wanted = (self.device or kind).lower()
         if not (wanted == kind if wanted in ("cpu", "cuda") else wanted in worker.hardware[kind].lower()):
             return False
@@ -35,7 +35,7 @@ class Needs:
         return f"{worker} that can measure latency on {timer}" if timer else worker
 
 
-def kind_of(device: str) -> str:
+def device_kind(device: str) -> str:
     return device.partition(":")[0]
 
 

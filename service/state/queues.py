@@ -16,7 +16,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from service.state.database import Database
-from service.state.fleet import Needs, kind_of, live_workers
+from service.state.fleet import Needs, device_kind, live_workers
 from service.state.tables import OPEN, TaskKind, TaskRow, WorkerRow, new_id
 
 APPLICATION = "prunery"
@@ -30,7 +30,7 @@ _POLLS_A_SECOND = 20
 
 
 def device_queue(device: str, hardware: dict[str, str]) -> str:
-    return f"{kind_of(device)}-{hashlib.sha256(json.dumps(hardware, sort_keys=True).encode()).hexdigest()[:12]}"
+    return f"{device_kind(device)}-{hashlib.sha256(json.dumps(hardware, sort_keys=True).encode()).hexdigest()[:12]}"
 
 
 class Queues:
@@ -52,7 +52,7 @@ class Queues:
             seconds = max(POLL_SECONDS, count / _POLLS_A_SECOND)
             self._client.register_queue(queue, worker_concurrency=concurrency, polling_interval_sec=seconds)
 
-    def wake_job(self, db: Session, job_id: str) -> None:
+    def enqueue_advance(self, db: Session, job_id: str) -> None:
         """Have some worker decide what the job does next."""
         self._enqueue(db, JOB_QUEUE, JOB_WORKFLOW, job_id, priority=1)
 
@@ -87,6 +87,6 @@ def queue_lengths(db: Session) -> Counter[str | None]:
 
 
 def choose_queue(needs: Needs, workers: Sequence[WorkerRow], lengths: Counter[str | None]) -> str | None:
-    """Of the kinds that fit: one with an idle worker, a GPU if possible, or else the shortest line."""
+    """Among the queues whose workers fit, the one with the fewest tasks per worker. A GPU wins a tie."""
     sizes = Counter(worker.queue for worker in workers if needs.met_by(worker))
     return min(sizes, key=lambda queue: (lengths[queue] // sizes[queue], not queue.startswith("cuda")), default=None)

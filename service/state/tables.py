@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, Dialect, Double, ForeignKey, Index, MetaData,
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from search.records import Status
-from service.schemas import Stage, UploadStatus
+from service.records import Stage, UploadStatus
 
 OPEN = ("queued", "running")
 UploadKind = Literal["model", "dataset"]
@@ -97,9 +97,9 @@ class JobRow(Row):
     """The moment up to which `elapsed` has been counted."""
 
     revision: Mapped[int] = mapped_column(default=0)
-    """Rises with everything that a watcher should hear of. It is the id of a server-sent event."""
+    """Rises with every change that clients are told of. It is the id of a server-sent event."""
     round: Mapped[int] = mapped_column(default=0)
-    """Rises when the job is extended or ends, which voids whatever a worker remembers or is about to decide."""
+    """Rises when the job is extended or ends, which invalidates workers' cached runs and pending decisions."""
     runs_started: Mapped[int] = mapped_column(default=0)
     runs_ended: Mapped[int] = mapped_column(default=0)
     runs_ranked: Mapped[int] = mapped_column(default=0)
@@ -181,13 +181,13 @@ class LogRow(Row):
 
 
 class FileRow(Row):
-    """A name for a stored object. The object stays for as long as any row names it."""
+    """A reference to a stored object. The object is kept for as long as any row refers to it."""
 
     __tablename__ = "files"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     owner_id: Mapped[str | None] = mapped_column(index=True)
-    """An upload or a task; null while the object is being written, and once it is let go."""
+    """An upload or a task; null while the object is being written, and once it is released."""
     expires_at: Mapped[float | None] = mapped_column(index=True)
     name: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)

@@ -20,7 +20,7 @@ from search.records import Run, RunRequest
 from search.spec import JobSpec
 from service.failures import failure_of
 
-READERS: dict[str, Callable[[Any], Any]] = {
+ARGUMENT_PARSERS: dict[str, Callable[[Any], Any]] = {
     "spec": JobSpec.model_validate,
     "order": RunRequest.model_validate,
     "runs": lambda runs: [Run.model_validate(run) for run in runs],
@@ -30,7 +30,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
 
 def serve_steps(connection: Connection, engine: str, device: str, threads: int | None) -> None:
     os.setsid()
-    # Collections then skip all that the fork server imported, and leave its pages shared.
+    # The garbage collector then skips what the fork server imported, so those pages stay shared (copy-on-write).
     gc.freeze()
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(connection, requests), daemon=True).start()
@@ -63,7 +63,7 @@ def _call(steps: ModuleType, step: str, arguments: dict[str, Any], context: Any)
     if step == "describe_hardware":
         return {name.partition(":")[0]: steps.describe_hardware(name) for name in {"cpu", context.device}}
     values = {
-        name: READERS[name](value) if name in READERS and value is not None else value
+        name: ARGUMENT_PARSERS[name](value) if name in ARGUMENT_PARSERS and value is not None else value
         for name, value in arguments.items()
     }
     result = getattr(steps, step)(**values, context=context)

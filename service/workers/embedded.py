@@ -39,7 +39,7 @@ def embedded_workers(
 
     def start(device: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "service.workers", device],
+            [sys.executable, "-P", "-m", "service.worker_main", device],
             env=settings.environment(),
             stdin=subprocess.PIPE,
             stdout=output,
@@ -47,7 +47,7 @@ def embedded_workers(
             start_new_session=True,
         )
 
-    def replace_the_dead() -> None:
+    def restart_exited() -> None:
         while not stop.wait(RESTART_PAUSE_SECONDS):
             for index, process in enumerate(processes):
                 if process.poll() is not None:
@@ -57,7 +57,7 @@ def embedded_workers(
 
     stop = threading.Event()
     processes = [start(device) for device in devices]
-    keeper = threading.Thread(target=replace_the_dead, daemon=True)
+    keeper = threading.Thread(target=restart_exited, daemon=True)
     keeper.start()
     try:
         yield list(processes)

@@ -14,21 +14,21 @@ from sqlalchemy.orm import Session
 
 from search.records import Report
 from service import queries
-from service.dashboard.report import render_report
 from service.failures import failure_of
 from service.jobs import tasks
-from service.jobs.rows import tick, write_log
-from service.jobs.tasks import Result
+from service.jobs.rows import advance_clock, write_log
+from service.jobs.tasks import StepResult
+from service.reporting.html_report import render_report
 from service.state.backend import Backend
 from service.state.database import OUTAGES
-from service.state.files import adopt, describe_folder
+from service.state.files import describe_folder, set_owner
 from service.state.store import StoreError, store_errors
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
-from service.workers.presence import Presence
+from service.workers.registration import Registration
 from service.workers.supervisor import ComputeProcess, Interrupted, StepFailed
 from service.workers.workspace import Workspace
 
-STORE_PATIENCE_SECONDS = 60
+STORE_RETRY_SECONDS = 60
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ class Attempt:
 
 
 class Runner:
-    def __init__(self, backend: Backend, presence: Presence, compute: ComputeProcess) -> None:
+    def __init__(self, backend: Backend, registration: Registration, compute: ComputeProcess) -> None:
         self._backend = backend
-        self._presence = presence
+        self._registration = registration
         self._compute = compute
         self._workspace = Workspace(backend)
         self._device = threading.Lock()
@@ -60,29 +60,29 @@ class Runner:
 
     def run(self, task_id: str, workflow_id: str) -> None:
         with self._device:
-            attempt = self.persist(partial(self._claim, task_id, workflow_id))
+            attempt = self.retry_database(partial(self._claim, task_id, workflow_id))
             if attempt is None:
                 return
             self._attempt, self._last_job = attempt, attempt.task.job_id
             try:
-                ending = self._work(attempt)
-                self.persist(partial(self._record, attempt, ending))
+                result = self._work(attempt)
+                self.retry_database(partial(self._record, attempt, result))
             finally:
                 self._attempt = None
                 self._workspace.clear()
 
-    def beat(self) -> None:
-        """Say that the worker is alive, move its job's clock on, and stop a task that is no longer wanted."""
+    def heartbeat(self) -> None:
+        """Renew the registration, advance the job's clock, and interrupt a task that was cancelled or reassigned."""
         attempt = self._attempt
         with self._backend.database.write() as db:
-            if attempt and (attempt.lines or tasks.needs_attention(self._backend, db, attempt.task)):
+            if attempt and (attempt.lines or tasks.needs_update(self._backend, db, attempt.task)):
                 task, job = tasks.lock_task(db, attempt.task.id)
                 if task is None or not tasks.is_current(task, attempt.task.attempt):
                     attempt.interrupted.set()
                 elif job:
-                    tick(self._backend, db, job)
+                    advance_clock(self._backend, db, job)
                     _write_lines(db, job, attempt)
-            self._presence.renew(db)
+            self._registration.renew(db)
         # A worker has no port, so this is what a container's health check looks at.
         (self._backend.scratch / "heartbeat").touch()
 
@@ -90,8 +90,8 @@ class Runner:
     def is_busy(self) -> bool:
         return self._attempt is not None
 
-    def tidy(self) -> None:
-        """When idle, give back the disk and the memory that ended jobs took."""
+    def free_idle_resources(self) -> None:
+        """When idle, free the disk space and the memory of jobs that have ended."""
         if self._device.acquire(blocking=False):
             try:
                 self._last_job = None
@@ -111,7 +111,7 @@ class Runner:
         if self._device.acquire(timeout=10):
             self._compute.stop()
 
-    def persist(self, action: Callable[[], T]) -> T:
+    def retry_database(self, action: Callable[[], T]) -> T:
         """Wait out a database outage, however long it lasts."""
         while not self._stopping.is_set():
             try:
@@ -127,12 +127,12 @@ class Runner:
             task, job = tasks.lock_task(db, task_id)
             if task is None or task.status not in OPEN or task.workflow_id != workflow_id:
                 return None
-            tasks.begin(self._backend, db, task, job, self._presence.id, handed_on=task.job_id == self._last_job)
-            self._presence.renew(db)
+            tasks.begin(self._backend, db, task, job, self._registration.id, back_to_back=task.job_id == self._last_job)
+            self._registration.renew(db)
             upload = None if job else db.get_one(UploadRow, task.upload_id)
             return Attempt(task, job, (upload.kind, upload.name) if upload else None)
 
-    def _work(self, attempt: Attempt) -> Result | StepFailed | None:
+    def _work(self, attempt: Attempt) -> StepResult | StepFailed | None:
         """None when it was interrupted."""
         task = attempt.task
         about = {"task": task.id, "kind": task.kind, "job": task.job_id, "trial": task.trial, "attempt": task.attempt}
@@ -140,7 +140,7 @@ class Runner:
         if self._stopping.is_set():
             return None
         try:
-            call = self._patiently(attempt, partial(self._workspace.set_up, task, attempt.job, attempt.upload))
+            call = self._retry_store(attempt, partial(self._workspace.set_up, task, attempt.job, attempt.upload))
             if task.kind == "verify":
                 self._compute.stop()
             value = self._compute.call(
@@ -159,22 +159,22 @@ class Runner:
             logger.exception("Task failed", extra=about)
             return StepFailed(failure_of(error), retry=True)
 
-    def _store(self, attempt: Attempt, value: dict[str, Any]) -> Result:
+    def _store(self, attempt: Attempt, value: dict[str, Any]) -> StepResult:
         out = self._workspace.out
         if attempt.task.kind == "run" and not value["has_files"]:
-            return Result(value)
+            return StepResult(value)
         if attempt.task.kind == "verify" and attempt.job:
-            self._patiently(attempt, partial(self._write_report_page, attempt.job, Report.model_validate(value)))
+            self._retry_store(attempt, partial(self._write_report_page, attempt.job, Report.model_validate(value)))
         report = json.loads((out / "report.json").read_bytes()) if attempt.task.kind == "run" else None
         files = describe_folder(out)
-        held = self.persist(partial(self._backend.files.hold, files))
+        reserved = self.retry_database(partial(self._backend.files.reserve, files))
         try:
             for file in files:
-                self._patiently(attempt, partial(self._backend.store.put, out / file.name, file.sha256))
+                self._retry_store(attempt, partial(self._backend.store.put, out / file.name, file.sha256))
         except Exception:
-            self.persist(partial(self._discard, held))
+            self.retry_database(partial(self._discard, reserved))
             raise
-        return Result(value, report, files, held)
+        return StepResult(value, report, files, reserved)
 
     def _write_report_page(self, job: JobRow, report: Report) -> None:
         with self._backend.database.read() as db:
@@ -185,12 +185,12 @@ class Runner:
         with store_errors():
             (self._workspace.out / "report.html").write_text(page, encoding="utf-8")
 
-    def _patiently(self, attempt: Attempt, action: Callable[[], T]) -> T:
+    def _retry_store(self, attempt: Attempt, action: Callable[[], T]) -> T:
         """Wait out a short outage of the store, rather than throw finished work away."""
-        deadline = time.monotonic() + STORE_PATIENCE_SECONDS
+        deadline = time.monotonic() + STORE_RETRY_SECONDS
         while True:
             try:
-                return self.persist(action)
+                return self.retry_database(action)
             except StoreError as error:
                 if time.monotonic() > deadline:
                     raise
@@ -198,23 +198,23 @@ class Runner:
                 if attempt.interrupted.wait(1):
                     raise Interrupted from None
 
-    def _discard(self, held: list[str]) -> None:
+    def _discard(self, reserved: list[str]) -> None:
         with self._backend.database.write() as db:
-            adopt(db, held, None)
+            set_owner(db, reserved, None)
 
-    def _record(self, attempt: Attempt, ending: Result | StepFailed | None) -> None:
+    def _record(self, attempt: Attempt, result: StepResult | StepFailed | None) -> None:
         with self._backend.database.write() as db:
             task, job = tasks.lock_task(db, attempt.task.id)
-            if ending and task and tasks.is_current(task, attempt.task.attempt):
+            if result and task and tasks.is_current(task, attempt.task.attempt):
                 if job:
                     _write_lines(db, job, attempt)
-                if isinstance(ending, Result):
-                    tasks.succeed(self._backend, db, task, job, ending)
+                if isinstance(result, StepResult):
+                    tasks.succeed(self._backend, db, task, job, result)
                 else:
-                    tasks.fail(self._backend, db, task, job, ending.error, ending.retry)
+                    tasks.fail(self._backend, db, task, job, result.error, result.retry)
                 return
-            if isinstance(ending, Result):
-                adopt(db, ending.held, None)
+            if isinstance(result, StepResult):
+                set_owner(db, result.reserved, None)
         if task and task.status in OPEN and task.workflow_id == attempt.task.workflow_id:
             raise Abandoned
 

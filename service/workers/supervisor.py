@@ -83,7 +83,7 @@ class ComputeProcess:
             self._process.join(10)
 
     def _connect(self) -> Connection:
-        # An idle process says nothing, so a readable connection means that it has died.
+        # An idle process sends nothing, so a readable connection means that it has died.
         if self._connection is not None and self._connection.poll():
             self.stop()
         if self._connection is None:

@@ -1,4 +1,4 @@
-"""Noticing lost workers and stranded work, which DBOS does not. Each duty is safe to repeat or to do twice at once."""
+"""Detecting lost workers and stranded tasks, which DBOS does not. Each check is idempotent and safe concurrently."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ from service.state.database import now
 from service.state.fleet import Needs
 from service.state.queues import choose_queue, queue_lengths
 from service.state.tables import OPEN, JobRow, TaskRow, WorkerRow
-from service.workers.presence import Presence
+from service.workers.registration import Registration
 
 SWEEP_EVERY_BEATS = 5
 UNFINISHED = ["ENQUEUED", "PENDING"]
@@ -26,43 +26,43 @@ logger = logging.getLogger(__name__)
 
 
 class Watchdog:
-    def __init__(self, backend: Backend, presence: Presence) -> None:
+    def __init__(self, backend: Backend, registration: Registration) -> None:
         self._backend = backend
-        self._presence = presence
+        self._registration = registration
         self._known: set[str] = set()
         self._rounds = 0
         self._watching_since = self._last_round = time.monotonic()
 
     def watch(self) -> None:
-        """The oldest worker does it all. The others watch for it to be lost."""
+        """The oldest worker is the leader and runs every check. The others only check that the leader is alive."""
         workers = self._remove_lost_workers()
-        if not workers or workers[0].id != self._presence.id:
+        if not workers or workers[0].id != self._registration.id:
             return
         self._recover({worker.id for worker in workers})
         self._reroute(workers)
         self._use_new_workers(workers)
         self._rounds += 1
         if self._rounds % SWEEP_EVERY_BEATS == 0:
-            self._revive_stranded_tasks()
-            self._wake_idle_jobs()
-            _forget_old_workflows()
+            self._retry_stranded_tasks()
+            self._advance_idle_jobs()
+            _delete_old_workflows()
 
     def _remove_lost_workers(self) -> Sequence[WorkerRow]:
-        """Returns the others, oldest first, or none if that is an older worker's duty."""
+        """Returns the remaining workers, oldest first, or nothing while an older worker is the leader."""
         with self._backend.database.read() as db:
             workers = db.scalars(select(WorkerRow).order_by(WorkerRow.id)).all()
             lost_before = now(db)
-        # After an outage of the database every heartbeat is late, so nobody is judged until they have had their time.
-        patience, clock = self._backend.settings.lost_after_seconds, time.monotonic()
-        if clock - self._last_round > max(patience / 2, 2 * self._backend.settings.heartbeat_seconds):
+        # After an outage of the database every heartbeat is late, so workers get a full timeout to report again.
+        timeout, clock = self._backend.settings.lost_after_seconds, time.monotonic()
+        if clock - self._last_round > max(timeout / 2, 2 * self._backend.settings.heartbeat_seconds):
             self._watching_since = clock
         self._last_round = clock
-        may_judge = clock - self._watching_since > patience
+        heartbeats_count = clock - self._watching_since > timeout
 
         def is_lost(row: WorkerRow) -> bool:
-            return self._presence.sees_dead(row) or (may_judge and row.lost_at < lost_before)
+            return self._registration.is_dead_locally(row) or (heartbeats_count and row.lost_at < lost_before)
 
-        if not all(is_lost(row) for row in workers if row.id < self._presence.id):
+        if not all(is_lost(row) for row in workers if row.id < self._registration.id):
             return []
         lost = list(filter(is_lost, workers))
         for row in lost:
@@ -84,7 +84,7 @@ class Watchdog:
                 with self._backend.database.write() as db:
                     task, job = tasks.lock_task(db, task_id)
                     if task and task.status == "running" and db.get(WorkerRow, task.worker_id) is None:
-                        tasks.hand_back(self._backend, db, task, job, "its worker has gone.")
+                        tasks.mark_queued(self._backend, db, task, job, "its worker has gone.")
 
     def _reroute(self, workers: Sequence[WorkerRow]) -> None:
         """Move a waiting task if its kind of worker is gone, or is busy while another kind that fits is idle."""
@@ -115,13 +115,13 @@ class Watchdog:
             with self._backend.database.write() as db:
                 searching = select(JobRow.id).where(JobRow.status.in_(OPEN), JobRow.stage == "searching")
                 for job_id in db.scalars(searching.order_by(JobRow.id).limit(len(present))).all():
-                    self._backend.queues.wake_job(db, job_id)
+                    self._backend.queues.enqueue_advance(db, job_id)
         if present != self._known:
-            self._backend.queues.register(self._presence.queue)
+            self._backend.queues.register(self._registration.queue)
         self._known = present
 
-    def _revive_stranded_tasks(self) -> None:
-        """Deal with open tasks whose workflow has ended without them."""
+    def _retry_stranded_tasks(self) -> None:
+        """Retry or fail the open tasks whose workflow ended without recording a result."""
         with self._backend.database.read() as db:
             columns = select(TaskRow.id, TaskRow.workflow_id)
             dispatched = db.execute(columns.where(TaskRow.status.in_(OPEN), TaskRow.workflow_id.is_not(None))).all()
@@ -138,7 +138,7 @@ class Watchdog:
                 if task and task.status in OPEN and task.workflow_id == workflow_id:
                     tasks.fail(self._backend, db, task, job, error, retry=not given_up)
 
-    def _wake_idle_jobs(self) -> None:
+    def _advance_idle_jobs(self) -> None:
         with self._backend.database.read() as db:
             open_tasks = db.execute(select(TaskRow.job_id, TaskRow.upload_id).where(TaskRow.status.in_(OPEN))).all()
             busy = {job_id or upload_id for job_id, upload_id in open_tasks}
@@ -146,14 +146,14 @@ class Watchdog:
             idle = [row.id for row in db.execute(ids.where(JobRow.status.in_(OPEN))) if busy.isdisjoint(row)]
         for job_id in idle:
             with self._backend.database.write() as db:
-                self._backend.queues.wake_job(db, job_id)
+                self._backend.queues.enqueue_advance(db, job_id)
 
 
 def _workflows(**filters: Any) -> list[Any]:
     return DBOS.list_workflows(load_input=False, load_output=False, **filters)
 
 
-def _forget_old_workflows() -> None:
+def _delete_old_workflows() -> None:
     long_ago = (datetime.now(UTC) - timedelta(minutes=10)).isoformat()
     if old := _workflows(status=FINISHED, completed_before=long_ago, limit=1000):
         DBOS.delete_workflows([workflow.workflow_id for workflow in old])

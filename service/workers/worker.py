@@ -12,7 +12,7 @@ from service.state.backend import Backend
 from service.state.database import OUTAGES
 from service.state.queues import APPLICATION, APPLICATION_VERSION, JOB_QUEUE, POLL_SECONDS
 from service.state.store import StoreError
-from service.workers.presence import Presence
+from service.workers.registration import Registration
 from service.workers.runner import Runner
 from service.workers.supervisor import ComputeProcess, Interrupted, StepFailed
 from service.workers.watchdog import Watchdog
@@ -30,39 +30,39 @@ def run_worker(backend: Backend, compute: ComputeProcess, device: str, stop: thr
     except StepFailed as failed:
         remedy = "Check that torch imports and sees this device, or give another with --device."
         raise ServerError("device_unavailable", f"The device {device} cannot be used: {failed}", remedy) from None
-    presence = Presence(backend.settings, device, hardware)
-    runner = Runner(backend, presence, compute)
-    runner.beat()
-    _launch_dbos(backend, presence, runner)
-    logger.info("Worker started", extra={"worker": presence.id, "device": device})
+    registration = Registration(backend.settings, device, hardware)
+    runner = Runner(backend, registration, compute)
+    runner.heartbeat()
+    _launch_dbos(backend, registration, runner)
+    logger.info("Worker started", extra={"worker": registration.id, "device": device})
 
-    beat = backend.settings.heartbeat_seconds
-    duties = [
-        _repeat(runner.beat, beat, stop),
-        _repeat(Watchdog(backend, presence).watch, beat, stop),
-        _repeat(runner.tidy, 3 * beat, stop),
-        _repeat(lambda: backend.files.collect(limit=1000), 5 * beat, stop),
+    interval = backend.settings.heartbeat_seconds
+    threads = [
+        _repeat(runner.heartbeat, interval, stop),
+        _repeat(Watchdog(backend, registration).watch, interval, stop),
+        _repeat(runner.free_idle_resources, 3 * interval, stop),
+        _repeat(lambda: backend.files.collect(limit=1000), 5 * interval, stop),
     ]
     while not stop.wait(0.1):
         pass
 
     runner.interrupt()
-    for duty in duties:
-        duty.join(2)
+    for thread in threads:
+        thread.join(2)
     DBOS.destroy()
     runner.release()
     # With its row gone, the next worker to look puts its pending workflows back on their queues.
     with suppress(*OUTAGES), backend.database.write() as db:
-        presence.leave(db)
-    logger.info("Worker stopped", extra={"worker": presence.id})
+        registration.leave(db)
+    logger.info("Worker stopped", extra={"worker": registration.id})
 
 
-def _launch_dbos(backend: Backend, presence: Presence, runner: Runner) -> None:
+def _launch_dbos(backend: Backend, registration: Registration, runner: Runner) -> None:
     DBOS(
         config={
             "name": APPLICATION,
             "application_version": APPLICATION_VERSION,
-            "executor_id": presence.id,
+            "executor_id": registration.id,
             "system_database_url": backend.database.url.render_as_string(hide_password=False),
             "system_database_engine": backend.database.engine,
             "serializer": DBOSPortableJSONSerializer(),
@@ -73,17 +73,17 @@ def _launch_dbos(backend: Backend, presence: Presence, runner: Runner) -> None:
             "log_level": "WARNING",
         }
     )
-    register_workflows(backend, runner, presence.queue)
-    backend.queues.register(presence.queue)
-    DBOS.listen_queues([JOB_QUEUE, presence.queue])
+    register_workflows(backend, runner, registration.queue)
+    backend.queues.register(registration.queue)
+    DBOS.listen_queues([JOB_QUEUE, registration.queue])
     DBOS.launch()
 
 
-def _repeat(duty: Callable[[], None], seconds: float, stop: threading.Event) -> threading.Thread:
+def _repeat(action: Callable[[], None], seconds: float, stop: threading.Event) -> threading.Thread:
     def loop() -> None:
         while not stop.is_set():
             try:
-                duty()
+                action()
             except (*OUTAGES, StoreError) as error:
                 logger.warning("The database or the store is unavailable: %s", getattr(error, "orig", error))
             except Exception:

@@ -9,14 +9,14 @@ from dbos import DBOS
 from dbos import error as dbos_error
 from sqlalchemy import select
 
-from service.jobs.planning import advance
+from service.jobs.scheduling import advance
 from service.state.backend import Backend
 from service.state.queues import JOB_WORKFLOW, TASK_WORKFLOW
 from service.state.tables import JobRow, TaskRow
-from service.uploads import names_upload
+from service.uploads import uses_upload
 from service.workers.runner import Runner
 
-# A task that takes its whole worker down this often is given up, before it takes down any more.
+# A task that has lost this many workers is probably what kills them, so it fails.
 MAX_RECOVERIES = 10
 
 
@@ -28,12 +28,12 @@ def register_workflows(backend: Backend, runner: Runner, queue: str) -> None:
 
     @DBOS.step(name="advance_after")
     def advance_after(task_id: str) -> None:
-        for job_id in runner.persist(partial(_jobs_behind, backend, task_id)):
-            runner.persist(partial(advance, backend, job_id))
+        for job_id in runner.retry_database(partial(_jobs_waiting_on, backend, task_id)):
+            runner.retry_database(partial(advance, backend, job_id))
 
     @DBOS.step(name="advance")
     def advance_now(job_id: str) -> None:
-        runner.persist(partial(advance, backend, job_id))
+        runner.retry_database(partial(advance, backend, job_id))
 
     @DBOS.workflow(name=TASK_WORKFLOW, max_recovery_attempts=MAX_RECOVERIES)
     def run_task(task_id: str) -> None:
@@ -47,12 +47,12 @@ def register_workflows(backend: Backend, runner: Runner, queue: str) -> None:
         DBOS.wake_queue(queue)
 
 
-def _jobs_behind(backend: Backend, task_id: str) -> list[str]:
+def _jobs_waiting_on(backend: Backend, task_id: str) -> list[str]:
     with backend.database.read() as db:
         owners = db.execute(select(TaskRow.job_id, TaskRow.upload_id).where(TaskRow.id == task_id)).first()
         if owners is None or owners.job_id:
             return [owners.job_id] if owners else []
-        waiting = select(JobRow.id).where(names_upload(owners.upload_id), JobRow.stage == "waiting")
+        waiting = select(JobRow.id).where(uses_upload(owners.upload_id), JobRow.stage == "waiting")
         return list(db.scalars(waiting.order_by(JobRow.id)))
 
 

@@ -58,7 +58,7 @@ class Workspace:
         shutil.rmtree(self._task, ignore_errors=True)
 
     def drop_ended_jobs(self) -> bool:
-        """Returns whether that leaves the workspace newly empty."""
+        """Delete the copies of jobs that have ended. Returns whether the last one went in this call."""
         if not self._copies:
             return False
         with self._backend.database.read() as db:

@@ -13,7 +13,7 @@ import pytest
 import prunery
 from search.spec import JobSpec
 from service.cli import searching
-from service.cli.specs import FIELDS
+from service.reporting.spec_flags import SPEC_FIELDS
 from tests.service.fake_engine import Script
 from tests.service.servers import Program, Server, fake_settings, free_port, wait_for
 
@@ -64,8 +64,8 @@ def test_every_field_of_the_spec_has_a_flag():
     fields = set()
     for name, value in searching.RunSpec().model_dump().items():
         fields |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
-    assert fields == set(FIELDS.values())
-    assert FIELDS.keys() <= searching.run.__annotations__.keys()
+    assert fields == set(SPEC_FIELDS.values())
+    assert SPEC_FIELDS.keys() <= searching.run.__annotations__.keys()
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from service.dashboard.studies import LEAST_TRIALS, importances
+from service.reporting.studies import MIN_TRIALS, importances
 from tests.service.client import Api, refusal
-from tests.service.dashboard.made_up import made_up_job
+from tests.service.synthetic import synthetic_job
 
 FORMULA = '=HYPERLINK("x","<b>")'
 
@@ -23,7 +23,7 @@ def api(site):
 
 
 def test_the_csv_has_every_ratio_and_no_formula(site, api):
-    job = made_up_job(FORMULA)
+    job = synthetic_job(FORMULA)
     job.trials[1].drop = -0.25
     response = api.get(f"/jobs/{job.store(site.settings)}/trials.csv")
     assert response.headers["content-disposition"] == 'attachment; filename="trials.csv"'
@@ -37,7 +37,7 @@ def test_the_csv_has_every_ratio_and_no_formula(site, api):
 
 
 def test_optuna_opens_the_study(site, api, tmp_path):
-    job = made_up_job("exported")
+    job = synthetic_job("exported")
     job.trials[0].metric = float("nan")
     path = tmp_path / "study.log"
     path.write_bytes(api.get(f"/jobs/{job.store(site.settings)}/study.log").raise_for_status().content)
@@ -56,13 +56,13 @@ def test_there_is_no_study_before_the_search(api):
 
 
 def test_importances_find_the_group_that_decides():
-    job = made_up_job("g", trials=80)
+    job = synthetic_job("g", trials=80)
     for trial in job.trials:
         trial.metric, trial.speedup = 92 - trial.ratios["g.2"], 2
     scores = importances(job.spec, job.preparation, job.trials)
     assert max(scores, key=scores.get) == "g.2"
     assert sum(scores.values()) == pytest.approx(1)
-    assert importances(job.spec, job.preparation, job.trials[: LEAST_TRIALS - 1]) == {}
+    assert importances(job.spec, job.preparation, job.trials[: MIN_TRIALS - 1]) == {}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_importances_find_the_group_that_decides():
     ],
 )
 def test_a_wrong_address_gets_a_page_and_not_json(site, path, status):
-    response = httpx.get(site.url + path.format(job=made_up_job().store(site.settings)), trust_env=False)
+    response = httpx.get(site.url + path.format(job=synthetic_job().store(site.settings)), trust_env=False)
     assert response.status_code == status
     assert "See all jobs" in response.text
 

@@ -11,11 +11,11 @@ from playwright.sync_api import expect
 from service import cli, tokens
 from service.cli.searching import RunSpec
 from service.cli.specs import build_spec
-from service.dashboard.report import render_report
+from service.reporting.html_report import render_report
 from tests.service.client import Api
-from tests.service.dashboard.made_up import made_up_job
 from tests.service.fake_engine import Script
 from tests.service.servers import Server, fake_settings
+from tests.service.synthetic import synthetic_job
 
 MARKUP = "=1+1</script><img src=x onerror=alert(1)><u>'\"&amp;"
 PAGES = (
@@ -48,7 +48,7 @@ def column(page, position):
 
 
 def test_names_stay_text_and_every_page_fits_a_phone(site, page, complaints, tmp_path):
-    job = made_up_job(MARKUP)
+    job = synthetic_job(MARKUP)
     job.preparation.metric_name = "<u>Score</u>"
     report = tmp_path / "report.html"
     report.write_text(render_report(job.report, job.preparation, job.trials, job.name))
@@ -67,7 +67,7 @@ def test_names_stay_text_and_every_page_fits_a_phone(site, page, complaints, tmp
 
 
 def test_the_trials_sort_and_page_by_keyboard(site, page, complaints):
-    job = made_up_job(trials=40)
+    job = synthetic_job(trials=40)
     page.goto(f"{site.url}/jobs/{job.store(site.settings)}")
     header = page.locator("#trials").get_by_role("link", name="Speed-up")
     speedups = [f"{speedup:.2f}x" for speedup in sorted(trial.speedup for trial in job.trials)]
@@ -88,7 +88,7 @@ def test_the_trials_sort_and_page_by_keyboard(site, page, complaints):
 
 def test_jobs_are_filtered_and_paged(site, page, complaints):
     for index in range(21):
-        made_up_job(f"paged {index}", trials=1).store(site.settings)
+        synthetic_job(f"paged {index}", trials=1).store(site.settings)
     page.goto(site.url)
     names = page.locator("#listing tbody strong")
     page.get_by_label("Filter by name").press_sequentially("paged 1")
@@ -221,7 +221,7 @@ def test_updates_resume_after_a_restart_with_the_same_zoom_and_order(site, api, 
 
 def test_a_token_logs_in_and_a_read_only_one_gets_no_controls(page, complaints, tmp_path):
     settings = fake_settings(tmp_path, require_token=True)
-    job = made_up_job(trials=1).store(settings)
+    job = synthetic_job(trials=1).store(settings)
 
     def log_in(token):
         page.get_by_label("Token").fill(token)

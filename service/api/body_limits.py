@@ -32,7 +32,7 @@ class BodyLimits:
             body = await _read(request)
             if body and scope["path"].startswith("/api/") and scope["path"] != "/api/v1/datasets":
                 _check_json(body)
-                # `curl -d` calls JSON a form. The Origin check, not this header, keeps foreign pages out.
+                # `curl -d` labels JSON as a form. Accepting it is safe, since the Origin check stops cross-site posts.
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
         except (Refusal, ClientDisconnect) as error:
             return await problem_for(error)(scope, receive, send)

@@ -1,28 +1,28 @@
-"""A job's trials to take away: as CSV, and as an Optuna study."""
+"""Exporting a job's trials as CSV or as an Optuna study."""
 
 from fastapi import APIRouter, Response
 
 from service import queries
-from service.api.context import Services
-from service.dashboard.spreadsheet import trials_csv
-from service.dashboard.studies import study_journal
 from service.refusals import Refusal
+from service.reporting.spreadsheet import trials_csv
+from service.reporting.studies import study_journal
+from service.route_parameters import BackendDep
 
 router = APIRouter(prefix="/api/v1/jobs/{job_id}", tags=["jobs"], default_response_class=Response)
 
 
 @router.get("/trials.csv", responses={200: {"content": {"text/csv": {}}}})
-def download_trials(services: Services, job_id: str) -> Response:
+def download_trials(backend: BackendDep, job_id: str) -> Response:
     """One row for each trial, with a `ratio:GROUP` column for each group."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         name, trials = queries.job_row(db, job_id).name, queries.all_trials(db, job_id)
     return _attachment(trials_csv(name, trials).encode(), "text/csv", "trials.csv")
 
 
 @router.get("/study.log", responses={200: {"content": {"application/octet-stream": {}}}})
-def download_study(services: Services, job_id: str) -> Response:
+def download_study(backend: BackendDep, job_id: str) -> Response:
     """The trials as an Optuna journal file. Open it with `optuna-dashboard study.log`."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         name, trials = queries.job_row(db, job_id).name, queries.all_trials(db, job_id)
         spec, preparation = queries.search_inputs(db, job_id)
     if preparation is None:

@@ -12,8 +12,8 @@ from service.jobs.rows import cancel_open_tasks, lock_job, write_log
 from service.refusals import Refusal, not_found
 from service.schemas import ExtendRequest, JobRequest
 from service.state.backend import Backend
-from service.state.database import lock_name, now
-from service.state.files import let_go
+from service.state.database import advisory_lock, now
+from service.state.files import release_files
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow, new_id
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
     """Returns the id of the new job, or of the one that this key already made."""
     checksum = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
     with backend.database.write() as db:
-        lock_name(db, "submit")
+        advisory_lock(db, "submit")
         if idempotency_key and (earlier := _earlier_job(db, idempotency_key, checksum)):
             return earlier
         uploads = {
@@ -46,7 +46,7 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
             **{f"{field}_id": upload.id for field, upload in uploads.items()},
         )
         db.add(job)
-        backend.queues.wake_job(db, job.id)
+        backend.queues.enqueue_advance(db, job.id)
     logger.info("Job submitted", extra={"job": job.id})
     return job.id
 
@@ -75,14 +75,14 @@ def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
             job.stage = "searching" if job.hardware else "waiting"
         limits = [f"{limit:.4g} {unit}" for unit, limit in budget.model_dump(exclude_none=True).items()]
         write_log(db, job, f"The budget is now {' or '.join(limits)}.")
-        backend.queues.wake_job(db, job.id)
+        backend.queues.enqueue_advance(db, job.id)
 
 
 def delete_job(backend: Backend, job_id: str) -> None:
     """A worker that is running one of its tasks stops at its next heartbeat."""
     with backend.database.write() as db:
         _existing(db, job_id)
-        let_go(db, select(TaskRow.id).where(TaskRow.job_id == job_id))
+        release_files(db, select(TaskRow.id).where(TaskRow.job_id == job_id))
         db.execute(delete(JobRow).where(JobRow.id == job_id))
 
 

@@ -7,9 +7,9 @@ from importlib.resources import files
 
 from search.records import Preparation, Report
 from search.spec import JobSpec
-from service.dashboard.layers import layer_widths
-from service.dashboard.plots import tradeoff
-from service.dashboard.rendering import render
+from service.reporting.layers import layer_widths
+from service.reporting.plots import tradeoff
+from service.reporting.rendering import template_environment
 from service.schemas import JobTrial
 
 _PLOT_X = (64, 740)
@@ -35,21 +35,24 @@ def render_report(report: Report, preparation: Preparation, trials: Sequence[Job
     points = sorted((point for point in plot["points"] if point[axis] is not None), key=lambda point: point[axis])
     extent = [*points, plot["dense"], plot["goal"]]
     winner = [trial for trial in trials if trial.number == report.trial]
-    static = files("service.dashboard") / "static"
-    return render(
-        "report.html",
-        name=name,
-        report=report,
-        spec=spec,
-        preparation=preparation,
-        trials=trials,
-        winner=winner,
-        widths=layer_widths(preparation.model, winner),
-        plot=plot,
-        points=points,
-        x=_scale([point[axis] for point in extent], _PLOT_X),
-        y=_scale([point["metric"] for point in extent], _PLOT_Y),
-        style=(static / "style.css").read_text(encoding="utf-8"),
+    static = files("service.reporting") / "static"
+    return (
+        template_environment()
+        .get_template("report.html")
+        .render(
+            name=name,
+            report=report,
+            spec=spec,
+            preparation=preparation,
+            trials=trials,
+            winner=winner,
+            widths=layer_widths(preparation.model, winner),
+            plot=plot,
+            points=points,
+            x=_scale([point[axis] for point in extent], _PLOT_X),
+            y=_scale([point["metric"] for point in extent], _PLOT_Y),
+            style=(static / "style.css").read_text(encoding="utf-8"),
+        )
     )
 
 

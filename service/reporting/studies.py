@@ -12,14 +12,14 @@ from pathlib import Path
 from search.records import Preparation, Trial
 from search.spec import JobSpec
 
-LEAST_TRIALS = 8
+MIN_TRIALS = 8
 # The estimate has settled long before this, and its cost grows with trials times groups.
-_MOST_TRIALS = 300
+_MAX_TRIALS = 300
 _TOP_TRIALS = 4
 
 
 def study_journal(name: str, spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]) -> bytes:
-    """Optuna's journal file, which `optuna-dashboard` opens. Its SQL storage takes a query for every parameter."""
+    """Optuna's journal file, which `optuna-dashboard` opens. SQL storage would need a query per parameter."""
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 
@@ -45,9 +45,9 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]
     from search.policy.study import export_study
 
     scored = _scored(trials)
-    if len(scored) < LEAST_TRIALS:
+    if len(scored) < MIN_TRIALS:
         return {}
-    scored = scored[:: math.ceil(len(scored) / _MOST_TRIALS)]
+    scored = scored[:: math.ceil(len(scored) / _MAX_TRIALS)]
     evaluator = PedAnovaImportanceEvaluator(target_quantile=max(0.1, _TOP_TRIALS / len(scored)))
     scores = evaluator.evaluate(export_study(spec, preparation, scored))
     total = sum(scores.values())

@@ -5,15 +5,14 @@ import math
 
 from search.records import CurvePoint, LayerSummary
 from search.spec import Goal, JobSpec
-from service.dashboard import plots
-from service.dashboard.layers import layer_widths
-from service.dashboard.table import ROWS, trial_table
+from service.reporting import plots
+from service.reporting.layers import layer_widths
 from service.schemas import RungResult
-from tests.service.dashboard.made_up import made_up_job
+from tests.service.synthetic import synthetic_job
 
 
 def test_a_layer_loses_the_outputs_of_each_of_its_groups():
-    job = made_up_job("g", groups=3)
+    job = synthetic_job("g", groups=3)
     fused = LayerSummary(
         name="fused", operator="linear", width=300, macs=1, params=1, time_ms=None, groups={"g.0": 192, "g.1": 64}
     )
@@ -23,18 +22,8 @@ def test_a_layer_loses_the_outputs_of_each_of_its_groups():
     assert kept == {"g.0": [48], "g.1": [60], "g.2": [0], "fused": [300 - 3 * 16 - 4]}
 
 
-def test_trials_without_the_figure_come_last_in_both_directions():
-    trials = made_up_job(trials=ROWS + 2).trials
-    trials[3].metric, trials[5].metric = None, math.nan
-    for sort in ("metric", "-metric"):
-        metrics = [trial.metric for trial in trial_table(trials, sort, 1).rows]
-        assert metrics == sorted(metrics, reverse=sort == "-metric")
-        assert [trial.number for trial in trial_table(trials, sort, 99).rows] == [3, 5]
-    assert trial_table(trials, "ratios", 1).rows[0].number == ROWS + 1
-
-
 def test_the_record_counts_every_rung_but_only_results_that_meet_the_goal():
-    job = made_up_job(trials=2)
+    job = synthetic_job(trials=2)
 
     def result(seconds, metric, met):
         return RungResult(rung=0, metric=metric, drop=92 - metric, speedup=2, goal_met=met, elapsed_seconds=seconds)
@@ -48,7 +37,7 @@ def test_the_record_counts_every_rung_but_only_results_that_meet_the_goal():
 
 
 def test_the_goal_region_follows_the_direction_of_the_metric():
-    job = made_up_job()
+    job = synthetic_job()
     spec = JobSpec(goal=Goal(macs=0.25, max_drop=50))
     limits = plots.tradeoff(spec, job.preparation, job.trials, None)["goal"]
     assert limits == {"metric": 42, "speedup": None, "macs": 25, "params": None}
@@ -57,13 +46,13 @@ def test_the_goal_region_follows_the_direction_of_the_metric():
 
 
 def test_the_front_is_joined_only_along_costs_that_order_it():
-    job = made_up_job()
+    job = synthetic_job()
     max(job.trials, key=lambda trial: trial.speedup).params = 10**9
     assert plots.tradeoff(job.spec, job.preparation, job.trials, None)["front_axes"] == ["speedup", "macs"]
 
 
 def test_a_diverged_trial_leaves_the_plots_valid_json():
-    job = made_up_job(trials=3)
+    job = synthetic_job(trials=3)
     job.trials[1].metric = job.trials[1].results[0].metric = math.nan
     job.trials[1].curve = [CurvePoint(step=0, seconds=0, loss=math.inf)]
     drawn = [

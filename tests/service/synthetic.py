@@ -30,7 +30,7 @@ DENSE = Figures(metric=92.0, macs=40_000_000, params=270_000, latency_ms=2.0)
 
 
 @dataclass(frozen=True)
-class MadeUpJob:
+class SyntheticJob:
     name: str
     spec: JobSpec
     preparation: Preparation
@@ -69,7 +69,7 @@ class MadeUpJob:
         return job_id
 
 
-def made_up_job(name: str = "made up", trials: int = 30, groups: int = 6) -> MadeUpJob:
+def synthetic_job(name: str = "made up", trials: int = 30, groups: int = 6) -> SyntheticJob:
     """Every layer, group and message carries `name`. Only the first group's ratio moves the metric."""
     spec = JobSpec(goal=Goal(speedup=1.5, max_drop=3), budget=Budget(trials=trials))
     preparation = _preparation(name, groups)
@@ -94,7 +94,7 @@ def made_up_job(name: str = "made up", trials: int = 30, groups: int = 6) -> Mad
         versions={"torch": "2.14.1"},
         warnings=preparation.warnings,
     )
-    return MadeUpJob(name, spec, preparation, made, report)
+    return SyntheticJob(name, spec, preparation, made, report)
 
 
 def _preparation(name: str, count: int) -> Preparation:

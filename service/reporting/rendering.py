@@ -1,11 +1,10 @@
-"""The Jinja environment. Everything is escaped, and a name that a template lacks is an error."""
+"""The Jinja environment. Everything is escaped, and an undefined variable is an error."""
 
 from functools import cache
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from service.dashboard import wording
+from service.reporting import wording
 
 _FILTERS = (
     wording.ago,
@@ -25,14 +24,11 @@ _FILTERS = (
 )
 
 
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
 @cache
-def _environment() -> Environment:
+def template_environment(*packages: str) -> Environment:
+    """Loads the templates of `packages`, and the shared ones here."""
     environment = Environment(
-        loader=PackageLoader("service.dashboard"),
+        loader=ChoiceLoader([PackageLoader(package) for package in (*packages, "service.reporting")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

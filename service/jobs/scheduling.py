@@ -9,7 +9,7 @@ from search.records import Finish, RunRequest, Wait
 from service.failures import failure, failure_of
 from service.jobs.ending import end_job
 from service.jobs.history import History, rank, read_history, record_ranking
-from service.jobs.rows import cancel_open_tasks, lock_job, next_revision, note_change, write_log
+from service.jobs.rows import cancel_open_tasks, lock_job, next_revision, publish_change, write_log
 from service.state.backend import Backend
 from service.state.database import OUTAGES
 from service.state.fleet import live_workers, needs_of, slots_for
@@ -44,7 +44,7 @@ def _take_step(backend: Backend, job_id: str) -> bool:
     if history is None:
         return _start(backend, job_id)
 
-    # The search may think for a while, so it does so outside any transaction, and what it saw is checked afterwards.
+    # Deciding can be slow, so it runs outside any transaction. The write below checks that the job has not changed.
     runs_ended = len(history.runs) - history.open_runs
     ranking = rank(backend, history) if runs_ended > seen.runs_ranked else None
     decision: RunRequest | Wait | Finish = Wait()
@@ -64,7 +64,7 @@ def _take_step(backend: Backend, job_id: str) -> bool:
         if isinstance(decision, Wait):
             return False
         if job.runs_started != len(history.runs):
-            # Whoever got in first has seen the free slots and goes on. Racing them would only waste decisions.
+            # Another worker queued a run meanwhile, and will also fill the remaining slots.
             return False
         if isinstance(decision, RunRequest):
             _queue_run(backend, db, job, decision)
@@ -95,7 +95,7 @@ def _queue_run(backend: Backend, db: Session, job: JobRow, order: RunRequest) ->
         raise RuntimeError(f"The search numbered run {job.runs_started} as {order.index}")
     job.runs_started += 1
     columns = {"job_id": job.id, "run": order.index, "trial": order.trial, "order": order.model_dump()}
-    note_change(backend, db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), **columns))
+    publish_change(backend, db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), **columns))
 
 
 def _finish_search(backend: Backend, db: Session, job: JobRow, history: History, winner: int | None) -> None:

@@ -1,4 +1,4 @@
-"""A worker's row: how it says that it is alive, and how the others tell that it is not."""
+"""A worker's row in the `workers` table, which its heartbeats keep fresh."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ from service.state.queues import device_queue
 from service.state.tables import WorkerRow, new_id
 
 
-class Presence:
+class Registration:
     def __init__(self, settings: Settings, device: str, hardware: dict[str, str]) -> None:
         self.id = new_id()
         self.queue = device_queue(device, hardware)
@@ -23,7 +23,7 @@ class Presence:
         self._columns = {"device": device, "hardware": hardware, "host": socket.gethostname(), "pid": os.getpid()}
 
     def renew(self, db: Session) -> None:
-        """A worker that was given up as lost, and then wakes, joins again."""
+        """Record a heartbeat. The row is inserted if it is missing, as it is after the worker was declared lost."""
         times = {"seen_at": now(db), "lost_at": now(db) + self._lost_after}
         if db.scalar(update(WorkerRow).where(WorkerRow.id == self.id).values(times).returning(WorkerRow.id)) is None:
             names = {"id": self.id, "queue": self.queue, "pid_space": self._pid_space}
@@ -32,8 +32,8 @@ class Presence:
     def leave(self, db: Session) -> None:
         db.execute(delete(WorkerRow).where(WorkerRow.id == self.id))
 
-    def sees_dead(self, other: WorkerRow) -> bool:
-        """On one machine there is no need to wait for a heartbeat to lapse."""
+    def is_dead_locally(self, other: WorkerRow) -> bool:
+        """Whether `other` ran on this machine and has exited, which is known before its heartbeat times out."""
         if other.pid_space != self._pid_space:
             return False
         try:

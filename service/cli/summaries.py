@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prunery._progress import clock
 from search.records import ModelSummary, Report, TensorSummary
-from service.cli.output import count, note, print_table, say
+from service.cli.output import echo, echo_stderr, print_table, si_count
 from service.schemas import JobSummary
 
 
@@ -13,8 +13,8 @@ def print_report(report: Report, folder: Path) -> None:
     low, high = report.speedup_interval
     speedup = f"{report.speedup:.2f}x speed ({low:.2f} to {high:.2f})"
     rows = [
-        ["MACs", count(dense.macs), count(pruned.macs), _kept(pruned.macs, dense.macs)],
-        ["Parameters", count(dense.params), count(pruned.params), _kept(pruned.params, dense.params)],
+        ["MACs", si_count(dense.macs), si_count(pruned.macs), _kept(pruned.macs, dense.macs)],
+        ["Parameters", si_count(dense.params), si_count(pruned.params), _kept(pruned.params, dense.params)],
         ["Latency", _ms(dense.latency_ms), _ms(pruned.latency_ms), speedup],
     ]
     if report.metric_name and dense.metric is not None and pruned.metric is not None:
@@ -22,36 +22,43 @@ def print_report(report: Report, folder: Path) -> None:
     if sparse := report.sparsity:
         sizes = [f"{size / 1e6:.2f} MB" for size in (sparse.dense_compressed_bytes, sparse.compressed_bytes)]
         rows.append(["Compressed", *sizes, f"{sparse.zero_share:.1%} zeros"])
-    say()
+    echo()
     print_table(["", "Dense", "Pruned", "Change"], rows, numeric=range(1, 3))
-    say()
+    echo()
     if report.metric_name:
         data = f"{report.samples:,} test samples" if report.verified and report.samples else "the validation data"
-        say(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
-    say(f"Timed on {report.hardware}. Ranges are 95% intervals.")
+        echo(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
+    echo(f"Timed on {report.hardware}. Ranges are 95% intervals.")
     if any(value is not None for value in report.spec.get("goal", {}).values()):
-        say(*(("Goal met.", "green") if report.goal_met else ("Goal not met: this is the nearest model.", "red")))
+        echo(*(("Goal met.", "green") if report.goal_met else ("Goal not met: this is the nearest model.", "red")))
     if report.onnx and not report.onnx.written:
-        note(f"No model.onnx: {report.onnx.reason}", "yellow")
+        echo_stderr(f"No model.onnx: {report.onnx.reason}", "yellow")
     print_warnings(report.warnings)
-    say(f"Written to {folder}")
+    echo(f"Written to {folder}")
 
 
 def print_warnings(warnings: list[str]) -> None:
     for warning in warnings:
-        note(f"Warning: {warning}", "yellow")
+        echo_stderr(f"Warning: {warning}", "yellow")
 
 
 def print_model(model: ModelSummary) -> None:
-    say(f"Inputs:     {_tensors(model.inputs)}")
-    say(f"Outputs:    {_tensors(model.outputs)}")
-    say(f"MACs:       {count(model.macs)} a sample, {count(model.least_macs)} at the least")
-    say(f"Parameters: {count(model.params)}, {count(model.least_params)} at the least")
+    echo(f"Inputs:     {_tensors(model.inputs)}")
+    echo(f"Outputs:    {_tensors(model.outputs)}")
+    echo(f"MACs:       {si_count(model.macs)} a sample, {si_count(model.least_macs)} at the least")
+    echo(f"Parameters: {si_count(model.params)}, {si_count(model.least_params)} at the least")
     _section(
         "Cost of each layer",
         ["Layer", "Operator", "Width", "MACs", "Parameters", "Time"],
         [
-            [layer.name, layer.operator, str(layer.width), count(layer.macs), count(layer.params), _ms(layer.time_ms)]
+            [
+                layer.name,
+                layer.operator,
+                str(layer.width),
+                si_count(layer.macs),
+                si_count(layer.params),
+                _ms(layer.time_ms),
+            ]
             for layer in model.layers
         ],
         range(2, 6),
@@ -59,13 +66,16 @@ def print_model(model: ModelSummary) -> None:
     _section(
         "Groups that can be cut",
         ["Group", "Width", "MACs", "Parameters", "Time", "Layers"],
-        [[g.name, str(g.width), count(g.macs), count(g.params), _ms(g.time_ms), _some(g.layers)] for g in model.groups],
+        [
+            [g.name, str(g.width), si_count(g.macs), si_count(g.params), _ms(g.time_ms), _some(g.layers)]
+            for g in model.groups
+        ],
         range(1, 5),
     )
     _section(
         "Branches that can be dropped",
         ["Branch", "MACs", "Layers"],
-        [[branch.name, count(branch.macs), _some(branch.layers)] for branch in model.branches],
+        [[branch.name, si_count(branch.macs), _some(branch.layers)] for branch in model.branches],
         range(1, 2),
     )
     _section(
@@ -75,7 +85,7 @@ def print_model(model: ModelSummary) -> None:
         range(2, 3),
     )
     if model.unknown_operators:
-        say(f"\nOperators without a rule: {', '.join(model.unknown_operators)}")
+        echo(f"\nOperators without a rule: {', '.join(model.unknown_operators)}")
     print_warnings(model.warnings)
 
 
@@ -100,7 +110,7 @@ def _job_row(job: JobSummary) -> list[str]:
 
 def _section(title: str, headers: list[str], rows: list[list[str]], numeric: range) -> None:
     if rows:
-        say(f"\n{title}", "bold")
+        echo(f"\n{title}", "bold")
         print_table(headers, rows, numeric)
 
 

@@ -1,4 +1,4 @@
-"""A model and a plan, layer by layer. The search speaks of groups; people think in layers."""
+"""Widths and sensitivities for each layer, worked out from the search's figures for each group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

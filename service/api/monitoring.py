@@ -16,10 +16,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from search.records import Status
 from service import queries
-from service.api.context import Services
+from service.route_parameters import BackendDep
 from service.schemas import Page, Worker
 from service.state.backend import Backend
-from service.state.fleet import kind_of, live_workers
+from service.state.fleet import device_kind, live_workers
 from service.state.tables import OPEN, JobRow, TaskRow
 
 METHODS = ("GET", "HEAD", "POST", "DELETE")
@@ -28,9 +28,9 @@ router = APIRouter(tags=["operations"])
 
 
 @router.get("/healthz")
-def check_health(services: Services) -> dict[str, str]:
+def check_health(backend: BackendDep) -> dict[str, str]:
     """200 while the database answers. It needs no token."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         db.execute(select(JobRow.id).limit(1))
     return {"status": "ok"}
 
@@ -42,9 +42,9 @@ def get_metrics(request: Request) -> Response:
 
 
 @router.get("/api/v1/workers")
-def list_workers(services: Services) -> Page[Worker]:
+def list_workers(backend: BackendDep) -> Page[Worker]:
     """All the live ones, on one page."""
-    with services.database.read() as db:
+    with backend.database.read() as db:
         return Page[Worker](items=queries.workers(db), next=None)
 
 
@@ -63,12 +63,12 @@ class RequestObserver:
         async def observe(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).setdefault("x-content-type-options", "nosniff")
-                self._note(scope, message["status"], time.monotonic() - started)
+                self._record(scope, message["status"], time.monotonic() - started)
             await send(message)
 
         await self._app(scope, receive, observe)
 
-    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # Labels come from fixed sets, so that requests cannot make the metrics grow.
         method = scope["method"] if scope["method"] in METHODS else "other"
         route = getattr(scope.get("route"), "name", "other")
@@ -87,7 +87,7 @@ class _StateCollector(Collector):
         with self._backend.database.read() as db:
             jobs = dict(db.execute(select(JobRow.status, func.count()).group_by(JobRow.status)).all())
             tasks: list[str] = list(db.scalars(select(TaskRow.status).where(TaskRow.status.in_(OPEN))))
-            devices = [kind_of(worker.device) for worker in live_workers(db)]
+            devices = [device_kind(worker.device) for worker in live_workers(db)]
         yield _gauge("jobs", "Stored jobs.", "status", {status: jobs.get(status, 0) for status in get_args(Status)})
         yield _gauge("tasks", "Unfinished tasks.", "status", {status: tasks.count(status) for status in OPEN})
         yield _gauge("workers", "Live workers.", "device", {kind: devices.count(kind) for kind in ("cpu", "cuda")})

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from search.spec import Budget, Goal
-from service.dashboard import wording
-from tests.service.dashboard.made_up import made_up_job
+from service.reporting import wording
+from tests.service.synthetic import synthetic_job
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ from tests.service.dashboard.made_up import made_up_job
     ],
 )
 def test_the_headline_says_what_was_reached(goal, figures, sentence):
-    report = made_up_job().report
+    report = synthetic_job().report
     pruned = report.pruned.model_copy(update={"macs": report.dense.macs * 49 // 100})
     changes = {"spec": {"goal": goal}, "pruned": pruned, "goal_met": True} | figures
     assert wording.headline(report.model_copy(update=changes)) == sentence

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 from search.records import Preparation
 from search.spec import Goal, JobSpec
-from service.dashboard.wording import goal_text, metric_label
+from service.reporting.wording import goal_text, metric_label
 from service.schemas import JobPreparation, JobTrial, RungResult
 
 AXES = {"speedup": "Speed-up over dense (x)", "macs": "MACs kept (%)", "params": "Parameters kept (%)"}
@@ -15,12 +15,12 @@ _SMALL_DROP = 1.0
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _BestSoFar:
     """What "best so far" means under one goal."""
 
     label: str
     rule: str
-    admits: Callable[[RungResult], bool]
+    qualifies: Callable[[RungResult], bool]
     score: Callable[[RungResult], float | None]
     higher_is_better: bool = True
 
@@ -69,20 +69,20 @@ def tradeoff(
 
 
 def history(goal: Goal, preparation: JobPreparation, trials: Sequence[JobTrial]) -> dict[str, Any]:
-    """Each rung's score when it arrived, and the record among those that count towards the goal."""
-    contest = _contest(goal, preparation)
-    better = max if contest.higher_is_better else min
+    """Every result in order of arrival, with the best score so far among those that meet the goal."""
+    best = _best_so_far(goal, preparation)
+    better = max if best.higher_is_better else min
     points: list[dict[str, Any]] = []
     record = None
     results = [(trial.number, result) for trial in trials for result in trial.results]
     for number, result in sorted(results, key=lambda pair: pair[1].elapsed_seconds):
-        score = contest.score(result)
+        score = best.score(result)
         if not _finite(score):
             continue
-        if contest.admits(result):
+        if best.qualifies(result):
             record = score if record is None else better(record, score)
         points.append({"number": number, "seconds": result.elapsed_seconds, "score": score, "record": record})
-    return {"label": contest.label, "rule": contest.rule, "points": points}
+    return {"label": best.label, "rule": best.rule, "points": points}
 
 
 def curves(trials: Sequence[JobTrial]) -> list[dict[str, Any]]:
@@ -96,9 +96,9 @@ def curves(trials: Sequence[JobTrial]) -> list[dict[str, Any]]:
     ]
 
 
-def _contest(goal: Goal, preparation: JobPreparation) -> _Contest:
+def _best_so_far(goal: Goal, preparation: JobPreparation) -> _BestSoFar:
     if goal.speedup or goal.macs or goal.params:
-        return _Contest(
+        return _BestSoFar(
             metric_label(preparation.metric_name),
             "The line follows the best trial that meets the goal.",
             lambda result: bool(result.goal_met),
@@ -107,9 +107,9 @@ def _contest(goal: Goal, preparation: JobPreparation) -> _Contest:
         )
     if goal.max_drop is not None:
         rule = "The line follows the fastest trial that meets the goal."
-        return _Contest("Speed-up (x)", rule, lambda result: bool(result.goal_met), lambda result: result.speedup)
+        return _BestSoFar("Speed-up (x)", rule, lambda result: bool(result.goal_met), lambda result: result.speedup)
     limit = goal_text(Goal(max_drop=_SMALL_DROP), preparation.higher_is_better).lower()
-    return _Contest(
+    return _BestSoFar(
         "Speed-up (x)",
         f"The line follows the fastest of the trials that {limit}.",
         lambda result: result.drop is not None and result.drop <= _SMALL_DROP,
@@ -118,7 +118,7 @@ def _contest(goal: Goal, preparation: JobPreparation) -> _Contest:
 
 
 def _is_front_along(axis: str, points: list[dict[str, Any]], higher_is_better: bool) -> bool:
-    """The front is found against one cost. Against another, a line through its points may zigzag."""
+    """Whether the Pareto front is monotonic on this axis. It is computed for one cost, and may zigzag on another."""
     front = sorted((point for point in points if point["front"]), key=lambda point: point["metric"])
     costs = [point[axis] for point in front if point[axis] is not None]
     return costs == sorted(costs, reverse=(axis == "speedup") == higher_is_better)

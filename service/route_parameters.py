@@ -1,4 +1,4 @@
-"""The parameters that routes share."""
+"""The parameters that the API's routes and the dashboard's pages share."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ async def _backend(request: Request) -> Backend:
     return request.app.state.backend
 
 
-Services = Annotated[Backend, Depends(_backend)]
+BackendDep = Annotated[Backend, Depends(_backend)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 IdCursor = Annotated[Id | None, Query(description="The `next` of the page before.")]
 NumberCursor = Annotated[int, Query(ge=0, le=MAX_NUMBER, description="The `next` of the page before.")]
