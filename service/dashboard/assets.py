@@ -1,4 +1,4 @@
-"""Static files. Plotly's script is served from the installed Python package, so no page needs a CDN."""
+"""Static files. Plotly and Swagger UI are served from installed Python packages, so no page needs a CDN."""
 
 import os
 from importlib.resources import files
@@ -7,15 +7,23 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
+# The package, and the folder in it, that holds each third-party file.
+_INSTALLED = {
+    "plotly.min.js": ("plotly", "package_data"),
+    "swagger-ui-bundle.js": ("fastapi_offline", "static"),
+    "swagger-ui.css": ("fastapi_offline", "static"),
+}
+
 
 class Assets(StaticFiles):
     def __init__(self) -> None:
         super().__init__(packages=[("service.dashboard", "static"), ("service.reporting", "static")])
 
     def lookup_path(self, path: str) -> tuple[str, os.stat_result | None]:
-        if path == "plotly.min.js":
-            script = str(files("plotly") / "package_data" / path)
-            return script, os.stat(script)
+        if path in _INSTALLED:
+            package, folder = _INSTALLED[path]
+            file = str(files(package) / folder / path)
+            return file, os.stat(file)
         return super().lookup_path(path)
 
     async def get_response(self, path: str, scope: Scope) -> Response:

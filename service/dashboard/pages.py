@@ -9,7 +9,6 @@ from sqlalchemy.orm import Session
 from search.records import Status
 from search.spec import Goal
 from service import queries
-from service.dashboard import reference
 from service.dashboard.form import job_form
 from service.dashboard.responses import PageRoute, page
 from service.dashboard.trial_table import DEFAULT_SORT, trial_table
@@ -127,12 +126,6 @@ def model_page(request: Request, backend: BackendDep, job_id: str) -> HTMLRespon
 @router.get("/login")
 def login_page(request: Request, failed: bool = False) -> HTMLResponse:
     return page(request, "login.html", failed=failed)
-
-
-@router.get("/docs")
-def reference_page(request: Request) -> HTMLResponse:
-    document = request.app.openapi()
-    return page(request, "docs.html", operations=reference.operations(document), shapes=reference.shapes(document))
 
 
 def _uploads_of(db: Session, job: Job) -> dict[str, Upload]:

@@ -13,7 +13,7 @@ from service.refusals import Refusal
 from service.reporting.rendering import template_environment
 
 # Plotly writes its styles inline, and saves a plot as an image through a blob.
-_POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
@@ -32,7 +32,9 @@ def page(request: Request, template: str, http_status: int = 200, /, **values: A
             **values,
         )
     )
-    return HTMLResponse(text, http_status, {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store"})
+    return HTMLResponse(
+        text, http_status, {"Content-Security-Policy": CONTENT_SECURITY_POLICY, "Cache-Control": "no-store"}
+    )
 
 
 class PageRoute(APIRoute):

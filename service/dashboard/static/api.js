@@ -9,15 +9,19 @@ export class Problem extends Error {
 
 const UNREACHABLE = { detail: "The server does not answer.", remedy: "Check that it is running, and try again." };
 
+// What a request needs, beside the login cookie, in order to change anything.
+export function csrfHeader() {
+  const csrf = document.cookie.match(/(?:^|; )prunery_csrf=([^;]+)/);
+  return csrf ? { "X-CSRF-Token": csrf[1] } : {};
+}
+
 // XMLHttpRequest, because fetch cannot report an upload's progress.
 export function request(method, url, body, { headers = {}, onProgress, signal } = {}) {
   return new Promise((resolve, reject) => {
     const xhr = new XMLHttpRequest();
     xhr.open(method, url);
     xhr.responseType = "json";
-    const csrf = document.cookie.match(/(?:^|; )prunery_csrf=([^;]+)/);
-    if (csrf) xhr.setRequestHeader("X-CSRF-Token", csrf[1]);
-    for (const [name, value] of Object.entries(headers)) xhr.setRequestHeader(name, value);
+    for (const [name, value] of Object.entries({ ...csrfHeader(), ...headers })) xhr.setRequestHeader(name, value);
     if (onProgress) xhr.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     xhr.onload = () => {
       if (xhr.status < 400) resolve(xhr.response);

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 
 import httpx
 import optuna
@@ -81,11 +80,3 @@ def test_a_wrong_address_gets_a_page_and_not_json(site, path, status):
     response = httpx.get(site.url + path.format(job=synthetic_job().store(site.settings)), trust_env=False)
     assert response.status_code == status
     assert "See all jobs" in response.text
-
-
-def test_the_reference_lists_every_route_and_its_links_resolve(site):
-    text = httpx.get(f"{site.url}/docs", trust_env=False).text
-    paths = httpx.get(f"{site.url}/openapi.json", trust_env=False).json()["paths"]
-    assert "/api/v1/jobs" in paths
-    assert [path for path in paths if f">{path}</code>" not in text] == []
-    assert {"JobRequest", "Goal"} <= set(re.findall(r'href="#(.+?)"', text)) <= set(re.findall(r' id="(.+?)"', text))
