@@ -1,1 +1,5 @@
-"""Reading the data that people have into batches that a model accepts."""
+"""Reading the user's files into batches that a model accepts.
+
+`formats` finds the reader in `arrays`, `images`, `tables` or `text`. `splits` decodes what it reads into the `store`,
+`holdout` draws the missing splits, and `dataset` serves batches.
+"""

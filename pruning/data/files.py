@@ -29,11 +29,11 @@ ALWAYS_ALLOWED_BYTES = 2**30
 _BLOCK = 2**20
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, EOFError, OSError)
+_CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, EOFError, OSError)
 
 
 class Files:
-    """Members by their path inside the data, without a wrapping folder or the clutter that desktops add."""
+    """Members by their path inside the data, without a wrapping folder, hidden files or the likes of __MACOSX."""
 
     def __init__(self, title: str, openers: dict[str, Callable[[], IO[bytes]]], scratch: Path, single: bool) -> None:
         self.title = title
@@ -77,7 +77,7 @@ class Files:
 
 
 def open_files(path: Path, stack: ExitStack, title: str | None = None) -> Files:
-    """The members stay readable until `stack` closes. The kind of archive is told by content, not by name."""
+    """The members stay readable until `stack` closes. The kind of archive is detected from its content."""
     title = title or path.name
     if not path.exists():
         raise InputError("data_missing", f"There is no file or folder {path}.", "Check the path.")
@@ -87,7 +87,7 @@ def open_files(path: Path, stack: ExitStack, title: str | None = None) -> Files:
     if not path.stat().st_size:
         raise InputError("data_empty", f"{title} is empty.", "Save or upload the file again.")
     allowed = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size)
-    with refusing_damage(title):
+    with rejecting_corrupt(title):
         name = title
         for magic, opener in _COMPRESSED.items():
             if _head(path).startswith(magic):
@@ -103,9 +103,9 @@ def open_files(path: Path, stack: ExitStack, title: str | None = None) -> Files:
 
 
 @contextmanager
-def refusing_damage(title: str, *also: type[Exception]) -> Iterator[None]:
-    """Turn what libraries raise about broken content into a refusal. A failing disk is not the user's fault."""
-    kinds: tuple[type[Exception], ...] = (*_DAMAGE, NotImplementedError, UnicodeError, *also)
+def rejecting_corrupt(title: str, *also: type[Exception]) -> Iterator[None]:
+    """Turn library errors about corrupt content into an InputError. Disk errors pass through unchanged."""
+    kinds: tuple[type[Exception], ...] = (*_CORRUPTION_ERRORS, NotImplementedError, UnicodeError, *also)
     try:
         yield
     except kinds as error:
@@ -115,7 +115,7 @@ def refusing_damage(title: str, *also: type[Exception]) -> Iterator[None]:
         raise InputError("data_unreadable", detail, "Save or upload the file again.") from error
 
 
-def need_disk(folder: Path, size: int, title: str) -> None:
+def check_disk_space(folder: Path, size: int, title: str) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         detail = f"{title} takes {size / 1e9:.1f} GB once decoded, but the worker has {free / 1e9:.1f} GB free."
         raise InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")
@@ -156,7 +156,7 @@ def _zip_members(archive: zipfile.ZipFile, allowed: int, title: str) -> dict[str
     _check_caps(len(entries), sum(entry.file_size for entry in entries), allowed, title)
     if any(entry.flag_bits & 1 for entry in entries):
         raise InputError("data_unreadable", f"{title} is encrypted.", "Pack it again without a password.")
-    # zipfile bounds what one read expands to only for these two methods.
+    # Only for these two methods does zipfile limit how much one read decompresses.
     if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
         detail = f"{title} uses a compression method other than deflate."
         raise InputError("data_unreadable", detail, "Pack it again as a standard zip, or as a tar.")
@@ -166,7 +166,7 @@ def _zip_members(archive: zipfile.ZipFile, allowed: int, title: str) -> dict[str
 def _tar_members(path: Path, scratch: Path, allowed: int, title: str) -> dict[str, Callable[[], IO[bytes]]]:
     members: dict[str, Callable[[], IO[bytes]]] = {}
     size = 0
-    with refusing_damage(title, ValueError, OverflowError, MemoryError), tarfile.open(path, "r:") as archive:
+    with rejecting_corrupt(title, ValueError, OverflowError, MemoryError), tarfile.open(path, "r:") as archive:
         for count, entry in enumerate(archive, 1):
             size += max(entry.size, 0)
             _check_caps(count, size, allowed, title)

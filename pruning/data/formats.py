@@ -1,4 +1,4 @@
-"""Telling a file's format and finding the splits in it."""
+"""Detecting a file's format and finding the splits in it."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,11 +9,11 @@ import pruning.data.images.reader
 import pruning.data.tables.reader
 import pruning.data.text.reader  # noqa: F401 (importing a reader registers it)
 from prunery.errors import InputError
-from pruning.data.files import Files, open_files, refusing_damage
+from pruning.data.files import Files, open_files, rejecting_corrupt
 from pruning.data.registry import READERS
-from pruning.data.source import Parts, listed
+from pruning.data.source import SourcesBySplit, listed
 
-__all__ = ["describe", "read_parts"]
+__all__ = ["describe", "open_sources"]
 
 _FORMATS = (
     "Give an .npz or .safetensors file with x and y; a folder, zip or tar of images; "
@@ -21,14 +21,14 @@ _FORMATS = (
 )
 
 
-def read_parts(path: Path, stack: ExitStack) -> tuple[str, Parts]:
+def open_sources(path: Path, stack: ExitStack) -> tuple[str, SourcesBySplit]:
     """The name of the format, and its sources, which can be read until `stack` closes."""
     files = open_files(path, stack)
-    with refusing_damage(files.title):
-        _refuse_lookalikes(files)
+    with rejecting_corrupt(files.title):
+        _reject_pickles_and_non_data(files)
         for name, (_, read) in sorted(READERS.items(), key=lambda entry: entry[1][0]):
-            if parts := read(files, stack):
-                return name, parts
+            if sources := read(files, stack):
+                return name, sources
     if not files.names:
         raise InputError("data_empty", f"{files.title} holds no files.", _FORMATS)
     found = "" if files.single else f": it holds {listed(files.names, 3)}"
@@ -36,10 +36,10 @@ def read_parts(path: Path, stack: ExitStack) -> tuple[str, Parts]:
 
 
 def describe(path: Path) -> dict[str, Any]:
-    """A look at the data without a model: its format, rows and fields, and the rows of any named splits."""
+    """Summarise the data without a model: its format, rows and fields, and the rows of any named splits."""
     with ExitStack() as stack:
-        name, parts = read_parts(path, stack)
-        described = {role: source.describe() for role, source in parts.items()}
+        name, sources = open_sources(path, stack)
+        described = {role: source.describe() for role, source in sources.items()}
     return {
         **next(iter(described.values())),
         "format": name,
@@ -48,7 +48,7 @@ def describe(path: Path) -> dict[str, Any]:
     }
 
 
-def _refuse_lookalikes(files: Files) -> None:
+def _reject_pickles_and_non_data(files: Files) -> None:
     head = b""
     if files.single:
         with files.open(files.names[0]) as stream:

@@ -10,36 +10,43 @@ from prunery.errors import InputError
 from pruning.data.source import Decoded, Role
 from pruning.data.store import ColumnReader
 
-MOST_SPLIT_OFF = 2000
-_WANTED_AT_LEAST = 200
-_ENOUGH_TO_SHARE = 60
+MAX_HOLDOUT_ROWS = 2000
+"""More rows would narrow the metric's interval, but slow every trial."""
+_TARGET_HOLDOUT_ROWS = 200
+"""A small training set gives up to a fifth of its rows, rather than a tenth, to reach this."""
+_MIN_VALIDATION_ROWS_TO_SPLIT = 60
 
 
 @dataclass(frozen=True)
-class Share:
+class SplitRows:
+    """The rows of a decoded source that belong to one split."""
+
     decoded: Decoded
     rows: np.ndarray
 
 
-def divide(given: dict[Role, Decoded], folder: Path, seed: int, warn: Callable[[str], None]) -> dict[Role, Share]:
-    """Test data is never split: it is only for verifying."""
-    shares = {role: Share(decoded, np.arange(decoded.rows)) for role, decoded in given.items()}
+def hold_out(given: dict[Role, Decoded], folder: Path, seed: int, warn: Callable[[str], None]) -> dict[Role, SplitRows]:
+    """Draw the missing splits from the given ones. Given test data is never drawn from: it is only for verifying."""
+    splits = {role: SplitRows(decoded, np.arange(decoded.rows)) for role, decoded in given.items()}
     random, rows = np.random.default_rng(seed), given["train"].rows
-    tenth = max(rows // 10, min(rows // 5, _WANTED_AT_LEAST))
+    tenth = max(rows // 10, min(rows // 5, _TARGET_HOLDOUT_ROWS))
 
-    def split_off(role: Role, donor: Role, count: int) -> int:
-        share, count = shares[donor], max(1, min(count, MOST_SPLIT_OFF))
-        if len(share.rows) <= count:
-            detail = f"{share.decoded.title} has {share.decoded.rows} samples, too few to split off {role} data."
+    def split_off(role: Role, origin: Role, count: int) -> int:
+        split, count = splits[origin], max(1, min(count, MAX_HOLDOUT_ROWS))
+        if len(split.rows) <= count:
+            detail = f"{split.decoded.title} has {split.decoded.rows} samples, too few to split off {role} data."
             raise InputError("data_too_small", detail, "Give more samples: a few hundred at least.")
-        taken = _stratified(_strata(share, folder), count, random)
-        shares[role], shares[donor] = Share(share.decoded, share.rows[taken]), Share(share.decoded, share.rows[~taken])
+        taken = _stratified(_strata(split, folder), count, random)
+        splits[role], splits[origin] = (
+            SplitRows(split.decoded, split.rows[taken]),
+            SplitRows(split.decoded, split.rows[~taken]),
+        )
         return count
 
     if "test" not in given:
-        # The model was probably trained on the training data, so held-out validation data makes the truer test.
+        # The model was probably trained on the training data, so held-out validation data is a fairer test.
         spare = given.get("validation")
-        if spare and (spare.rows >= _ENOUGH_TO_SHARE or (spare.labels and not given["train"].labels)):
+        if spare and (spare.rows >= _MIN_VALIDATION_ROWS_TO_SPLIT or (spare.labels and not given["train"].labels)):
             count, title = split_off("test", "validation", spare.rows // 3), spare.title
         else:
             count, title = split_off("test", "train", tenth), given["train"].title
@@ -50,20 +57,20 @@ def divide(given: dict[Role, Decoded], folder: Path, seed: int, warn: Callable[[
             f"No validation data was given, so {count:,} samples were split off {given['train'].title}. "
             "If the model was trained on them, scores on them look too good."
         )
-    return shares
+    return splits
 
 
-def _strata(share: Share, folder: Path) -> np.ndarray:
-    """One value per row to balance over: its class, or its regression target."""
-    labels = share.decoded.labels
-    if labels is None or labels.shape is None or share.decoded.label_kind != "values" or len(labels.shape) > 1:
-        return np.zeros(len(share.rows))
-    chunks = (chunk.reshape(len(chunk), -1) for chunk in ColumnReader(folder, labels).chunks(share.rows))
+def _strata(split: SplitRows, folder: Path) -> np.ndarray:
+    """The value to stratify each row by: its class, or its regression target."""
+    labels = split.decoded.labels
+    if labels is None or labels.shape is None or split.decoded.label_kind != "values" or len(labels.shape) > 1:
+        return np.zeros(len(split.rows))
+    chunks = (chunk.reshape(len(chunk), -1) for chunk in ColumnReader(folder, labels).chunks(split.rows))
     return np.concatenate([chunk[:, 0] if chunk.shape[1] == 1 else chunk.argmax(1) for chunk in chunks])
 
 
 def _stratified(strata: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Evenly spaced picks from the rows sorted by stratum, and shuffled within each."""
+    """A mask of `count` rows, by systematic sampling from the rows sorted by stratum and shuffled within each."""
     order = np.lexsort((random.random(len(strata)), strata))
     taken = np.zeros(len(strata), bool)
     taken[order[(2 * np.arange(count) + 1) * len(strata) // (2 * count)]] = True

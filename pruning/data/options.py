@@ -1,4 +1,4 @@
-"""What a user may say about their data. Importing this does not import torch."""
+"""The user's options for reading their data. Importing this does not import torch."""
 
 from typing import Annotated, Any, Literal
 

@@ -37,7 +37,7 @@ class Preprocessing(BaseModel):
 
 
 def preprocessing_of(extras: Mapping[str, str], options: DataOptions) -> Preprocessing:
-    """What the model carries, overruled by what the user says."""
+    """The preprocessing stored in the model, overridden by the user's options."""
     try:
         carried = Preprocessing.model_validate_json(extras.get(PREPROCESSING_FILE, "{}"))
     except ValidationError as error:

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from pruning.data.files import Files
-from pruning.data.source import Parts
+from pruning.data.source import SourcesBySplit
 
-Reader = Callable[[Files, ExitStack], Parts]
-"""Returns no parts for files that are not of its format. What it opens, it leaves on the stack."""
+Reader = Callable[[Files, ExitStack], SourcesBySplit]
+"""Returns no sources for files of another format. Anything that it opens stays open until the stack closes."""
 
 READERS: dict[str, tuple[int, Reader]] = {}
 
 
 def reader(name: str, rank: int) -> Callable[[Reader], Reader]:
-    """Lower ranks are asked first: an image folder may well hold a .txt or a .csv besides."""
+    """Register a reader. Lower ranks are tried first: an image folder may well hold a .txt or a .csv besides."""
 
     def register(read: Reader) -> Reader:
         READERS[name] = rank, read

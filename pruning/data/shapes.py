@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pruning.graph.network import Dynamic, Signature, TensorInfo
 
 IMAGE_CHANNELS = (3, 1, 4)
-"""The likeliest first."""
+"""Channel counts, most common first."""
 
 
 def size_range(size: int | Dynamic, signature: Signature) -> tuple[int, int | None]:
@@ -19,7 +19,7 @@ def fits(row_shape: Sequence[int], info: TensorInfo, signature: Signature) -> bo
         return False
     for given, size in zip(row_shape, info.shape[1:], strict=True):
         least, greatest = size_range(size, signature)
-        # torch records 2 as the least of every dynamic size, though such graphs take 1 as well.
+        # torch records 2 as the minimum of every dynamic size, though such graphs take 1 as well.
         if given < (1 if isinstance(size, Dynamic) and least <= 2 else least) or given > (greatest or given):
             return False
     return True

@@ -1,4 +1,4 @@
-"""What every reader produces: sources that decode themselves, for one model, into columns."""
+"""The interface of the readers: a `Source` is decoded, for one model, into stored columns."""
 
 import re
 from dataclasses import dataclass, field
@@ -28,10 +28,11 @@ class Feed(BaseModel):
     """How one model input is made from a stored column."""
 
     kind: Literal["values", "pixels", "pixel_mask", "tokens", "token_mask"]
-    """Pixels are stored as height, width, channels. A mask marks the real part of its column's rows."""
+    """Pixels are stored as height, width, channels. A mask is true where its column is not padding."""
     column: Column
     dtype: str
     fill: int = 0
+    """The value that token rows are padded with."""
     least: int = 0
     """Token rows are padded to at least this length."""
     scale: float = 1
@@ -41,7 +42,7 @@ class Feed(BaseModel):
 
 
 class Decoded(BaseModel):
-    """One source, decoded."""
+    """Where one source's inputs and labels are stored. Saved as JSON with the job, so field names are fixed."""
 
     title: str
     feeds: list[Feed]
@@ -53,9 +54,9 @@ class Decoded(BaseModel):
     label_kind: LabelKind = "values"
     """A box is a row of class, left, top, right, bottom (in input pixels) and whether it is a crowd."""
     label_names: list[str] | None = None
-    """When labels are names, the stored numbers are places in this list."""
+    """When labels are names, the stored numbers are indices into this list."""
     label_numbers: list[int] | None = None
-    """The number that the data itself gives each name."""
+    """The id of each name in the data's own files, such as a COCO category id."""
 
     @property
     def rows(self) -> int:
@@ -63,8 +64,8 @@ class Decoded(BaseModel):
 
 
 @dataclass
-class Decoding:
-    """The model that data is decoded for, and the place that it goes. Sources add what they settle and notice."""
+class DecodeContext:
+    """The model to decode for and the folder to write to. Sources update the settings and add warnings."""
 
     network: Network
     options: DataOptions
@@ -91,11 +92,11 @@ class Source(Protocol):
     def describe(self) -> dict[str, Any]:
         """`rows` and `fields`, without a model."""
 
-    def decode(self, decoding: Decoding) -> Decoded: ...
+    def decode(self, context: DecodeContext) -> Decoded: ...
 
 
-Parts = dict[Role | None, Source]
-"""A file's sources by the split that they are named for; None for one that is not."""
+SourcesBySplit = dict[Role | None, Source]
+"""A file's sources by split. The key is None for a source that is not named after a split."""
 
 
 def role_of_folder(name: str) -> Role | None:

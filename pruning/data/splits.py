@@ -4,52 +4,54 @@ import filecmp
 from contextlib import ExitStack
 from pathlib import Path
 
-from pruning.data.formats import read_parts
-from pruning.data.source import Decoded, Decoding, Parts, Role, Source
+from pruning.data.formats import open_sources
+from pruning.data.source import DecodeContext, Decoded, Role, Source, SourcesBySplit
 
 
-def decode_splits(data: Path, validation: Path | None, test: Path | None, decoding: Decoding) -> dict[Role, Decoded]:
+def decode_splits(
+    data: Path, validation: Path | None, test: Path | None, context: DecodeContext
+) -> dict[Role, Decoded]:
     """Decode the splits that the files hold. There is always a training split; `holdout` draws the missing ones."""
     with ExitStack() as stack:
-        sources = _choose_sources(data, validation, test, stack, decoding)
+        sources = _choose_sources(data, validation, test, stack, context)
         distinct = {id(source): source for source in sources.values()}
-        by_source = {key: source.decode(decoding) for key, source in distinct.items()}
+        by_source = {key: source.decode(context) for key, source in distinct.items()}
     decoded = {role: by_source[id(source)] for role, source in sources.items()}
     for role, given in (("validation", validation), ("test", test)):
         # Competitions ship their test folder without labels.
         if not given and role in decoded and decoded["train"].labels and not decoded[role].labels:
-            decoding.warn(f"{decoded.pop(role).title} has no labels and was not used.")
+            context.warn(f"{decoded.pop(role).title} has no labels and was not used.")
     return decoded
 
 
 def _choose_sources(
-    data: Path, validation: Path | None, test: Path | None, stack: ExitStack, decoding: Decoding
+    data: Path, validation: Path | None, test: Path | None, stack: ExitStack, context: DecodeContext
 ) -> dict[Role, Source]:
-    """A file may hold several splits. What was given for a role takes it before anything inside `data` does."""
-    opened: dict[Path, Parts] = {}
+    """A file may hold several splits. `validation` and `test` take precedence over the splits inside `data`."""
+    opened: dict[Path, SourcesBySplit] = {}
 
-    def parts_of(path: Path) -> Parts:
-        for known, parts in opened.items():
+    def sources_in(path: Path) -> SourcesBySplit:
+        for known, sources in opened.items():
             if known == path or (path.is_file() and filecmp.cmp(known, path, shallow=False)):
-                return parts
-        return opened.setdefault(path, read_parts(path, stack)[1])
+                return sources
+        return opened.setdefault(path, open_sources(path, stack)[1])
 
     def pick(path: Path, *roles: Role | None) -> Source:
-        parts = parts_of(path)
-        return next(parts[role] for role in roles if role in parts)
+        sources = sources_in(path)
+        return next(sources[role] for role in roles if role in sources)
 
     chosen: dict[Role, Source] = {"train": pick(data, "train", None, "validation", "test")}
     if validation:
         chosen["validation"] = pick(validation, "validation", None, "test", "train")
     if test:
         chosen["test"] = pick(test, "test", "validation", None, "train")
-    for role, source in parts_of(data).items():
+    for role, source in sources_in(data).items():
         if role and role not in chosen and not any(source is taken for taken in chosen.values()):
             chosen[role] = source
-    for source in parts_of(data).values():
+    for source in sources_in(data).values():
         if not any(source is taken for taken in chosen.values()):
-            decoding.warn(f"{source.title} was not used.")
+            context.warn(f"{source.title} was not used.")
     for role, source in chosen.items():
         if len(roles := [other for other in chosen if chosen[other] is source]) > 1 and role == roles[0]:
-            decoding.warn(f"{source.title} serves as {' and '.join(roles)} data, so the figures look too good.")
+            context.warn(f"{source.title} serves as {' and '.join(roles)} data, so the figures look too good.")
     return chosen

@@ -16,7 +16,7 @@ class Column(BaseModel):
     dtype: str
     rows: int
     shape: tuple[int, ...] | None
-    """Of one row. None when rows differ; a second file then holds their shapes."""
+    """The shape of one row. None when rows differ; a second file then holds their shapes."""
 
 
 class ColumnWriter:

@@ -1,4 +1,4 @@
-"""From a hub's model to a `.pt2` whose sizes are as free as the model allows."""
+"""From a hub's model to a `.pt2` with dynamic sizes wherever the model allows them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ _LARGE_SIDE = 256
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     model: nn.Module
     example: dict[str, Tensor]
     """By argument name."""
@@ -32,7 +32,7 @@ class Loaded:
     """Stands in for a large example while sizes are dynamic, since exporting runs the model many times."""
 
 
-def export_loaded(loaded: Loaded, path: Path) -> None:
+def export_loaded(loaded: LoadedModel, path: Path) -> None:
     extras = {PREPROCESSING_FILE: loaded.preprocessing.as_text()}
     extras |= {TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}
     varying = {name: _size_axes(tensor) for name, tensor in loaded.example.items()}
@@ -40,7 +40,7 @@ def export_loaded(loaded: Loaded, path: Path) -> None:
         args, kwargs = _call(loaded, loaded.smaller or loaded.example)
         try:
             prunery.export(loaded.model, args, path, kwargs=kwargs, dynamic=varying, extras=extras)
-            if _gives(path, loaded.other_size, expected):
+            if _reproduces(path, loaded.other_size, expected):
                 return
         except InputError:
             pass  # Tracing pinned a size, which the plain export below accepts.
@@ -62,7 +62,7 @@ def smaller_images(channels: int, height: int, width: int) -> Tensor:
 
 
 def imagenet_ids(labels: list[str]) -> list[str]:
-    """The WordNet ids that name ImageNet's folders, if these are its thousand classes and timm is there to ask."""
+    """The WordNet ids that name ImageNet's folders, if these are its thousand classes and timm is installed."""
     if len(labels) != 1000 or not (labels[0].startswith("tench") and labels[-1].startswith("toilet tissue")):
         return []
     try:
@@ -74,12 +74,12 @@ def imagenet_ids(labels: list[str]) -> list[str]:
 
 @contextmanager
 def downloading(name: str) -> Iterator[None]:
-    """A model that is not there is the user's mistake; a hub that cannot be reached is not."""
+    """Report a missing model as an InputError, and an unreachable hub as a ServerError."""
     try:
         yield
     except prunery.PruneryError:
         raise
-    except Exception as error:  # Each library, and each HTTP client under it, has its own kinds.
+    except Exception as error:  # Each library, and each HTTP client under it, has its own exceptions.
         statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
         said = str(error).strip().partition("\n")[0][:300]
         if statuses & {401, 403, 404}:
@@ -103,11 +103,11 @@ def _size_axes(tensor: Tensor) -> list[int]:
     return [1] if tensor.ndim == 2 else [tensor.ndim - 2, tensor.ndim - 1]
 
 
-def _call(loaded: Loaded, inputs: dict[str, Tensor]) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
+def _call(loaded: LoadedModel, inputs: dict[str, Tensor]) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
     return ((), inputs) if loaded.keywords else (tuple(inputs.values()), {})
 
 
-def _at_other_size(loaded: Loaded) -> Tensor | None:
+def _at_other_size(loaded: LoadedModel) -> Tensor | None:
     """The model's first output, or None if it takes one size only."""
     args, kwargs = _call(loaded, loaded.other_size)
     try:
@@ -120,8 +120,8 @@ def _at_other_size(loaded: Loaded) -> Tensor | None:
     return result
 
 
-def _gives(path: Path, inputs: dict[str, Tensor], expected: Tensor) -> bool:
-    """Tracing can bake in what it saw at one size without saying so."""
+def _reproduces(path: Path, inputs: dict[str, Tensor], expected: Tensor) -> bool:
+    """Whether the export reproduces `expected` at another size. Tracing can silently specialise on a size."""
     network = read(path)
     signature = network.signature
     if not all(fits(inputs[name].shape[1:], info, signature) for name, info in signature.inputs.items()):

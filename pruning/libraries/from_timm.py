@@ -8,10 +8,10 @@ from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_co
 
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
-from pruning.libraries.exporting import Loaded, downloading, other_images, random_images
+from pruning.libraries.exporting import LoadedModel, downloading, other_images, random_images
 
 
-def load(name: str) -> Loaded:
+def load(name: str) -> LoadedModel:
     tagged = timm.list_pretrained()
     if name not in tagged and name not in {known.partition(".")[0] for known in tagged}:
         near = get_close_matches(name, tagged, n=1)
@@ -35,4 +35,4 @@ def load(name: str) -> Loaded:
         label_ids=ids,
     )
     argument, shape = next(iter(inspect.signature(model.forward).parameters)), config["input_size"]
-    return Loaded(model, {argument: random_images(*shape)}, {argument: other_images(*shape)}, preprocessing)
+    return LoadedModel(model, {argument: random_images(*shape)}, {argument: other_images(*shape)}, preprocessing)

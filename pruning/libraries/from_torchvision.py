@@ -7,10 +7,10 @@ from torchvision import models
 
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
-from pruning.libraries.exporting import Loaded, downloading, imagenet_ids, other_images, random_images
+from pruning.libraries.exporting import LoadedModel, downloading, imagenet_ids, other_images, random_images
 
 
-def load(name: str) -> Loaded:
+def load(name: str) -> LoadedModel:
     architecture, _, tag = name.partition(".")
     offered = [*models.list_models(models), *models.list_models(models.segmentation)]
     if architecture in models.list_models() and architecture not in offered:
@@ -41,4 +41,4 @@ def load(name: str) -> Loaded:
         label_ids=imagenet_ids(labels),
     )
     argument, shape = next(iter(inspect.signature(model.forward).parameters)), (3, side, side)
-    return Loaded(model, {argument: random_images(*shape)}, {argument: other_images(*shape)}, preprocessing)
+    return LoadedModel(model, {argument: random_images(*shape)}, {argument: other_images(*shape)}, preprocessing)

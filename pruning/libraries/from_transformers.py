@@ -15,13 +15,20 @@ from torch import Tensor
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.text.tokens import USUAL_MAX_LENGTH
-from pruning.libraries.exporting import Loaded, downloading, imagenet_ids, other_images, random_images, smaller_images
+from pruning.libraries.exporting import (
+    LoadedModel,
+    downloading,
+    imagenet_ids,
+    other_images,
+    random_images,
+    smaller_images,
+)
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _EXPORT_IT = "Load the model in your own code and export it with prunery.export."
 
 
-def load(name: str) -> Loaded:
+def load(name: str) -> LoadedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with downloading(f"hf:{name}"):
@@ -34,7 +41,7 @@ def load(name: str) -> Loaded:
         return load_folder(folder, name)
 
 
-def load_folder(folder: Path, name: str) -> Loaded:
+def load_folder(folder: Path, name: str) -> LoadedModel:
     kind = _architecture(folder, name)
     # Naming the attention keeps a config from asking for a kernel, which transformers would fetch from the hub.
     attention = "sdpa" if kind._supports_sdpa else "eager"
@@ -65,7 +72,7 @@ def _architecture(folder: Path, name: str) -> Any:
     return kind
 
 
-def _with_text(model: Any, folder: Path, labels: Preprocessing) -> Loaded:
+def _with_text(model: Any, folder: Path, labels: Preprocessing) -> LoadedModel:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     accepted = inspect.signature(model.forward).parameters
     pads = (getattr(model.config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
@@ -87,16 +94,16 @@ def _with_text(model: Any, folder: Path, labels: Preprocessing) -> Loaded:
     preprocessing = labels.model_copy(update={"max_length": min(filter(None, limits)), "pad_id": pad_id})
     backend = getattr(tokenizer, "backend_tokenizer", None)
     example, other = call(30), call(11)
-    return Loaded(model, example, other, preprocessing, backend.to_str() if backend else None, keywords=True)
+    return LoadedModel(model, example, other, preprocessing, backend.to_str() if backend else None, keywords=True)
 
 
-def _with_images(model: Any, folder: Path, labels: Preprocessing) -> Loaded:
+def _with_images(model: Any, folder: Path, labels: Preprocessing) -> LoadedModel:
     processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     normalises = getattr(processor, "do_normalize", False)
     resample = getattr(processor, "resample", None)
     preprocessing = Preprocessing.model_validate(
         labels.model_dump()
-        | _framing(processor)
+        | _resize_settings(processor)
         | {
             "interpolation": "bicubic" if resample == Image.Resampling.BICUBIC else "bilinear",
             "mean": _per_channel(processor.image_mean) if normalises else [0],
@@ -119,10 +126,10 @@ def _with_images(model: Any, folder: Path, labels: Preprocessing) -> Loaded:
         return {"pixel_values": pixels, "pixel_mask": mask}
 
     example, other, smaller = (call(images(*shape)) for images in (random_images, other_images, smaller_images))
-    return Loaded(model, example, other, preprocessing, keywords=True, smaller=smaller)
+    return LoadedModel(model, example, other, preprocessing, keywords=True, smaller=smaller)
 
 
-def _framing(processor: Any) -> dict[str, Any]:
+def _resize_settings(processor: Any) -> dict[str, Any]:
     size = {key: value for key, value in dict(processor.size).items() if value}
     side = size.get("shortest_edge") or size["height"]
     if "longest_edge" in size:

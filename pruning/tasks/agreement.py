@@ -56,7 +56,7 @@ class OutputAgreement(SummedTask):
     metric_name = "output agreement"
 
     variances: list[float]
-    """Of each output, which puts them on one scale; 0 for an output that is not scored."""
+    """The variance of each dense output, to normalise its error; 0 for an output that is not scored."""
 
     @classmethod
     def configure(cls, evidence: Evidence) -> Self | None:
@@ -71,7 +71,7 @@ class OutputAgreement(SummedTask):
             if place != chosen and (evidence.options.output is not None or not per_sample):
                 return 0
             values = real_tokens(output, evidence.batch.mask).float().nan_to_num(0, 0, 0)
-            # A handful of values says little about their spread.
+            # The variance of a handful of values is unreliable, so use their mean square.
             spread = values.var(correction=0) if values.numel() >= 16 else values.square().mean()
             return float(spread.clamp(1e-12, WORST))
 
@@ -95,7 +95,7 @@ class OutputAgreement(SummedTask):
         def values(output: Tensor, row: int) -> np.ndarray:
             own = output.reshape(rows, -1)[row] if len(output) != rows else output[row : row + 1]
             flat = real_tokens(own, None if batch.mask is None else batch.mask[row : row + 1]).flatten()
-            # Steps of the golden ratio spread evenly and fall into step with no row or channel length.
+            # A golden-ratio sequence samples evenly, and unlike a fixed stride cannot alias with a row length.
             places = torch.arange(_VALUES_KEPT, dtype=torch.float64) * 0.6180339887498949 % 1 * len(flat)
             kept = flat if len(flat) <= _VALUES_KEPT else flat[places.long().to(flat.device)]
             return kept.float().nan_to_num(WORST, WORST, -WORST).cpu().numpy().copy()

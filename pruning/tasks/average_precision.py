@@ -11,26 +11,26 @@ from pycocotools.cocoeval import COCOeval
 
 from pruning.tasks.box_formats import MAX_DETECTIONS
 
-Scene = tuple[np.ndarray, np.ndarray]
+ImageBoxes = tuple[np.ndarray, np.ndarray]
 """One image's detections and true boxes: rows of class and four corners, then the score or whether it is a crowd."""
 
 
-def mean_average_precision(scenes: Sequence[Scene]) -> float:
+def mean_average_precision(samples: Sequence[ImageBoxes]) -> float:
     """Over the overlaps 0.5 to 0.95, from 0 to 100."""
-    evaluation = _match(scenes)
+    evaluation = _match(samples)
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation.accumulate()
     precision = evaluation.eval["precision"]
     return 100 * float(precision[precision >= 0].mean()) if (precision >= 0).any() else 0.0
 
 
-def resampled_precision(scenes: Sequence[Scene], draws: np.ndarray) -> np.ndarray:
+def resampled_precision(samples: Sequence[ImageBoxes], draws: np.ndarray) -> np.ndarray:
     """The mAP with each image counted as often as each row of `draws` says.
 
     Which detection matches which box does not depend on the other images, so pycocotools matches once. Its own
     accumulation would take longer for one resample than this takes for hundreds.
     """
-    evaluation, by_class = _match(scenes), defaultdict(list)
+    evaluation, by_class = _match(samples), defaultdict(list)
     for result in filter(None, evaluation.evalImgs):
         by_class[result["category_id"]].append(result)
     total, classes = np.zeros(len(draws)), np.zeros(len(draws))
@@ -50,14 +50,14 @@ def resampled_precision(scenes: Sequence[Scene], draws: np.ndarray) -> np.ndarra
     return 100 * total / np.maximum(classes, 1) / len(evaluation.params.recThrs) / len(evaluation.params.iouThrs)
 
 
-def _match(scenes: Sequence[Scene]) -> COCOeval:
-    classes = sorted({int(kind) for _, truth in scenes for kind in truth[:, 0]})
+def _match(samples: Sequence[ImageBoxes]) -> COCOeval:
+    classes = sorted({int(kind) for _, truth in samples for kind in truth[:, 0]})
 
     def dataset(side: int, last: str) -> COCO:
-        rows = [(image, row) for image, scene in enumerate(scenes) for row in scene[side].tolist()]
+        rows = [(image, row) for image, sample in enumerate(samples) for row in sample[side].tolist()]
         coco = COCO()
         coco.dataset = {
-            "images": [{"id": image} for image in range(len(scenes))],
+            "images": [{"id": image} for image in range(len(samples))],
             "categories": [{"id": kind} for kind in classes],
             "annotations": [
                 {

@@ -16,7 +16,7 @@ from pruning.data.preprocessing import Preprocessing
 from pruning.data.source import LabelKind, Role, listed
 
 WORST = 1e12
-"""Stands for the error of a candidate whose outputs are not finite, because JSON has no infinity."""
+"""The error recorded for a candidate whose outputs are not finite, because JSON has no infinity."""
 Items = Sequence[Any]
 Resampler = Callable[[np.ndarray], np.ndarray]
 
@@ -28,9 +28,9 @@ class Labels:
     title: str
     kind: LabelKind
     names: list[str] | None
-    """When labels are names, the values are places in this list."""
+    """When labels are names, the values are indices into this list."""
     numbers: list[int] | None
-    """The number that the data itself gives each name."""
+    """The id of each name in the data's own files, such as a COCO category id."""
     chunks: Callable[[], Iterator[np.ndarray]]
 
     def first(self) -> np.ndarray:
@@ -39,13 +39,13 @@ class Labels:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a task is inferred from and set up with."""
+    """What `Task.configure` is given: a sample batch, the dense model's outputs, the labels and the options."""
 
     batch: Batch
     outputs: dict[str, Tensor]
-    """The dense model's, on `batch`."""
+    """The dense model's outputs on `batch`, by name."""
     labels: dict[Role, Labels]
-    """Empty, or for validation and test at least."""
+    """By split. Either empty, or with at least validation and test."""
     from_text: bool
     """Whether the inputs were tokenised from text, rather than given as arrays."""
     options: DataOptions
@@ -55,7 +55,7 @@ class Evidence:
 
     @property
     def output(self) -> int:
-        """The place of the output that holds the prediction."""
+        """The index of the output that holds the prediction."""
         names = list(self.outputs)
         if self.options.output is not None:
             if self.options.output not in names:
@@ -114,7 +114,7 @@ class Task(ABC):
         return lambda draws: np.array([score(counts) for counts in draws])
 
     def drop(self, dense_metric: float, metric: float) -> float:
-        """Points of a metric where higher is better, else the percentage of worsening."""
+        """The loss in points where higher is better, else the error's increase in percent."""
         if self.higher_is_better:
             return dense_metric - metric
         return min(100 * (metric - dense_metric) / max(dense_metric, 1 / WORST), WORST)
@@ -130,12 +130,12 @@ class SummedTask(Task):
     resamples: ClassVar[int] = 2000
 
     def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
-        """[samples, statistics]"""
+        """The values to sum, as [samples, statistics]."""
         return np.asarray(items, np.float64).reshape(len(items), -1)
 
     @abstractmethod
     def score(self, totals: np.ndarray) -> np.ndarray:
-        """[..., statistics], summed over samples, to the metric."""
+        """The metric, from `statistics` summed over the samples: [..., statistics] to [...]."""
 
     def metric(self, items: Items, dense_items: Items) -> float:
         return float(self.score(self.statistics(items, dense_items).sum(0)))

@@ -18,7 +18,7 @@ _NMS_CANDIDATES = 3000
 
 
 @dataclass(frozen=True)
-class Head:
+class BoxLayout:
     format: BoxFormat
     output: int
     boxes: int
@@ -39,7 +39,7 @@ class Head:
         return _corners(raw[..., :4]), raw[..., 4:] if self.format == "yolov8" else raw[..., 4:5] * raw[..., 5:]
 
     def detections(self, outputs: Sequence[Tensor], extents: Tensor, among: list[int] | None) -> list[np.ndarray]:
-        """For each image, rows of class, left, top, right, bottom and score, the surest first."""
+        """For each image, rows of class, left, top, right, bottom and score, by descending score."""
         found = []
         all_corners, all_scores = (x.detach().cpu().nan_to_num(0, 0, 0) for x in self.candidates(outputs, extents))
         for image, (corners, scores) in enumerate(zip(all_corners, all_scores, strict=True)):
@@ -55,12 +55,12 @@ class Head:
             if not self.format.startswith("detr"):
                 rows[:, 1:5] = rows[:, 1:5].clamp_min(0).minimum(extents[image].cpu().flip(0).repeat(2))
                 rows = rows[rows[:, 5] > MIN_SCORE]
-            kept = _suppress(rows.numpy()) if self.format.startswith("yolo") else rows.numpy()
+            kept = _nms(rows.numpy()) if self.format.startswith("yolo") else rows.numpy()
             found.append(kept[:MAX_DETECTIONS].copy())
         return found
 
 
-def find_head(evidence: Evidence, data_classes: int | None) -> Head | None:
+def infer_box_layout(evidence: Evidence, data_classes: int | None) -> BoxLayout | None:
     outputs, asked = list(evidence.outputs.values()), evidence.options.box_format
     named = len(evidence.preprocessing.labels)
     grids = [place for place, output in enumerate(outputs) if output.ndim == 3 and output.is_floating_point()]
@@ -79,25 +79,25 @@ def find_head(evidence: Evidence, data_classes: int | None) -> Head | None:
                 else (logits.argmax(2) == logits.shape[2] - 1).float().mean() > 0.5
             )
             layout = asked or ("detr" if spare else "detr-sigmoid")
-            return Head(layout, beside[0], boxes, logits.shape[2] - (layout == "detr"))
-    return _yolo_head(outputs[place], place, asked, named or data_classes)
+            return BoxLayout(layout, beside[0], boxes, logits.shape[2] - (layout == "detr"))
+    return _yolo_layout(outputs[place], place, asked, named or data_classes)
 
 
-def _yolo_head(raw: Tensor, place: int, asked: BoxFormat | None, classes: int | None) -> Head | None:
-    """Of the layouts whose scores lie between 0 and 1, the one with the data's classes, else the usual one."""
-    fitting: list[Head] = []
+def _yolo_layout(raw: Tensor, place: int, asked: BoxFormat | None, classes: int | None) -> BoxLayout | None:
+    """Among layouts whose scores lie in 0-1, prefer one with the data's class count, else the most common."""
+    fitting: list[BoxLayout] = []
     for transposed in (True, False) if raw.shape[1] < raw.shape[2] else (False, True):
         rows = raw.transpose(1, 2) if transposed else raw
         width = rows.shape[2]
         decoded = width == 6 and not transposed and _are_scores(rows[..., 4]) and (rows[..., 5] % 1 == 0).all()
         if decoded and (asked == "xyxy" or (rows[..., 2:4] >= rows[..., :2]).all()):
-            fitting.append(Head("xyxy", place, place, ANY_CLASS))
+            fitting.append(BoxLayout("xyxy", place, place, ANY_CLASS))
         if width >= 5 and _are_scores(rows[..., 4:]):
-            usual = [Head("yolov8", place, place, width - 4, transposed)]
-            usual.insert(int(transposed), Head("yolov5", place, place, width - 5, transposed))
-            fitting += [head for head in usual if head.classes]
-    fitting = [head for head in fitting if asked in (None, head.format)]
-    return next((head for head in fitting if head.classes in (classes, ANY_CLASS)), fitting[0] if fitting else None)
+            usual = [BoxLayout("yolov8", place, place, width - 4, transposed)]
+            usual.insert(int(transposed), BoxLayout("yolov5", place, place, width - 5, transposed))
+            fitting += [fit for fit in usual if fit.classes]
+    fitting = [fit for fit in fitting if asked in (None, fit.format)]
+    return next((fit for fit in fitting if fit.classes in (classes, ANY_CLASS)), fitting[0] if fitting else None)
 
 
 def _are_scores(values: Tensor) -> bool:
@@ -108,7 +108,7 @@ def _corners(centred: Tensor) -> Tensor:
     return torch.cat([centred[..., :2] - centred[..., 2:] / 2, centred[..., :2] + centred[..., 2:] / 2], -1)
 
 
-def _suppress(rows: np.ndarray) -> np.ndarray:
+def _nms(rows: np.ndarray) -> np.ndarray:
     """Greedy non-maximum suppression within each class. torchvision has one, but is only an extra."""
     kept: list[np.ndarray] = []
     while len(rows) and len(kept) < MAX_DETECTIONS:

@@ -22,7 +22,7 @@ TEMPERATURE = 4.0
 
 @dataclass(frozen=True)
 class ClassScores(SummedTask):
-    """What tasks share whose model gives one row of class scores, or a single yes-or-no score, for each sample."""
+    """The base of tasks whose model gives one row of class scores, or a single yes-or-no score, for each sample."""
 
     output: int
     probabilities: bool

@@ -13,7 +13,7 @@ from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.tasks.average_precision import mean_average_precision, resampled_precision
 from pruning.tasks.base import Evidence, Items, Resampler, Task, near_chance
-from pruning.tasks.box_formats import Head, find_head
+from pruning.tasks.box_formats import BoxLayout, infer_box_layout
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, match_names
 from pruning.tasks.losses import softened_kl
 from pruning.tasks.registry import task
@@ -33,6 +33,7 @@ class Detection(Task):
     )
 
     head: dict[str, Any]
+    """The fields of a `BoxLayout`."""
     mapping: dict[str, int] = field(default_factory=dict)
     classes: list[int] | None = None
 
@@ -44,7 +45,7 @@ class Detection(Task):
         for labels in splits:
             if not any(chunk.size for chunk in labels.chunks()):
                 raise InputError("data_empty", f"A split of {labels.title} has no boxes.", "Give more labelled images.")
-        head = find_head(evidence, len(evidence.labels["validation"].names or ()) or None)
+        head = infer_box_layout(evidence, len(evidence.labels["validation"].names or ()) or None)
         if head is None:
             return None
         used = {
@@ -66,25 +67,25 @@ class Detection(Task):
         return torch.from_numpy(labels)
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
-        """Scores count everywhere; boxes count as much as the dense model believes in them."""
-        head = Head(**self.head)
+        """KL on every candidate's scores, plus smooth L1 on its box weighted by the dense model's confidence."""
+        head = BoxLayout(**self.head)
         extents = _extents(batch)
         (corners, scores), (dense_corners, dense_scores) = (
             head.candidates(x, extents) for x in (outputs, dense_outputs)
         )
-        belief = dense_scores.amax(2)
-        objects = belief.sum().clamp_min(len(belief))
+        confidence = dense_scores.amax(2)
+        objects = confidence.sum().clamp_min(len(confidence))
         if head.format == "detr":
             score_loss = softened_kl(outputs[head.output], dense_outputs[head.output], TEMPERATURE).sum()
         else:
             score_loss = softened_kl(scores.logit(1e-6)[..., None], dense_scores.logit(1e-6)[..., None], 1).sum()
         sizes = (dense_corners[..., 2:] - dense_corners[..., :2]).abs().clamp_min(4).repeat(1, 1, 2)
         shift = torch.nn.functional.smooth_l1_loss(corners / sizes, dense_corners / sizes, reduction="none", beta=0.1)
-        return (score_loss + (shift.sum(2) * belief).sum()) / objects
+        return (score_loss + (shift.sum(2) * confidence).sum()) / objects
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         assert batch.target is not None
-        found = Head(**self.head).detections(outputs, _extents(batch), self.classes)
+        found = BoxLayout(**self.head).detections(outputs, _extents(batch), self.classes)
         return [(rows, truth[truth[:, 0] >= 0]) for rows, truth in zip(found, batch.target.cpu().numpy(), strict=True)]
 
     def metric(self, items: Items, dense_items: Items) -> float:

@@ -10,8 +10,8 @@ from torch import Tensor
 from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
-from pruning.data.holdout import Share
-from pruning.data.source import NO_LABEL, Decoding, Role, listed
+from pruning.data.holdout import SplitRows
+from pruning.data.source import NO_LABEL, DecodeContext, Role, listed
 from pruning.data.store import ColumnReader
 from pruning.graph.network import Network
 from pruning.tasks.base import Evidence, Labels
@@ -19,37 +19,37 @@ from pruning.tasks.base import Evidence, Labels
 _PROBE_ROWS = 2
 
 
-def gather_evidence(shares: dict[Role, Share], decoding: Decoding) -> Evidence:
+def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Evidence:
     """Run the model on the first rows of every source: only that shows whether dynamic sizes suit it."""
-    network, folder = decoding.network, decoding.folder
+    network, folder = context.network, context.folder
     count = network.signature.fixed_batch or _PROBE_ROWS
     probes: dict[str, tuple[Batch, list[Tensor]]] = {}
-    for share in shares.values():
-        if (key := share.decoded.feeds[0].column.file) not in probes:
-            batch = Dataset(folder, share.decoded, share.rows, None).batch(np.arange(count) % len(share.rows))
-            probes[key] = batch, _run(network, share.decoded.title, batch.inputs)
-    batch, outputs = probes[shares["validation"].decoded.feeds[0].column.file]
-    labels = {role: _labels_of(share, folder) for role, share in shares.items() if share.decoded.labels is not None}
+    for split in splits.values():
+        if (key := split.decoded.feeds[0].column.file) not in probes:
+            batch = Dataset(folder, split.decoded, split.rows, None).batch(np.arange(count) % len(split.rows))
+            probes[key] = batch, _run(network, split.decoded.title, batch.inputs)
+    batch, outputs = probes[splits["validation"].decoded.feeds[0].column.file]
+    labels = {role: _labels_of(split, folder) for role, split in splits.items() if split.decoded.labels is not None}
     if labels and not {"validation", "test"} <= labels.keys():
         titles = {found.title for found in labels.values()}
-        decoding.warn(f"The labels of {listed(sorted(titles))} are unused: validation and test data both need labels.")
+        context.warn(f"The labels of {listed(sorted(titles))} are unused: validation and test data both need labels.")
         labels = {}
     return Evidence(
         batch=batch,
         outputs=dict(zip(network.signature.outputs, outputs, strict=True)),
         labels=labels,
-        from_text=any(feed.kind == "tokens" for feed in shares["validation"].decoded.feeds),
-        options=decoding.options,
-        preprocessing=decoding.preprocessing,
+        from_text=any(feed.kind == "tokens" for feed in splits["validation"].decoded.feeds),
+        options=context.options,
+        preprocessing=context.preprocessing,
         run=partial(_run, network, "the data"),
-        warn=decoding.warn,
+        warn=context.warn,
     )
 
 
-def _labels_of(share: Share, folder: Path) -> Labels:
-    decoded = share.decoded
+def _labels_of(split: SplitRows, folder: Path) -> Labels:
+    decoded = split.decoded
     assert decoded.labels is not None
-    chunks = partial(ColumnReader(folder, decoded.labels).chunks, share.rows, NO_LABEL)
+    chunks = partial(ColumnReader(folder, decoded.labels).chunks, split.rows, NO_LABEL)
     return Labels(decoded.title, decoded.label_kind, decoded.label_names, decoded.label_numbers, chunks)
 
 

@@ -49,7 +49,7 @@ def compare(task: Task, items: Items, dense_items: Items, seed: int) -> Comparis
 def _resample_sums(
     task: SummedTask, items: Items, dense_items: Items, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    # Equal rows are drawn together: for accuracy there are four kinds, however many samples.
+    # Identical rows share one multinomial category: accuracy has four, however many samples there are.
     paired = np.hstack([task.statistics(items, dense_items), task.statistics(dense_items, dense_items)])
     kinds, counts = np.unique(paired, axis=0, return_counts=True)
     totals = np.concatenate([draws @ kinds for draws in _draw(counts, task.resamples, random)])
@@ -58,7 +58,7 @@ def _resample_sums(
 
 
 def _draw(counts: np.ndarray, resamples: int, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """How often each kind of row comes up, for a block of resamples at a time."""
+    """How often each distinct row is drawn, for a block of resamples at a time."""
     step = max(1, _DRAWS_AT_ONCE // len(counts))
     for done in range(0, resamples, step):
         yield random.multinomial(counts.sum(), counts / counts.sum(), min(step, resamples - done))

@@ -13,7 +13,7 @@ from pruning.data.source import NO_LABEL, Role, listed
 from pruning.tasks.base import Evidence
 
 ANY_CLASS = 2**24
-"""The class count of a model that does not show how many it has."""
+"""The class count assumed for a model whose outputs do not reveal it."""
 _GIVE_MAP = (
     'Give label_map with the class number of each, such as {"cat": 0, "dog": 1}. '
     "If they are not labels, set the task to agreement."
@@ -21,7 +21,7 @@ _GIVE_MAP = (
 
 
 def match_names(evidence: Evidence, classes: int, used: set[str] | None = None) -> dict[str, int]:
-    """The class of each name: by the user's map, else the model's own names, else number, else a warned guess.
+    """Map names to classes by label_map, else the model's names, else numeric value, else sorted order.
 
     Where the data lists more names than it uses, only the `used` ones have to match.
     """
@@ -120,7 +120,7 @@ def _plain(name: str) -> str:
 
 
 def _known_names(labels: list[str], ids: list[str]) -> dict[str, set[int]]:
-    """A whole name or id counts before one synonym of several."""
+    """The classes that each name may mean. A full name or id takes precedence over a synonym."""
     whole: dict[str, set[int]] = defaultdict(set)
     synonyms: dict[str, set[int]] = defaultdict(set)
     for number, name in (*enumerate(labels), *enumerate(ids)):

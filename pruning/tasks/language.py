@@ -41,7 +41,7 @@ class LanguageModelling(SummedTask):
             return None
         if evidence.options.task or (evidence.from_text and not evidence.labels):
             return found
-        # Arrays do not say what they are: they count as text if the model predicts them, whatever y repeats of them.
+        # Token arrays count as text if the model predicts them better than chance. Any y is then ignored.
         items = found.collect(list(evidence.outputs.values()), evidence.batch)
         return None if found._near_chance(items) else found
 
@@ -74,7 +74,7 @@ class LanguageModelling(SummedTask):
         return self.metric(items, items) > self.vocabulary / 2
 
     def _is_causal(self, evidence: Evidence) -> bool:
-        """Changing the later tokens leaves the scores after the first one as they were."""
+        """Whether the first position's logits stay the same when the later tokens change."""
         inputs = list(evidence.batch.inputs)
         tokens = inputs[self.ids] = inputs[self.ids].clone()
         tokens[:, 1:] = (tokens[:, 1:] == 0).to(tokens.dtype)

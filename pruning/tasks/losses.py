@@ -25,5 +25,5 @@ def as_logits(scores: Tensor, probabilities: bool, axis: int = -1) -> Tensor:
 
 
 def real_tokens(values: Tensor, mask: Tensor | None) -> Tensor:
-    """Without the padding, when `values` has a row for each token."""
+    """Drop the padded positions, if `values` has a row for each token."""
     return values[mask] if mask is not None and values.shape[:2] == mask.shape and values.ndim > 2 else values

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from pruning.data.dataset import Dataset
-from pruning.data.holdout import divide
+from pruning.data.holdout import hold_out
 from pruning.data.options import DataOptions
 from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, preprocessing_of
-from pruning.data.source import Decoded, Decoding, Role
+from pruning.data.source import DecodeContext, Decoded, Role
 from pruning.data.splits import decode_splits
 from pruning.graph.network import Network
 from pruning.tasks.base import Task
@@ -58,18 +58,18 @@ def prepare_splits(
     if options.task:
         task_named(options.task)
     folder.mkdir(parents=True, exist_ok=True)
-    decoding = Decoding(network, options, preprocessing_of(network.extras, options), folder)
-    decoded = decode_splits(data, validation, test, decoding)
-    shares = divide(decoded, folder, seed, decoding.warn)
-    task = choose_task(gather_evidence(shares, decoding))
-    for role, share in shares.items():
-        np.save(folder / f"{role}.npy", share.rows)
-    preprocessing = decoding.preprocessing
+    context = DecodeContext(network, options, preprocessing_of(network.extras, options), folder)
+    decoded = decode_splits(data, validation, test, context)
+    splits = hold_out(decoded, folder, seed, context.warn)
+    task = choose_task(gather_evidence(splits, context))
+    for role, split in splits.items():
+        np.save(folder / f"{role}.npy", split.rows)
+    preprocessing = context.preprocessing
     manifest = _Manifest(
-        splits={role: share.decoded for role, share in shares.items()},
+        splits={role: split.decoded for role, split in splits.items()},
         task=task.name,
         settings=asdict(task),
-        warnings=decoding.warnings,
+        warnings=context.warnings,
         validation_given="validation" in decoded,
         test_given="test" in decoded,
         extras={} if preprocessing == Preprocessing() else {PREPROCESSING_FILE: preprocessing.as_text()},

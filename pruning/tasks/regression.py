@@ -23,7 +23,7 @@ class Regression(SummedTask):
 
     output: int
     variance: float
-    """Of the labels, so that the divergence does not depend on their unit."""
+    """The labels' variance, so that the divergence does not depend on their unit."""
 
     @classmethod
     def configure(cls, evidence: Evidence) -> Self | None:

@@ -32,8 +32,9 @@ class Segmentation(SummedTask):
     axis: int
     """The output's axis of classes: 1 or -1."""
     width: int
+    """The size of that axis."""
     rank: int
-    """Of one mask."""
+    """The number of axes of one mask."""
     probabilities: bool
     mapping: dict[str, int] = field(default_factory=dict)
     classes: list[int] | None = None

@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from prunery.errors import InputError
-from pruning.data.files import Files, open_files, refusing_damage
+from pruning.data.files import Files, open_files, rejecting_corrupt
 from pruning.data.store import rows_per_chunk
 
 _MAX_ROW_BYTES = 2**30
@@ -38,7 +38,7 @@ def arrays_in(files: Files, name: str, stack: ExitStack) -> dict[str, Array]:
 
 def _npy(files: Files, name: str) -> Array:
     title = files.title_of(name)
-    with refusing_damage(title, *_BAD_HEADER), files.open(name) as stream:
+    with rejecting_corrupt(title, *_BAD_HEADER), files.open(name) as stream:
         shape, fortran, dtype = _header(stream)
     if dtype.hasobject:
         detail = f"{title} holds Python objects, which only a pickle can store. Prunery never opens one."
@@ -50,7 +50,7 @@ def _npy(files: Files, name: str) -> Array:
             detail = f"{title} is a {dtype} array of shape {shape}, which cannot be samples."
             raise InputError("data_format", detail, "Save arrays of real numbers, with one sample in each row.")
         step = rows_per_chunk(shape[1:], max(dtype.itemsize, 4))
-        with refusing_damage(title, *_BAD_HEADER), files.open(name) as stream:
+        with rejecting_corrupt(title, *_BAD_HEADER), files.open(name) as stream:
             _header(stream)
             for start in range(0, shape[0], step):
                 count = min(step, shape[0] - start)
@@ -76,7 +76,7 @@ def _safetensors(files: Files, name: str) -> dict[str, Array]:
     title, path = files.title_of(name), files.on_disk(name)
 
     def read(key: str, rows: slice) -> np.ndarray:
-        with refusing_damage(title, SafetensorError, RuntimeError, TypeError), safe_open(path, "pt") as file:
+        with rejecting_corrupt(title, SafetensorError, RuntimeError, TypeError), safe_open(path, "pt") as file:
             values = file.get_slice(key)[rows]
             return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy().copy()
 
@@ -85,6 +85,6 @@ def _safetensors(files: Files, name: str) -> dict[str, Array]:
         dtype = read(key, slice(0, 1)).dtype if shape and 0 not in shape else np.dtype(np.float32)
         return Array(shape, dtype, lambda: (read(key, slice(at, at + step)) for at in range(0, shape[0], step)))
 
-    with refusing_damage(title, SafetensorError), safe_open(path, "pt") as file:
+    with rejecting_corrupt(title, SafetensorError), safe_open(path, "pt") as file:
         shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118 (not a dict)
     return {key: array(key, shape) for key, shape in shapes.items()}

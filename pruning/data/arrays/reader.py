@@ -14,10 +14,10 @@ from PIL import Image
 from prunery.errors import InputError
 from pruning.data.arrays.file_formats import Array, arrays_in
 from pruning.data.files import Files
-from pruning.data.images.transforms import framing_for, pixel_feed
+from pruning.data.images.transforms import pixel_feed, transform_for
 from pruning.data.registry import reader
 from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits
-from pruning.data.source import Decoded, Decoding, Feed, Parts, Role, listed, role_of_file
+from pruning.data.source import DecodeContext, Decoded, Feed, Role, SourcesBySplit, listed, role_of_file
 from pruning.data.store import Column
 from pruning.data.text.vocabulary import check_token_ids
 from pruning.graph.network import Signature, TensorInfo
@@ -28,7 +28,7 @@ Arrange = Callable[[np.ndarray], np.ndarray]
 
 
 @reader("arrays", rank=20)
-def read_arrays(files: Files, stack: ExitStack) -> Parts:
+def read_arrays(files: Files, stack: ExitStack) -> SourcesBySplit:
     groups: dict[Role | None, dict[str, Array]] = defaultdict(dict)
     for name in files.with_suffix(".npy", ".npz", ".safetensors"):
         for key, array in arrays_in(files, name, stack).items():
@@ -56,19 +56,19 @@ class ArraySource:
         shapes = [self.arrays[key].shape] if key else [array.shape for array in self.arrays.values()]
         return {"rows": max((shape[0] for shape in shapes if shape), default=0), "fields": fields}
 
-    def decode(self, decoding: Decoding) -> Decoded:
-        inputs = decoding.network.signature.inputs
-        keys = self._input_keys(decoding.network.signature)
+    def decode(self, context: DecodeContext) -> Decoded:
+        inputs = context.network.signature.inputs
+        keys = self._input_keys(context.network.signature)
         label_key = self._find(_LABEL_KEYS, besides=keys)
         self._check_rows([*keys, label_key] if label_key else keys)
         if not label_key and (spare := sorted(self.arrays.keys() - set(keys))):
-            decoding.warn(f"{self.title} has no y, and its {listed(spare)} went unused.")
-        feeds = [self._decode_input(key, name, decoding) for key, name in zip(keys, inputs, strict=True)]
-        labels, names = self._decode_labels(label_key, decoding) if label_key else (None, None)
+            context.warn(f"{self.title} has no y, and its {listed(spare)} went unused.")
+        feeds = [self._decode_input(key, name, context) for key, name in zip(keys, inputs, strict=True)]
+        labels, names = self._decode_labels(label_key, context) if label_key else (None, None)
         masks = [
             i for i, (name, info) in enumerate(inputs.items()) if name == "attention_mask" and len(info.shape) == 2
         ]
-        images = [i for i, info in enumerate(inputs.values()) if _is_picture(info)]
+        images = [i for i, info in enumerate(inputs.values()) if _is_nchw_image(info)]
         return Decoded(
             title=self.title,
             feeds=feeds,
@@ -105,8 +105,8 @@ class ArraySource:
             detail = f"The arrays in {self.title} differ in rows: {counts}."
             raise InputError("data_shape", detail, "Give every array one row for each sample.")
 
-    def _decode_input(self, key: str, name: str, decoding: Decoding) -> Feed:
-        array, signature, options = self.arrays[key], decoding.network.signature, decoding.options
+    def _decode_input(self, key: str, name: str, context: DecodeContext) -> Feed:
+        array, signature, options = self.arrays[key], context.network.signature, context.options
         info, row = signature.inputs[name], array.shape[1:]
         if array.dtype.kind not in "biuf":
             detail = f"{key} in {self.title} holds {array.dtype.name} values, not numbers."
@@ -114,40 +114,40 @@ class ArraySource:
         raw = array.dtype == np.uint8
         image = channel_axis(info) is not None and info.dtype.is_floating_point
         as_pixels = image and (raw or bool(options.mean or options.std))
-        arrange = _arrangement(row, info, signature)
-        if image and raw and (decoding.preprocessing.size or options.resize) and (to_pixels := _any_picture(row)):
-            framing = framing_for(info, decoding, "crop")
+        arrange = _layout_change(row, info, signature)
+        if image and raw and (context.preprocessing.size or options.resize) and (to_pixels := _to_nhwc(row)):
+            transform = transform_for(info, context, "crop")
 
             def resize(chunk: np.ndarray) -> np.ndarray:
                 pictures = (picture[..., 0] if picture.shape[2] == 1 else picture for picture in to_pixels(chunk))
-                return np.stack([framing.pixels(Image.fromarray(picture)) for picture in pictures])
+                return np.stack([transform.pixels(Image.fromarray(picture)) for picture in pictures])
 
-            return pixel_feed(self._copy(key, decoding, np.dtype(np.uint8), resize, step=64), info, decoding, 255)
+            return pixel_feed(self._copy(key, context, np.dtype(np.uint8), resize, step=64), info, context, 255)
         if arrange is None:
             raise self._wrong_shape(key, info, signature)
         if as_pixels:
             order = (0, 2, 3, 1) if channel_axis(info) == 1 else (0, 1, 2, 3)
             stored = np.dtype(np.uint8 if raw else np.float32)
-            column = self._copy(key, decoding, stored, lambda chunk: arrange(chunk).transpose(order))
-            return pixel_feed(column, info, decoding, 255 if raw else 1)
+            column = self._copy(key, context, stored, lambda chunk: arrange(chunk).transpose(order))
+            return pixel_feed(column, info, context, 255 if raw else 1)
         if info.dtype.is_floating_point:
             stored = np.dtype(np.float64 if info.dtype == torch.float64 else np.float32)
-            return Feed(kind="values", column=self._copy(key, decoding, stored, arrange), dtype=dtype_name(info))
+            return Feed(kind="values", column=self._copy(key, context, stored, arrange), dtype=dtype_name(info))
 
         def whole(chunk: np.ndarray) -> np.ndarray:
             if chunk.dtype.kind == "f" and (chunk != np.round(chunk)).any():
                 detail = f"{key} in {self.title} holds fractions, but the model's input {name!r} takes whole numbers."
                 raise InputError("data_type", detail, "Give the token ids or indices that the model expects.")
-            check_token_ids(decoding.network, name, chunk, self.title)
+            check_token_ids(context.network, name, chunk, self.title)
             return arrange(chunk)
 
-        return Feed(kind="values", column=self._copy(key, decoding, np.dtype(np.int64), whole), dtype=dtype_name(info))
+        return Feed(kind="values", column=self._copy(key, context, np.dtype(np.int64), whole), dtype=dtype_name(info))
 
-    def _decode_labels(self, key: str, decoding: Decoding) -> tuple[Column, list[str] | None]:
+    def _decode_labels(self, key: str, context: DecodeContext) -> tuple[Column, list[str] | None]:
         dtype = self.arrays[key].dtype
         if dtype.kind not in "US":
             stored = np.dtype(np.float32 if dtype.kind == "f" else np.int16 if dtype.itemsize == 1 else np.int64)
-            return self._copy(key, decoding, stored, lambda chunk: chunk), None
+            return self._copy(key, context, stored, lambda chunk: chunk), None
         codes: dict[str, int] = {}
 
         def encode(chunk: np.ndarray) -> np.ndarray:
@@ -155,11 +155,11 @@ class ArraySource:
             numbers = [codes.setdefault(name.decode(errors="replace").strip(), len(codes)) for name in names]
             return np.reshape(numbers, chunk.shape)
 
-        return self._copy(key, decoding, np.dtype(np.int64), encode), list(codes)
+        return self._copy(key, context, np.dtype(np.int64), encode), list(codes)
 
-    def _copy(self, key: str, decoding: Decoding, dtype: np.dtype, change: Arrange, step: int = 2**62) -> Column:
+    def _copy(self, key: str, context: DecodeContext, dtype: np.dtype, change: Arrange, step: int = 2**62) -> Column:
         done = 0
-        with decoding.writer(dtype) as writer:
+        with context.writer(dtype) as writer:
             for chunk in self.arrays[key].chunks():
                 if chunk.dtype.kind == "f":
                     self._check_finite(key, chunk, done, dtype)
@@ -178,7 +178,7 @@ class ArraySource:
             raise InputError("data_not_finite", detail, "Remove those rows or fill in the values, and save it again.")
 
     def _wrong_shape(self, key: str, info: TensorInfo, signature: Signature) -> InputError:
-        row, axis, to_pixels = self.arrays[key].shape[1:], channel_axis(info), _any_picture(self.arrays[key].shape[1:])
+        row, axis, to_pixels = self.arrays[key].shape[1:], channel_axis(info), _to_nhwc(self.arrays[key].shape[1:])
         if axis and to_pixels:
             _, height, width, channels = to_pixels(np.broadcast_to(0, (1, *row))).shape
             if channels == info.shape[axis]:
@@ -191,12 +191,12 @@ class ArraySource:
         return InputError("data_shape", detail, f"Give samples of {needed}, or export the model again for this data.")
 
 
-def _is_picture(info: TensorInfo) -> bool:
+def _is_nchw_image(info: TensorInfo) -> bool:
     return channel_axis(info) == 1 and info.dtype.is_floating_point
 
 
-def _arrangement(row: tuple[int, ...], info: TensorInfo, signature: Signature) -> Arrange | None:
-    """The first harmless change of layout that makes rows fit the model."""
+def _layout_change(row: tuple[int, ...], info: TensorInfo, signature: Signature) -> Arrange | None:
+    """The transpose or added axis, if any, that makes rows fit the model's input."""
     changes: list[Arrange] = [lambda chunk: chunk]
     if len(row) == 3 and len(info.shape) == 4:
         changes += [lambda chunk: chunk.transpose(0, 3, 1, 2)] if info.shape[3] not in IMAGE_CHANNELS else []
@@ -208,8 +208,8 @@ def _arrangement(row: tuple[int, ...], info: TensorInfo, signature: Signature) -
     return next((change for change in changes if fits(change(sample).shape[1:], info, signature)), None)
 
 
-def _any_picture(row: tuple[int, ...]) -> Arrange | None:
-    """The change that makes rows height, width and channels, if they look like images of any size."""
+def _to_nhwc(row: tuple[int, ...]) -> Arrange | None:
+    """The conversion to NHWC, if the rows look like images of any size."""
     if 0 in row or np.prod(row, dtype=np.float64) > 2**30:
         return None
     if len(row) == 2:

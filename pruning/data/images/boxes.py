@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.images.folders import Place
+from pruning.data.images.folders import PathInfo
 from pruning.data.source import Role, listed, role_of_file
 from pruning.data.text.lines import read_text
 
@@ -112,7 +112,7 @@ class _Coco(_Entry):
     categories: list[_Category]
 
 
-def coco_files(files: Files, images: dict[str, Place]) -> dict[Role | None, CocoFile]:
+def coco_files(files: Files, images: dict[str, PathInfo]) -> dict[Role | None, CocoFile]:
     by_name: dict[str, list[str]] = defaultdict(list)
     for image in images:
         by_name[PurePosixPath(image).name.lower()].append(image)
@@ -145,7 +145,7 @@ def _parse_coco(files: Files, name: str) -> _Coco | None:
 
 
 def _place_coco(
-    coco: _Coco, title: str, role: Role | None, by_name: dict[str, list[str]], images: dict[str, Place]
+    coco: _Coco, title: str, role: Role | None, by_name: dict[str, list[str]], images: dict[str, PathInfo]
 ) -> CocoFile:
     places = {category.id: place for place, category in enumerate(coco.categories)}
     rows: dict[str, list[list[float]]] = defaultdict(list)

@@ -14,14 +14,14 @@ _MASK_ENDING = re.compile(r"[_.-](mask|seg|gt|label)$")
 
 
 @dataclass(frozen=True)
-class Place:
+class PathInfo:
     role: Role | None
     folders: tuple[str, ...]
-    """Those that name neither a split nor `images`."""
+    """The parent folders, without those named after a split or `images`."""
     stem: str
 
     @property
-    def among_labels(self) -> bool:
+    def is_label(self) -> bool:
         folder = any(_LABEL_FOLDER.fullmatch(folder.lower()) for folder in self.folders)
         return folder or _MASK_ENDING.search(self.stem) is not None
 
@@ -32,7 +32,7 @@ class Place:
         return self.role, folders, _MASK_ENDING.sub("", self.stem)
 
 
-def places_of(names: Iterable[str]) -> dict[str, Place]:
+def parse_paths(names: Iterable[str]) -> dict[str, PathInfo]:
     paths = {name: tuple(name.split("/")[:-1]) for name in names}
     inside: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for path in set(paths.values()):
@@ -52,11 +52,11 @@ def places_of(names: Iterable[str]) -> dict[str, Place]:
         return role, tuple(folder for folder in path if not _IMAGE_FOLDER.fullmatch(folder.lower()))
 
     meanings = {path: read(path) for path in set(paths.values())}
-    return {name: Place(*meanings[path], PurePosixPath(name).stem.lower()) for name, path in paths.items()}
+    return {name: PathInfo(*meanings[path], PurePosixPath(name).stem.lower()) for name, path in paths.items()}
 
 
-def class_folders(places: dict[str, Place]) -> dict[str, str]:
-    """Each image's class: the first folder at which the images part ways. An image outside those has none."""
+def class_folders(places: dict[str, PathInfo]) -> dict[str, str]:
+    """Each image's class: its folder at the first level where paths differ. An image in no folder has none."""
     paths = {place.folders for place in places.values() if place.folders}
     depth = 0
     while paths and all(len(path) > depth + 1 for path in paths) and len({path[depth] for path in paths}) == 1:

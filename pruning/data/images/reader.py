@@ -9,86 +9,90 @@ import numpy as np
 from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.images.boxes import Boxes, coco_files, yolo_boxes, yolo_names
-from pruning.data.images.folders import Place, class_folders, places_of
+from pruning.data.images.folders import PathInfo, class_folders, parse_paths
 from pruning.data.images.source import ImageSource
 from pruning.data.images.transforms import SUFFIXES
 from pruning.data.registry import reader
-from pruning.data.source import Parts, Role, listed
+from pruning.data.source import Role, SourcesBySplit, listed
 
 _OTHER_DATA = (".npy", ".npz", ".safetensors", ".csv", ".tsv", ".jsonl", ".parquet")
 
 
 @reader("images", rank=10)
-def read_images(files: Files, stack: ExitStack) -> Parts:
+def read_images(files: Files, stack: ExitStack) -> SourcesBySplit:
     pictures, others = files.with_suffix(*SUFFIXES), files.with_suffix(*_OTHER_DATA)
     if len(pictures) <= len(others):
         return {}
-    places = places_of([*pictures, *files.with_suffix(".txt")])
+    places = parse_paths([*pictures, *files.with_suffix(".txt")])
     images = {name: places[name] for name in pictures}
     texts = {name: place for name, place in places.items() if name not in images}
-    parts = _with_coco(files, images) or _with_yolo(files, images, texts) or _with_masks(files, images)
-    parts = parts or _with_classes(files, images)
-    for source in parts.values():
+    sources = _with_coco(files, images) or _with_yolo(files, images, texts) or _with_masks(files, images)
+    sources = sources or _with_classes(files, images)
+    for source in sources.values():
         if not source.labels and (unread := others + files.with_suffix(".xml")):
             source.notes.append(f"{listed(unread, 3)} in {files.title} went unread, so the images have no labels.")
-    return {**parts}
+    return {**sources}
 
 
-def _with_coco(files: Files, images: dict[str, Place]) -> dict[Role | None, ImageSource]:
-    parts: dict[Role | None, ImageSource] = {}
+def _with_coco(files: Files, images: dict[str, PathInfo]) -> dict[Role | None, ImageSource]:
+    sources: dict[Role | None, ImageSource] = {}
     cocos = coco_files(files, images)
     for file_role, coco in cocos.items():
         for role, names in _by_role({name: images[name] for name in coco.boxes}).items():
             role = file_role or role
-            source = parts.setdefault(role, ImageSource(files, _title(files, role), [], "boxes", {}))
+            source = sources.setdefault(role, ImageSource(files, _title(files, role), [], "boxes", {}))
             source.images += names
             source.labels |= {name: coco.boxes[name] for name in names}
             source.names, source.numbers = coco.names, coco.numbers
             if coco.missing:
                 source.notes.append(f"{len(coco.missing):,} annotated images are missing: {listed(coco.missing)}.")
-    return parts
+    return sources
 
 
-def _with_yolo(files: Files, images: dict[str, Place], texts: dict[str, Place]) -> dict[Role | None, ImageSource]:
-    partners = _partners(images, texts)
-    if not partners:
+def _with_yolo(files: Files, images: dict[str, PathInfo], texts: dict[str, PathInfo]) -> dict[Role | None, ImageSource]:
+    label_files = _match_labels(images, texts)
+    if not label_files:
         return {}
-    names, parts = yolo_names(files), {}
+    names, sources = yolo_names(files), {}
     for role, members in _by_role(images).items():
-        source = parts[role] = ImageSource(files, _title(files, role), members)
-        bare = [name for name in members if name not in partners]
+        source = sources[role] = ImageSource(files, _title(files, role), members)
+        bare = [name for name in members if name not in label_files]
         if len(bare) < len(members):
             source.kind, source.names, source.numbers = "boxes", names, list(range(len(names or ())))
-            source.labels = {name: yolo_boxes(files, partners[name], names) for name in members if name in partners}
+            source.labels = {
+                name: yolo_boxes(files, label_files[name], names) for name in members if name in label_files
+            }
             source.labels |= dict.fromkeys(bare, Boxes(np.empty((0, 6)), None))
             if bare:
                 note = (
                     f"{len(bare):,} images in {source.title} have no label file and count as empty: {listed(bare, 3)}."
                 )
                 source.notes.append(note)
-    return parts
+    return sources
 
 
-def _with_masks(files: Files, images: dict[str, Place]) -> dict[Role | None, ImageSource]:
-    photos = {name: place for name, place in images.items() if not place.among_labels}
-    masks = {name: place for name, place in images.items() if place.among_labels}
-    partners = _partners(photos, masks)
-    if not partners:
+def _with_masks(files: Files, images: dict[str, PathInfo]) -> dict[Role | None, ImageSource]:
+    photos = {name: place for name, place in images.items() if not place.is_label}
+    masks = {name: place for name, place in images.items() if place.is_label}
+    label_files = _match_labels(photos, masks)
+    if not label_files:
         if 2 * len(masks) >= len(photos) > 0 and not any(place.folders for place in photos.values()):
             detail = f"No mask in {files.title} is named like an image: {listed(masks, 2)} against {listed(photos, 2)}."
             raise InputError("label_form", detail, "Name each mask like its image: images/a.jpg and masks/a.png.")
         return {}
-    parts = {}
+    sources = {}
     for role, members in _by_role(photos).items():
-        parts[role] = ImageSource(files, _title(files, role), members, "masks")
-        _keep_labelled(parts[role], {name: partners[name] for name in members if name in partners}, "have no mask")
-    return parts
+        sources[role] = ImageSource(files, _title(files, role), members, "masks")
+        _keep_labelled(
+            sources[role], {name: label_files[name] for name in members if name in label_files}, "have no mask"
+        )
+    return sources
 
 
-def _with_classes(files: Files, images: dict[str, Place]) -> dict[Role | None, ImageSource]:
-    parts = {}
+def _with_classes(files: Files, images: dict[str, PathInfo]) -> dict[Role | None, ImageSource]:
+    sources = {}
     for role, members in _by_role(images).items():
-        source = parts[role] = ImageSource(files, _title(files, role), members)
+        source = sources[role] = ImageSource(files, _title(files, role), members)
         classes = class_folders({name: images[name] for name in members})
         if 0 < len(classes) < len(members) / 2:
             detail = f"Only {len(classes):,} of the {len(members):,} images in {source.title} are in class folders."
@@ -96,7 +100,7 @@ def _with_classes(files: Files, images: dict[str, Place]) -> dict[Role | None, I
         source.names = sorted(set(classes.values())) or None
         codes = {name: code for code, name in enumerate(source.names or ())}
         _keep_labelled(source, {name: codes[folder] for name, folder in classes.items()}, "are in no class folder")
-    return parts
+    return sources
 
 
 def _keep_labelled(source: ImageSource, labels: Mapping[str, int | str], lack: str) -> None:
@@ -106,13 +110,14 @@ def _keep_labelled(source: ImageSource, labels: Mapping[str, int | str], lack: s
         source.images, source.labels = list(labels), {**labels}
 
 
-def _partners(images: dict[str, Place], labels: dict[str, Place]) -> dict[str, str]:
+def _match_labels(images: dict[str, PathInfo], labels: dict[str, PathInfo]) -> dict[str, str]:
+    """The label file of each image that has one."""
     by_key = {place.key: name for name, place in labels.items()}
     found = {name: by_key.get(place.key) or by_key.get((None, *place.key[1:])) for name, place in images.items()}
     return {name: partner for name, partner in found.items() if partner}
 
 
-def _by_role(images: dict[str, Place]) -> dict[Role | None, list[str]]:
+def _by_role(images: dict[str, PathInfo]) -> dict[Role | None, list[str]]:
     groups: dict[Role | None, list[str]] = defaultdict(list)
     for name, place in images.items():
         groups[place.role].append(name)

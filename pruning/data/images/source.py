@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image
 
 from prunery.errors import InputError
-from pruning.data.files import Files, need_disk, refusing_damage
+from pruning.data.files import Files, check_disk_space, rejecting_corrupt
 from pruning.data.images.boxes import Boxes
-from pruning.data.images.transforms import Placement, UnreadableImage, framing_for, open_image, pixel_feed
+from pruning.data.images.transforms import Placement, UnreadableImage, open_image, pixel_feed, transform_for
 from pruning.data.options import Resize
 from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
-from pruning.data.source import NO_LABEL, Decoded, Decoding, Feed, LabelKind
+from pruning.data.source import NO_LABEL, DecodeContext, Decoded, Feed, LabelKind
 from pruning.graph.network import Signature
 
 _MAX_FILE_BYTES = 256 * 2**20
@@ -27,7 +27,7 @@ class ImageSource:
     images: list[str]
     kind: LabelKind = "values"
     labels: dict[str, int | str | Boxes] = field(default_factory=dict)
-    """For every image or for none: a place in `names`, the mask's file, or boxes."""
+    """By image, or empty without labels: an index into `names`, the mask's file, or boxes."""
     names: list[str] | None = None
     numbers: list[int] | None = None
     notes: list[str] = field(default_factory=list)
@@ -36,26 +36,28 @@ class ImageSource:
         labels = f"{len(self.names or ())} classes" if self.kind == "values" else self.kind
         return {"rows": len(self.images), "fields": {"image": "file"} | ({"label": labels} if self.labels else {})}
 
-    def decode(self, decoding: Decoding) -> Decoded:
-        inputs = list(decoding.network.signature.inputs.values())
-        place = self._image_input(decoding.network.signature)
-        framing = framing_for(inputs[place], decoding, "stretch" if len(inputs) > 1 else _USUAL_RESIZE[self.kind])
-        need_disk(decoding.folder, len(self.images) * framing.height * framing.width * framing.channels, self.title)
+    def decode(self, context: DecodeContext) -> Decoded:
+        inputs = list(context.network.signature.inputs.values())
+        place = self._image_input(context.network.signature)
+        transform = transform_for(inputs[place], context, "stretch" if len(inputs) > 1 else _USUAL_RESIZE[self.kind])
+        check_disk_space(
+            context.folder, len(self.images) * transform.height * transform.width * transform.channels, self.title
+        )
         unreadable = []
-        with decoding.writer(np.uint8) as pixels, decoding.writer(_LABEL_TYPES[self.kind]) as labels:
+        with context.writer(np.uint8) as pixels, context.writer(_LABEL_TYPES[self.kind]) as labels:
             for name in self.images:
                 try:
                     image = self._open(name)
-                    row = framing.pixels(image)
+                    row = transform.pixels(image)
                     if self.labels:
-                        labels.append(self._label(self.labels[name], image.size, framing.place(*image.size)))
+                        labels.append(self._label(self.labels[name], image.size, transform.place(*image.size)))
                     pixels.append(row)
                 except UnreadableImage as error:
                     unreadable.append(f"{name[:200]} ({error})")
-        self._report(unreadable, decoding)
+        self._report(unreadable, context)
         column = pixels.finish()
         feeds = [Feed(kind="pixel_mask", column=column, dtype=dtype_name(info)) for info in inputs]
-        feeds[place] = pixel_feed(column, inputs[place], decoding, 255)
+        feeds[place] = pixel_feed(column, inputs[place], context, 255)
         return Decoded(
             title=self.title,
             feeds=feeds,
@@ -67,7 +69,7 @@ class ImageSource:
         )
 
     def _image_input(self, signature: Signature) -> int:
-        """The model may take a mask of the real pixels besides."""
+        """The index of the image input. Any other input must be a padding mask."""
         images = [place for place, info in enumerate(signature.inputs.values()) if channel_axis(info)]
         masks = [name for name, info in signature.inputs.items() if len(info.shape) == 3 and "mask" in name]
         if len(images) != 1 or len(masks) != len(signature.inputs) - 1:
@@ -76,7 +78,7 @@ class ImageSource:
         return images[0]
 
     def _open(self, name: str) -> Image.Image:
-        with refusing_damage(self.files.title_of(name)):
+        with rejecting_corrupt(self.files.title_of(name)):
             return open_image(self.files.read(name, _MAX_FILE_BYTES))
 
     def _label(self, label: int | str | Boxes, size: tuple[int, int], placement: Placement) -> np.ndarray:
@@ -106,10 +108,10 @@ class ImageSource:
             raise InputError("label_form", detail, "Save masks as grey or palette PNGs whose values are class numbers.")
         return Image.fromarray(np.minimum(np.nan_to_num(values[..., 0].astype(np.float32)), 2**15 - 1).astype(np.int32))
 
-    def _report(self, unreadable: list[str], decoding: Decoding) -> None:
+    def _report(self, unreadable: list[str], context: DecodeContext) -> None:
         shown = ", ".join(unreadable[:5]) + (", ..." if len(unreadable) > 5 else "")
         count = f"{len(unreadable):,} of the {len(self.images):,} images in {self.title} could not be read"
         if len(unreadable) > len(self.images) / 2:
             raise InputError("data_unreadable", f"{count}: {shown}.", "Save them as JPEG or PNG.")
         for note in [*self.notes, f"{count} and went unused: {shown}."] if unreadable else self.notes:
-            decoding.warn(note)
+            context.warn(note)

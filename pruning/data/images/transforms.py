@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from prunery.errors import InputError
 from pruning.data.options import MAX_SIDE, Resize
 from pruning.data.shapes import channel_axis, describe_sizes, dtype_name, fits
-from pruning.data.source import Decoding, Feed
+from pruning.data.source import DecodeContext, Feed
 from pruning.data.store import Column
 from pruning.graph.network import TensorInfo
 
@@ -65,8 +65,8 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Framing:
-    """How every image is brought to the model's input."""
+class ImageTransform:
+    """The resize, crop or padding, and the colour mode, that fit an image to the model's input."""
 
     height: int
     width: int
@@ -93,7 +93,7 @@ class Framing:
         return Placement(size, (round((self.width - size[0]) / 2), round((self.height - size[1]) / 2)), canvas)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
-        """Height, width and channels, in bytes."""
+        """The transformed image as a uint8 HWC array."""
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
         try:
@@ -103,9 +103,9 @@ class Framing:
         return np.atleast_3d(self.place(*image.size).apply(image, self.resample, _LETTERBOX_GREY))
 
 
-def framing_for(info: TensorInfo, decoding: Decoding, usual: Resize) -> Framing:
-    """Settle size and manner from the options, the model's own preprocessing and its export, in that order."""
-    axis, signature, preprocessing = channel_axis(info), decoding.network.signature, decoding.preprocessing
+def transform_for(info: TensorInfo, context: DecodeContext, usual: Resize) -> ImageTransform:
+    """Take the size and resize mode from the options, else the model's preprocessing, else its exported shape."""
+    axis, signature, preprocessing = channel_axis(info), context.network.signature, context.preprocessing
     assert axis is not None
     exported = info.shape[2:] if axis == 1 else info.shape[1:3]
     height, width = info.sizes[2:] if axis == 1 else info.sizes[1:3]
@@ -113,7 +113,7 @@ def framing_for(info: TensorInfo, decoding: Decoding, usual: Resize) -> Framing:
     fixed = any(isinstance(size, int) for size in exported)
     if fixed and resize == "shortest":
         resize = "stretch"
-    elif preprocessing.size and (decoding.options.size or not fixed):
+    elif preprocessing.size and (context.options.size or not fixed):
         height, width = preprocessing.size
     row = (channels, height, width) if axis == 1 else (height, width, channels)
     if not fits(row, info, signature) or max(height, width) > MAX_SIDE:
@@ -121,14 +121,14 @@ def framing_for(info: TensorInfo, decoding: Decoding, usual: Resize) -> Framing:
         detail = f"Images would be brought to {height}x{width}, but the model was exported for {needed}."
         remedy = f"Set the size option to suit the model (at most {MAX_SIDE}), or export the model again."
         raise InputError("data_shape", detail, remedy)
-    decoding.preprocessing = preprocessing.model_copy(update={"size": (height, width), "resize": resize})
+    context.preprocessing = preprocessing.model_copy(update={"size": (height, width), "resize": resize})
     resample = Image.Resampling[preprocessing.interpolation.upper()]
-    return Framing(height, width, channels, resize, preprocessing.crop_share, resample)
+    return ImageTransform(height, width, channels, resize, preprocessing.crop_share, resample)
 
 
-def pixel_feed(column: Column, info: TensorInfo, decoding: Decoding, scale: float) -> Feed:
-    """Divides by `scale` and normalises, unless the model takes whole numbers."""
-    axis, mean, std = channel_axis(info), decoding.preprocessing.mean, decoding.preprocessing.std
+def pixel_feed(column: Column, info: TensorInfo, context: DecodeContext, scale: float) -> Feed:
+    """Divides by `scale` and normalises, unless the model takes integers."""
+    axis, mean, std = channel_axis(info), context.preprocessing.mean, context.preprocessing.std
     assert axis is not None
     feed = Feed(kind="pixels", column=column, dtype=dtype_name(info), channels_first=axis == 1)
     if not info.dtype.is_floating_point:
@@ -137,9 +137,9 @@ def pixel_feed(column: Column, info: TensorInfo, decoding: Decoding, scale: floa
         if values and len(values) not in (1, info.sizes[axis]):
             detail = f"The {name} has {len(values)} values, but the model takes {info.sizes[axis]} channels."
             raise InputError("bad_preprocessing", detail, "Give one value, or one for each channel.")
-        if decoding.options.model_dump()[name] and values and scale > 1 and min(values) > 1:
+        if context.options.model_dump()[name] and values and scale > 1 and min(values) > 1:
             detail = f"The {name} is {values}, but it applies to pixels that are scaled to 0-1."
             raise InputError("bad_preprocessing", detail, f"Did you mean {[round(v / 255, 4) for v in values]}?")
     if not mean and not std:
-        decoding.warn("Pixels were scaled to 0-1 and not normalised. If the model expects it, set mean and std.")
+        context.warn("Pixels were scaled to 0-1 and not normalised. If the model expects it, set mean and std.")
     return feed.model_copy(update={"scale": scale, "mean": mean, "std": std})

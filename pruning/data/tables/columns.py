@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from prunery.errors import InputError
-from pruning.data.source import Decoding, listed
+from pruning.data.source import DecodeContext, listed
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y", "goldlabel", "category", "sentiment", "score", "rating")
 TEXT_NAMES = (
@@ -32,7 +32,7 @@ _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed\d*|indexlevel\d*|")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 Row = tuple[str, Sequence[Any]]
-"""Where it is, for messages, and a cell for each column."""
+"""The row's location, for messages, and a cell for each column."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
@@ -52,14 +52,14 @@ def is_blank(cell: Any) -> bool:
 
 
 def as_number(cell: Any) -> float | None:
-    """A comma counts as a decimal point; `Decimals` checks that it can be nothing else."""
+    """A comma counts as a decimal point; `DecimalCommaCheck` checks that it can be nothing else."""
     text = str(int(cell) if isinstance(cell, bool) else cell).strip().replace("\u2212", "-")
     number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
     return number if abs(number) < 1e38 else None
 
 
-class Decimals:
-    """Watches a table's numbers: 1,234 is a fraction only where others, such as 1,5, show the comma to be decimal."""
+class DecimalCommaCheck:
+    """Rejects ambiguous commas: 1,234 is a fraction only if other cells, such as 1,5, prove a decimal comma."""
 
     def __init__(self) -> None:
         self._doubt: tuple[str, str] | None = None
@@ -78,18 +78,20 @@ class Decimals:
             raise InputError("number_ambiguous", detail, "Write numbers with a decimal point and no separators.")
 
 
-def choose_columns(table: Table, decoding: Decoding, text: bool, labelled: bool) -> tuple[list[int], int | None]:
-    """The places of the input columns and of the label column."""
-    options, names = decoding.options, [plain(name) for name in table.columns]
+def choose_columns(table: Table, context: DecodeContext, text: bool, labelled: bool) -> tuple[list[int], int | None]:
+    """The indices of the input columns and of the label column."""
+    options, names = context.options, [normalise_name(name) for name in table.columns]
     sample = [cells for _, cells in islice(table.rows(), 200)]
     if not sample:
         raise InputError("data_empty", f"{table.title} has no rows.", "Save it with one sample in each row.")
-    inputs = [_place_of(name, table) for name in options.input_columns or ()]
+    inputs = [_column_index(name, table) for name in options.input_columns or ()]
     label: int | None
     if options.label_column:
-        label = _place_of(options.label_column, table)
+        label = _column_index(options.label_column, table)
     else:
-        known = (_place_of(name, table) for name in LABEL_NAMES if name in names and names.index(name) not in inputs)
+        known = (
+            _column_index(name, table) for name in LABEL_NAMES if name in names and names.index(name) not in inputs
+        )
         label = next(known, None)
     free = [
         place
@@ -101,19 +103,19 @@ def choose_columns(table: Table, decoding: Decoding, text: bool, labelled: bool)
     if not labelled and not options.label_column:
         return inputs, None
     if label is None and len(left) == 1 and options.task not in ("agreement", "output-agreement"):
-        decoding.warn(f"The column {table.columns[left[0]][:80]!r} of {table.title} was taken for the labels.")
+        context.warn(f"The column {table.columns[left[0]][:80]!r} of {table.title} was taken for the labels.")
         return inputs, left[0]
     if label is None and left:
         unused = listed([table.columns[place] for place in left])
-        decoding.warn(f"{table.title} was read without labels. If one of {unused} holds them, set label_column.")
+        context.warn(f"{table.title} was read without labels. If one of {unused} holds them, set label_column.")
     return inputs, label
 
 
 def _text_columns(table: Table, sample: list[Sequence[Any]], free: list[int]) -> list[int]:
-    names = {plain(table.columns[place]) for place in free}
+    names = {normalise_name(table.columns[place]) for place in free}
     for wanted in TEXT_NAMES:
         if names.issuperset(wanted):
-            return [_place_of(name, table) for name in wanted]
+            return [_column_index(name, table) for name in wanted]
     lengths = {
         place: sum(len(row[place]) for row in sample if isinstance(row[place], str) and as_number(row[place]) is None)
         for place in free
@@ -125,9 +127,11 @@ def _text_columns(table: Table, sample: list[Sequence[Any]], free: list[int]) ->
     return longest
 
 
-def _place_of(name: str, table: Table) -> int:
+def _column_index(name: str, table: Table) -> int:
     places = [place for place, column in enumerate(table.columns) if column == name]
-    places = places or [place for place, column in enumerate(table.columns) if plain(column) == plain(name)]
+    places = places or [
+        place for place, column in enumerate(table.columns) if normalise_name(column) == normalise_name(name)
+    ]
     if len(places) > 1:
         raise InputError("data_fields", f"{table.title} has {len(places)} columns named {name!r}.", "Rename them.")
     if not places:

@@ -1,4 +1,4 @@
-"""CSV and TSV as people save them: the encoding, delimiter, quoting and header row are all found out."""
+"""CSV and TSV as people save them: the delimiter, quoting and header row are detected."""
 
 import csv
 import re
@@ -10,7 +10,7 @@ from itertools import islice
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.tables.columns import LABEL_NAMES, TEXT_NAMES, Row, Table, as_number, plain
+from pruning.data.tables.columns import LABEL_NAMES, TEXT_NAMES, Row, Table, as_number, normalise_name
 from pruning.data.text.lines import MAX_LINE, encoding_notes, lines_of, text_encoding
 
 KNOWN_NAMES = {*LABEL_NAMES, *(name for names in TEXT_NAMES for name in names)}
@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 200
 _TITLE_ROWS = 20
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 Record = tuple[int, list[str]]
-"""A line number and the cells from there, stripped. Blank rows are left out."""
+"""The line on which a row starts, and its stripped cells. Blank rows are left out."""
 
 
 def read_delimited(files: Files, name: str) -> Table:
@@ -38,14 +38,14 @@ def read_delimited(files: Files, name: str) -> Table:
         raise InputError("data_empty", f"{title} has no rows.", "Save it with one sample in each row.")
     start, named = _find_header(sample)
     first = sample[start][1]
-    width = _used(first) if named else max(_used(first), _usual_width(sample))
+    width = _filled_width(first) if named else max(_filled_width(first), _usual_width(sample))
     columns = first[:width] if named else [str(number) for number in range(1, width + 1)]
 
     def rows() -> Iterator[Row]:
         for number, cells in islice(records(), start + named, None):
             where = f"line {number} of {title}"
-            if _used(cells) > width or (len(cells) < width and not named):
-                detail = f"There are {_used(cells)} cells on {where}, but the table has {width} columns."
+            if _filled_width(cells) > width or (len(cells) < width and not named):
+                detail = f"There are {_filled_width(cells)} cells on {where}, but the table has {width} columns."
                 raise InputError("table_shape", detail, f"Put text that holds {delimiter!r} in double quotes.")
             if cells[:width] != columns or not named:
                 yield where, cells[:width] + [""] * (width - len(cells))
@@ -56,11 +56,11 @@ def read_delimited(files: Files, name: str) -> Table:
 
 
 def _delimiter(lines: list[str], usual: str) -> str:
-    """The one that splits a header of known names, else the most lines into equally many cells."""
+    """Prefer a delimiter that yields a header of known names, then the one with the most rows of equal width."""
     if lines and (declared := re.fullmatch(r'"?sep=([\t;,|])"?\s*', lines[0])):
         return declared[1]
 
-    def merit(delimiter: str) -> tuple[bool, float]:
+    def score(delimiter: str) -> tuple[bool, float]:
         records: list[Record] = []
         with suppress(csv.Error):
             rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -69,10 +69,10 @@ def _delimiter(lines: list[str], usual: str) -> str:
         header = any(len(cells) > 1 and _is_known(cells) for _, cells in records[:_TITLE_ROWS])
         return header, count / len(records) if width > 1 and (header or count > 0.7 * len(records)) else 0
 
-    if lines and plain(lines[0]) in KNOWN_NAMES and usual == "\t":
+    if lines and normalise_name(lines[0]) in KNOWN_NAMES and usual == "\t":
         return usual
-    best = max(_DELIMITERS, key=merit)
-    return best if merit(best) > (False, 0) else usual
+    best = max(_DELIMITERS, key=score)
+    return best if score(best) > (False, 0) else usual
 
 
 def _quoted(lines: Iterable[str], delimiter: str, title: str) -> Iterator[Record]:
@@ -99,14 +99,14 @@ def _unquoted(lines: Iterable[str]) -> Iterator[Record]:
 
 
 def _quotes_are_text(lines: Callable[[], Iterator[str]], title: str, notes: list[str]) -> bool:
-    """Some programs quote TSV cells and others never do, so that a leading quote would swallow the next rows."""
+    """Whether a TSV's quotes are literal. Parsed as quoting, a stray one would swallow the following rows."""
     sample = list(islice(_unquoted(lines()), _SAMPLE_ROWS))
     start = _find_header(sample)[0] if sample else 0
     if not sample or all(_QUOTED.fullmatch(cell) for cell in sample[start][1]):
         return False
-    width, first_stray = _used(sample[start][1]), 0
+    width, first_stray = _filled_width(sample[start][1]), 0
     for number, cells in islice(_unquoted(lines()), start, None):
-        if not _used(cells) <= width <= len(cells):
+        if not _filled_width(cells) <= width <= len(cells):
             return False
         if not first_stray and any('"' in cell and not _QUOTED.fullmatch(cell) for cell in cells):
             first_stray = number
@@ -127,7 +127,7 @@ def _tidy(records: Iterable[Record]) -> Iterator[Record]:
             yield number, stripped
 
 
-def _used(cells: list[str]) -> int:
+def _filled_width(cells: list[str]) -> int:
     return max(place for place, cell in enumerate(cells, 1) if cell)
 
 
@@ -137,19 +137,21 @@ def _usual_width(sample: list[Record]) -> int:
 
 
 def _is_known(cells: list[str]) -> bool:
-    return any(plain(cell) in KNOWN_NAMES for cell in cells) and all(as_number(cell) is None for cell in cells)
+    return any(normalise_name(cell) in KNOWN_NAMES for cell in cells) and all(as_number(cell) is None for cell in cells)
 
 
 def _find_header(sample: list[Record]) -> tuple[int, bool]:
-    """The place of the table's first row, below any title, and whether that row names the columns."""
+    """The index of the table's first row, below any title, and whether that row names the columns."""
     width = _usual_width(sample)
     least = max(width - 1, min(width, 2))
     full = [place for place, (_, cells) in enumerate(sample[:_TITLE_ROWS]) if sum(map(bool, cells)) >= least] or [0]
-    if (plain("".join(sample[0][1])),) in TEXT_NAMES and not any(_is_known(sample[place][1]) for place in full):
+    if (normalise_name("".join(sample[0][1])),) in TEXT_NAMES and not any(
+        _is_known(sample[place][1]) for place in full
+    ):
         return 0, True
 
     def is_data(place: int) -> bool:
-        """A name is neither a number (but pandas numbers unnamed columns) nor a value that recurs below it."""
+        """A header holds no value that recurs below it, and no number except pandas' default 0, 1, 2..."""
         cells, below = sample[place][1], [cells for _, cells in sample[place + 1 :] if cells != sample[place][1]]
         if width > 2 and cells == [str(number) for number in range(width)]:
             return False

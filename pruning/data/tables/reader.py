@@ -13,13 +13,21 @@ from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.registry import reader
 from pruning.data.shapes import describe_inputs, dtype_name
-from pruning.data.source import Decoded, Decoding, Feed, Parts, Role, listed, role_of_file
+from pruning.data.source import DecodeContext, Decoded, Feed, Role, SourcesBySplit, listed, role_of_file
 from pruning.data.store import Column
-from pruning.data.tables.columns import Decimals, Row, Table, as_number, choose_columns, is_blank, plain
+from pruning.data.tables.columns import (
+    DecimalCommaCheck,
+    Row,
+    Table,
+    as_number,
+    choose_columns,
+    is_blank,
+    normalise_name,
+)
 from pruning.data.tables.delimited import KNOWN_NAMES, read_delimited
 from pruning.data.tables.records import read_json, read_parquet
 from pruning.data.text.lines import encoding_of, lines_of
-from pruning.data.text.tokens import Tokenising, takes_text
+from pruning.data.text.tokens import TextEncoder, takes_text
 
 TableReader = Callable[[Files, str], Table]
 _BY_SUFFIX: dict[str, TableReader] = {
@@ -33,7 +41,7 @@ _MAX_CLASS_NAMES = 100_000
 
 
 @reader("table", rank=30)
-def read_tables(files: Files, stack: ExitStack) -> Parts:
+def read_tables(files: Files, stack: ExitStack) -> SourcesBySplit:
     groups: dict[Role | None, list[Table]] = defaultdict(list)
     for name in files.names:
         role = None if files.single else role_of_file(name)
@@ -54,7 +62,7 @@ def _by_content(files: Files, name: str) -> TableReader | None:
     if name.lower().endswith(".json") or first.startswith('{"'):
         return read_json
     for delimiter in "\t;,":
-        cells = [plain(cell) for cell in first.split(delimiter)]
+        cells = [normalise_name(cell) for cell in first.split(delimiter)]
         if len(KNOWN_NAMES.intersection(cells)) >= (1 if delimiter == "\t" and len(cells) > 1 else 2):
             return read_delimited
     return None
@@ -63,7 +71,7 @@ def _by_content(files: Files, name: str) -> TableReader | None:
 def _joined(tables: list[Table]) -> Table:
     first = tables[0]
     for other in tables[1:]:
-        if list(map(plain, other.columns)) != list(map(plain, first.columns)):
+        if list(map(normalise_name, other.columns)) != list(map(normalise_name, first.columns)):
             detail = f"{first.title} and {other.title} have different columns."
             raise InputError("data_fields", detail, "Give one table, or name the files train, val and test.")
     title = first.title + (f" and {len(tables) - 1} more" if len(tables) > 1 else "")
@@ -88,10 +96,10 @@ class TableSource:
         kinds = zip(self.table.columns[:100], numeric, strict=False)
         return {"rows": count, "fields": {name[:200]: "number" if number else "text" for name, number in kinds}}
 
-    def decode(self, decoding: Decoding) -> Decoded:
-        tokenising = Tokenising(decoding, self.title) if takes_text(decoding.network.signature) else None
-        labelled = not (tokenising and tokenising.predicts_tokens)
-        inputs, label = choose_columns(self.table, decoding, tokenising is not None, labelled)
+    def decode(self, context: DecodeContext) -> Decoded:
+        encoder = TextEncoder(context, self.title) if takes_text(context.network.signature) else None
+        labelled = not (encoder and encoder.predicts_tokens)
+        inputs, label = choose_columns(self.table, context, encoder is not None, labelled)
         empty: list[str] = []
 
         def rows() -> Iterator[Row]:
@@ -102,17 +110,17 @@ class TableSource:
                 else:
                     yield where, cells
 
-        feeds = self._texts(rows(), inputs, tokenising) if tokenising else [self._features(rows(), inputs, decoding)]
+        feeds = self._texts(rows(), inputs, encoder) if encoder else [self._features(rows(), inputs, context)]
         if not feeds[0].column.rows:
             raise InputError("data_empty", f"Every input in {self.title} is blank.", "Check input_columns.")
-        labels, names = (None, None) if label is None else self._labels(rows, label, decoding)
+        labels, names = (None, None) if label is None else self._labels(rows, label, context)
         for note in self.table.notes:
-            decoding.warn(note)
+            context.warn(note)
         if empty:
-            decoding.warn(f"{len(empty):,} rows have no input and were left out, the first on {empty[0]}.")
+            context.warn(f"{len(empty):,} rows have no input and were left out, the first on {empty[0]}.")
         return Decoded(title=self.title, feeds=feeds, labels=labels, label_names=names)
 
-    def _texts(self, rows: Iterator[Row], inputs: list[int], tokenising: Tokenising) -> list[Feed]:
+    def _texts(self, rows: Iterator[Row], inputs: list[int], encoder: TextEncoder) -> list[Feed]:
         if len(inputs) > 2:
             detail = f"The model takes one text or a pair, but input_columns names {len(inputs)}."
             raise InputError("data_fields", detail, "Name one or two columns.")
@@ -123,25 +131,25 @@ class TableSource:
                 raise InputError("data_type", detail, "Give text, or save token ids as an .npz.")
             return "" if cell is None else str(cell).strip()
 
-        return tokenising.rows(tuple(text(cells[place], where) for place in inputs) for where, cells in rows)
+        return encoder.rows(tuple(text(cells[place], where) for place in inputs) for where, cells in rows)
 
-    def _features(self, rows: Iterator[Row], inputs: list[int], decoding: Decoding) -> Feed:
-        signature, decimals = decoding.network.signature, Decimals()
+    def _features(self, rows: Iterator[Row], inputs: list[int], context: DecodeContext) -> Feed:
+        signature, decimals = context.network.signature, DecimalCommaCheck()
         info, names = next(iter(signature.inputs.values())), [self.table.columns[place] for place in inputs]
         if len(signature.inputs) > 1 or info.shape[1:] != (len(inputs),) or not info.dtype.is_floating_point:
             takes = describe_inputs(signature)
             detail = f"{self.title} has {len(inputs)} input columns ({listed(names)}), but the model takes {takes}."
             raise InputError("data_shape", detail, "Set label_column and input_columns, or give an .npz.")
         # The other splits must give the same features in the same order, however their files arrange them.
-        decoding.options = decoding.options.model_copy(update={"input_columns": names})
-        with decoding.writer(np.float32) as writer:
+        context.options = context.options.model_copy(update={"input_columns": names})
+        with context.writer(np.float32) as writer:
             for where, cells in rows:
                 writer.append(np.array([self._number(cells[place], place, where, decimals) for place in inputs]))
         decimals.check()
         return Feed(kind="values", column=writer.finish(), dtype=dtype_name(info))
 
     def _labels(
-        self, rows: Callable[[], Iterator[Row]], place: int, decoding: Decoding
+        self, rows: Callable[[], Iterator[Row]], place: int, context: DecodeContext
     ) -> tuple[Column | None, list[str] | None]:
         words = numbers = 0
         for _, cells in rows():
@@ -150,10 +158,10 @@ class TableSource:
                 words, numbers = words + (not numeric), numbers + numeric
         if not words + numbers:
             return None, None
-        # A few words among numbers are slips such as "N/A", unless the user has mapped them.
-        named = words > numbers or bool(words and decoding.options.label_map)
-        codes, decimals = dict[str, int](), Decimals()
-        with decoding.writer(np.int64 if named else np.float32) as writer:
+        # A few words among numbers are missing values such as "N/A", unless the user has mapped them.
+        named = words > numbers or bool(words and context.options.label_map)
+        codes, decimals = dict[str, int](), DecimalCommaCheck()
+        with context.writer(np.int64 if named else np.float32) as writer:
             for where, cells in rows():
                 if is_blank(cell := cells[place]):
                     detail = f"There is no label on {where}, though other rows have one."
@@ -172,7 +180,7 @@ class TableSource:
             raise InputError("label_form", f"The labels in {self.title} differ in length.", "Give every row as many.")
         return column, list(codes) if named else None
 
-    def _number(self, cell: Any, place: int, where: str, decimals: Decimals) -> float:
+    def _number(self, cell: Any, place: int, where: str, decimals: DecimalCommaCheck) -> float:
         if (number := as_number(cell)) is None:
             shown = "blank" if is_blank(cell) else repr(str(cell)[:80])
             detail = f"{self.table.columns[place][:80]!r} on {where} is {shown}, not a number."

@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 
 from prunery.errors import InputError
-from pruning.data.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, Files, refusing_damage
+from pruning.data.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, Files, rejecting_corrupt
 from pruning.data.tables.columns import Row, Table
 from pruning.data.text.lines import encoding_notes, lines_of, read_text, text_encoding
 
@@ -55,7 +55,7 @@ def read_json(files: Files, name: str) -> Table:
 
 def read_parquet(files: Files, name: str) -> Table:
     title, path = files.title_of(name), files.on_disk(name)
-    with refusing_damage(title, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
+    with rejecting_corrupt(title, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
         columns, metadata = file.schema_arrow.names, file.metadata
         size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     if (
@@ -66,7 +66,7 @@ def read_parquet(files: Files, name: str) -> Table:
         raise InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")
 
     def rows() -> Iterator[Row]:
-        with refusing_damage(title, pyarrow.ArrowException, OverflowError), pyarrow.parquet.ParquetFile(path) as file:
+        with rejecting_corrupt(title, pyarrow.ArrowException, OverflowError), pyarrow.parquet.ParquetFile(path) as file:
             blocks = ([column.to_pylist() for column in block.columns] for block in file.iter_batches(1024))
             for number, cells in enumerate((cells for block in blocks for cells in zip(*block, strict=True)), 1):
                 yield f"row {number} of {title}", cells

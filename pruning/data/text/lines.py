@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import chardet
 
 from prunery.errors import InputError
-from pruning.data.files import Files, refusing_damage
+from pruning.data.files import Files, rejecting_corrupt
 
 WINDOWS_1252 = "cp1252"
 MAX_LINE = 2**24
@@ -20,7 +20,7 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", *_GUESSED)
 
 def encoding_of(files: Files, name: str) -> str | None:
     """None for a file that is not text."""
-    with refusing_damage(files.title_of(name)), files.open(name) as stream:
+    with rejecting_corrupt(files.title_of(name)), files.open(name) as stream:
         return _detect(stream.read(SAMPLE_BYTES))
 
 
@@ -40,7 +40,7 @@ def encoding_notes(title: str, encoding: str) -> list[str]:
 def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iterator[str]:
     """Lines ending in a plain newline. Unless they must be `whole`, very long ones come in pieces."""
     title = files.title_of(name)
-    with refusing_damage(title), io.TextIOWrapper(files.open(name), encoding) as text:
+    with rejecting_corrupt(title), io.TextIOWrapper(files.open(name), encoding) as text:
         try:
             while line := text.readline(MAX_LINE if whole else 2**16):
                 if len(line) == MAX_LINE:
@@ -55,7 +55,7 @@ def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iter
 
 
 def read_text(files: Files, name: str, limit: int) -> str:
-    with refusing_damage(files.title_of(name)):
+    with rejecting_corrupt(files.title_of(name)):
         content = files.read(name, limit)
     if (encoding := _detect(content)) is None:
         raise _not_text(files, name)

@@ -11,13 +11,13 @@ from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.registry import reader
 from pruning.data.shapes import describe_inputs
-from pruning.data.source import Decoded, Decoding, Parts, Role, role_of_file
+from pruning.data.source import DecodeContext, Decoded, Role, SourcesBySplit, role_of_file
 from pruning.data.text.lines import WINDOWS_1252, encoding_notes, encoding_of, lines_of
-from pruning.data.text.tokens import Tokenising, takes_text
+from pruning.data.text.tokens import TextEncoder, takes_text
 
 
 @reader("text", rank=40)
-def read_plain_text(files: Files, stack: ExitStack) -> Parts:
+def read_plain_text(files: Files, stack: ExitStack) -> SourcesBySplit:
     groups: dict[Role | None, dict[str, str]] = defaultdict(dict)
     names = files.with_suffix(".txt", ".text", ".md", ".raw", ".tokens")
     names = [name for name in names if PurePosixPath(name).stem.lower() not in ("readme", "license", "licence")]
@@ -42,20 +42,20 @@ class TextSource:
     def describe(self) -> dict[str, Any]:
         return {"rows": sum(bool(line.strip()) for line in self._lines(whole=False)), "fields": {"text": "text"}}
 
-    def decode(self, decoding: Decoding) -> Decoded:
-        if not takes_text(signature := decoding.network.signature):
+    def decode(self, context: DecodeContext) -> Decoded:
+        if not takes_text(signature := context.network.signature):
             detail = f"{self.title} is plain text, but the model takes {describe_inputs(signature)}."
             raise InputError("data_format", detail, "Give an .npz, a table or a folder of images that suits the model.")
-        tokenising = Tokenising(decoding, self.title)
-        if tokenising.predicts_tokens:
-            feeds = tokenising.packed(self._lines(whole=False))
+        encoder = TextEncoder(context, self.title)
+        if encoder.predicts_tokens:
+            feeds = encoder.packed(self._lines(whole=False))
         else:
-            feeds = tokenising.rows((line.strip(),) for line in self._lines(whole=True) if line.strip())
+            feeds = encoder.rows((line.strip(),) for line in self._lines(whole=True) if line.strip())
         if not feeds[0].column.rows:
             raise InputError("data_empty", f"{self.title} holds no text.", "Save or upload the file again.")
         for name, encoding in self.encodings.items():
             for note in encoding_notes(self.files.title_of(name), encoding):
-                decoding.warn(note)
+                context.warn(note)
         return Decoded(title=self.title, feeds=feeds)
 
     def _lines(self, whole: bool) -> Iterator[str]:

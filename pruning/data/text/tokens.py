@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from prunery.errors import InputError
 from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.data.shapes import describe_inputs, dtype_name, size_range
-from pruning.data.source import Decoding, Feed
+from pruning.data.source import DecodeContext, Feed
 from pruning.data.store import Column
 from pruning.data.text.vocabulary import check_token_ids
 from pruning.graph.network import Signature
@@ -25,19 +25,19 @@ def takes_text(signature: Signature) -> bool:
     return all(len(info.shape) == 2 for info in inputs) and not all(info.dtype.is_floating_point for info in inputs)
 
 
-class Tokenising:
-    def __init__(self, decoding: Decoding, title: str) -> None:
-        self._decoding, self._title, signature = decoding, title, decoding.network.signature
-        self._tokenizer = _load_tokenizer(decoding, title)
-        self._parts = _parts_of(signature, title)
-        self._ids = next(name for name, part in self._parts.items() if part == "ids")
+class TextEncoder:
+    def __init__(self, context: DecodeContext, title: str) -> None:
+        self._context, self._title, signature = context, title, context.network.signature
+        self._tokenizer = _load_tokenizer(context, title)
+        self._roles = _input_roles(signature, title)
+        self._ids = next(name for name, part in self._roles.items() if part == "ids")
         self._least, greatest = size_range(signature.inputs[self._ids].shape[1], signature)
-        asked = decoding.options.max_length
+        asked = context.options.max_length
         if asked and greatest and asked > greatest:
             detail = f"max_length is {asked}, but the model was exported for at most {greatest} tokens."
             raise InputError("data_shape", detail, f"Set it to {greatest} or less.")
         usual = greatest if self._least == greatest else USUAL_MAX_LENGTH
-        self._length = min(decoding.preprocessing.max_length or usual, greatest or 2**31)
+        self._length = min(context.preprocessing.max_length or usual, greatest or 2**31)
         vocabulary = self._tokenizer.get_vocab_size(with_added_tokens=False)
         self.predicts_tokens = any(
             len(info.shape) == 3 and info.sizes[2] >= vocabulary for info in signature.outputs.values()
@@ -48,32 +48,32 @@ class Tokenising:
         if self._length <= self._tokenizer.num_special_tokens_to_add(is_pair=True):
             raise InputError("data_shape", f"{self._length} tokens leave no room for text.", "Raise max_length.")
         self._tokenizer.enable_truncation(self._length)
-        with self._decoding.writer(np.int32) as ids, self._decoding.writer(np.int8) as types:
+        with self._context.writer(np.int32) as ids, self._context.writer(np.int8) as types:
             while chunk := [text if len(text) > 1 else text[0] for text in islice(texts, _ROWS_AT_ONCE)]:
                 encodings = self._encode(chunk, special=True)
                 for encoding in encodings:
-                    ids.append(np.array(encoding.ids or [self._decoding.preprocessing.pad_id]))
+                    ids.append(np.array(encoding.ids or [self._context.preprocessing.pad_id]))
                     types.append(np.array(encoding.type_ids or [0]))
         column = ids.finish()
-        if "mask" not in self._parts.values() and not self.predicts_tokens and column.shape is None:
-            self._decoding.warn("The model takes no attention mask, so padding may change its answers.")
+        if "mask" not in self._roles.values() and not self.predicts_tokens and column.shape is None:
+            self._context.warn("The model takes no attention mask, so padding may change its answers.")
         return self._feeds(column, types.finish())
 
     def packed(self, lines: Iterable[str]) -> list[Feed]:
         """Running text, cut into rows of equal length."""
-        length = self._length if self._decoding.options.max_length else min(self._length, USUAL_PACKED_LENGTH)
+        length = self._length if self._context.options.max_length else min(self._length, USUAL_PACKED_LENGTH)
         length = max(length, self._least)
         (marked,) = self._encode(["a"], special=True)
         opening = marked.ids[: len(list(takewhile(bool, marked.special_tokens_mask)))]
         closing = marked.ids[len(marked.ids) - (sum(marked.special_tokens_mask) - len(opening)) :]
         room, waiting = max(1, length - len(opening) - len(closing)), list[int]()
-        with self._decoding.writer(np.int32) as ids, self._decoding.writer(np.int8) as types:
+        with self._context.writer(np.int32) as ids, self._context.writer(np.int8) as types:
 
             def write(tokens: list[int]) -> None:
                 ids.append(row := np.array(opening + tokens + closing))
                 types.append(np.zeros_like(row))
 
-            for piece in _pieces(lines):
+            for piece in _chunks(lines):
                 waiting += self._encode([piece], special=False)[0].ids
                 whole = len(waiting) - len(waiting) % room
                 for start in range(0, whole, room):
@@ -86,36 +86,36 @@ class Tokenising:
     def _encode(self, texts: list, special: bool) -> list:
         try:
             encodings = self._tokenizer.encode_batch(texts, add_special_tokens=special)
-        except Exception as error:  # The library raises no narrower kind.
+        except Exception as error:  # tokenizers raises plain Exception.
             detail = f"The model's tokenizer fails on {self._title}: {str(error)[:200]}."
             raise InputError("bad_tokenizer", detail, "Export the model again with its own tokenizer.") from error
         highest = max((max(encoding.ids, default=0) for encoding in encodings), default=0)
-        ids = np.array([highest, self._decoding.preprocessing.pad_id])
-        check_token_ids(self._decoding.network, self._ids, ids, self._title)
+        ids = np.array([highest, self._context.preprocessing.pad_id])
+        check_token_ids(self._context.network, self._ids, ids, self._title)
         return encodings
 
     def _feeds(self, ids: Column, types: Column) -> list[Feed]:
         return [
             Feed(
-                kind="token_mask" if self._parts[name] == "mask" else "tokens",
-                column=types if self._parts[name] == "types" else ids,
+                kind="token_mask" if self._roles[name] == "mask" else "tokens",
+                column=types if self._roles[name] == "types" else ids,
                 dtype=dtype_name(info),
-                fill=self._decoding.preprocessing.pad_id if self._parts[name] == "ids" else 0,
+                fill=self._context.preprocessing.pad_id if self._roles[name] == "ids" else 0,
                 least=self._least,
             )
-            for name, info in self._decoding.network.signature.inputs.items()
+            for name, info in self._context.network.signature.inputs.items()
         ]
 
 
-def _load_tokenizer(decoding: Decoding, title: str) -> Tokenizer:
+def _load_tokenizer(context: DecodeContext, title: str) -> Tokenizer:
     remedy = (
         f"Use an hf: name, or export it with prunery.export(..., extras={{'{TOKENIZER_FILE}': "
         "tokenizer.backend_tokenizer.to_str()}), or give token ids as an .npz."
     )
-    if TOKENIZER_FILE not in decoding.network.extras:
+    if TOKENIZER_FILE not in context.network.extras:
         raise InputError("no_tokenizer", f"{title} holds text, but the model carries no tokenizer.", remedy)
     try:
-        tokenizer = Tokenizer.from_str(decoding.network.extras[TOKENIZER_FILE])
+        tokenizer = Tokenizer.from_str(context.network.extras[TOKENIZER_FILE])
     except Exception as error:
         detail = f"The {TOKENIZER_FILE} inside the model is not valid: {str(error)[:200]}."
         raise InputError("bad_tokenizer", detail, remedy) from error
@@ -124,7 +124,7 @@ def _load_tokenizer(decoding: Decoding, title: str) -> Tokenizer:
     return tokenizer
 
 
-def _parts_of(signature: Signature, title: str) -> dict[str, str]:
+def _input_roles(signature: Signature, title: str) -> dict[str, str]:
     parts = {
         name: "mask" if "mask" in name else "types" if "type" in name or "segment" in name else "ids"
         for name in signature.inputs
@@ -136,8 +136,8 @@ def _parts_of(signature: Signature, title: str) -> dict[str, str]:
     return parts
 
 
-def _pieces(lines: Iterable[str]) -> Iterator[str]:
-    """Pieces that end before a space, where cutting changes no token."""
+def _chunks(lines: Iterable[str]) -> Iterator[str]:
+    """Chunks of the text that end before a space, so that chunking changes no token."""
     waiting, size = list[str](), 0
     for line in lines:
         waiting.append(line)

@@ -12,7 +12,7 @@ _SAME_VALUES = (aten.view, aten.reshape, aten.to, aten._to_copy, aten.clone, ate
 
 
 def check_token_ids(network: Network, input_name: str, ids: np.ndarray, title: str) -> None:
-    """On a GPU an id out of range poisons the whole process, so it has to be caught here."""
+    """On a GPU, an id out of range triggers a device-side assert that breaks every later CUDA call."""
     placeholders = [node for node in network.graph.nodes if node.op == "placeholder"]
     size = _table_size(network, placeholders[list(network.signature.inputs).index(input_name)])
     if size is not None and ids.size and not (ids.min() >= 0 and ids.max() < size):
