@@ -1,7 +1,4 @@
-"""The constructs that people report pruning tools break on, from the shared collection."""
-
-import runpy
-from pathlib import Path
+"""The constructs that people report pruning tools break on."""
 
 import pytest
 import torch
@@ -12,10 +9,11 @@ from pruning.archive.reader import read
 from pruning.archive.writer import write
 from pruning.onnx.export import to_onnx
 from pruning.timing.runtimes import onnx_call, open_session
+from tests.pruning.graph.cases import CASES
 from tests.pruning.graph.cutting import halved, proven, resized
 
-SOURCE = Path(__file__).parents[4] / "shared" / "models" / "cases.py"
-CASES = runpy.run_path(str(SOURCE))["CASES"] if SOURCE.exists() else {}
+# Converting to ONNX and TorchScript takes seconds, so only these cases are converted.
+CONVERTED = ("CustomL2Norm", "LazyGrid", "InceptionConcat", "ChannelsLast", "FunctionalFlatten")
 
 
 def prune(model, inputs, folder):
@@ -61,7 +59,7 @@ def test_case(name, tmp_path):
     for key, weight in dense.tensors.items():
         if weight.ndim == 4 and not weight.is_contiguous():
             assert loaded.get_parameter(key).is_contiguous(memory_format=torch.channels_last)
-    if name in list(CASES)[:5]:
+    if name in CONVERTED:
         assert_travels(pruned, loaded, inputs)
 
 
