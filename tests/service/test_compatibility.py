@@ -1,15 +1,23 @@
+import json
+
 import pytest
 from alembic import command
 
+import prunery
+from service.settings import Settings
 from service.state.backend import open_database
 from service.state.database import alembic_config
 from tests.service.client import Api
-from tests.service.servers import Server, fake_settings
-from tests.service.snapshots import INTERFACE, STORED, interface, restore_home
+from tests.service.homes import TinyNet, accuracy, describe_job, restore_home
+from tests.service.servers import Server
+from tests.service.snapshots import INTERFACE, STORED, interface
+
+# The stored model scores about 93 on digits that it has not seen, and a model with misplaced weights about 10.
+LEAST_ACCURACY = 80
 
 
-def test_the_rest_api_and_the_sdk_keep_their_promises(tmp_path):
-    broken = set(INTERFACE.read_text().splitlines()) - interface(tmp_path)
+def test_the_public_interfaces_keep_their_promises(tmp_path, fake_server):
+    broken = set(INTERFACE.read_text().splitlines()) - interface(tmp_path, fake_server)
     assert not broken, "If these are meant to go, run: python -m tests.service.snapshots interface"
 
 
@@ -18,14 +26,63 @@ def test_the_migrations_build_the_tables(new_settings):
         command.check(alembic_config(db))
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("home-*")), ids=lambda path: path.name)
-def test_an_earlier_home_opens_and_its_jobs_go_on(stored, tmp_path):
-    facts = restore_home(stored, tmp_path)
-    headers = {"Authorization": f"Bearer {facts['token']}"}
-    with Server(fake_settings(tmp_path, require_token=True)) as server, Api(server.url, headers=headers) as api:
-        assert api.job(facts["ended"])["best"]["pruned"]["metric"] == facts["metric"]
-        assert api.check_files(facts["ended"])
-        api.post(f"/jobs/{facts['ended']}/extend", json={"trials": 1})
-        for job_id, trials in ((facts["stopped"], 2), (facts["ended"], 3)):
-            assert api.ended(job_id)["status"] == "succeeded"
-            assert len(api.trials(job_id, "succeeded")) == trials
+@pytest.fixture(params=sorted(STORED.glob("home-*")), ids=lambda path: path.name)
+def earlier(request, tmp_path):
+    """The settings, the token and the jobs of a home that a release wrote."""
+    restore_home(request.param, tmp_path / "home")
+    facts = json.loads((request.param / "facts.json").read_text())
+    return Settings(home=tmp_path / "home", require_token=True), facts["token"], facts["jobs"]
+
+
+def leaves(value, path=""):
+    """Every plain value by its path. A later version may add paths."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {inner: leaf for key, item in items for inner, leaf in leaves(item, f"{path}/{key}").items()}
+
+
+def test_an_earlier_home_keeps_its_figures_and_files(earlier, tmp_path):
+    settings, token, jobs = earlier
+    with Server(settings, workers=0) as server:
+        with Api(server.url) as stranger:
+            assert stranger.get("/jobs").status_code == 401
+        with Api(server.url, headers={"Authorization": f"Bearer {token}"}) as api:
+            found = leaves({state: describe_job(api, job["id"]) for state, job in jobs.items()})
+        assert {path: found.get(path, "missing") for path in leaves(jobs)} == leaves(jobs)
+        with prunery.Client(server.url, token=token) as client:
+            result = client.job(jobs["finished"]["id"]).download(tmp_path / "result")
+
+    report = jobs["finished"]["report"]
+    assert result.verified and result.report["format_version"] == 1
+    assert (result.pruned.metric, result.speedup) == (report["pruned"]["metric"], report["speedup"])
+    resized = prunery.apply_recipe(TinyNet().eval(), result.folder)
+    assert sum(weight.numel() for weight in resized.parameters()) == report["pruned"]["params"]
+    assert accuracy(resized) > LEAST_ACCURACY
+    assert accuracy(prunery.load(result.folder)) > LEAST_ACCURACY
+
+
+def test_the_jobs_of_an_earlier_home_go_on(earlier, tmp_path):
+    settings, token, jobs = earlier
+    with Server(settings) as server, prunery.Client(server.url, token=token) as client:
+        finished = client.job(jobs["finished"]["id"])
+        old_report = finished.download(tmp_path / "old").report
+        finished.extend(trials=1)
+        ended = {state: client.job(job["id"]).wait(progress=False) for state, job in jobs.items()}
+        results = {state: job.download(tmp_path / state) for state, job in ended.items()}
+        with Api(server.url, headers={"Authorization": f"Bearer {token}"}) as api:
+            trials = {state: api.trials(job.id) for state, job in ended.items()}
+            logs = {state: api.log(job.id) for state, job in ended.items()}
+
+    for state, result in results.items():
+        assert ended[state].status == "succeeded" and result.verified, state
+        # A job survives a failed trial or fine-tune, so its success alone shows little.
+        assert all(trial["status"] == "succeeded" and not trial["error"] for trial in trials[state]), logs[state]
+        for stored, trial in zip(jobs[state]["trials"], trials[state], strict=False):
+            assert (trial["widths"], trial["dropped"]) == (stored["widths"], stored["dropped"]), state
+        assert accuracy(prunery.load(result.folder)) > LEAST_ACCURACY, state
+    for state in ("finished", "between trials"):
+        assert len(trials[state]) > len(jobs[state]["trials"]), state
+    assert trials["fine-tuning"][results["fine-tuning"].trial]["rung"] == 2
+    lost_fields = leaves(old_report | {"warnings": []}).keys() - leaves(results["finished"].report).keys()
+    assert not lost_fields
