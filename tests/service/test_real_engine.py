@@ -1,0 +1,50 @@
+"""Jobs that run through a real server and worker, with nothing faked."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import prunery
+from tests.nets import digits, trained
+from tests.service.client import Api
+from tests.service.servers import wait_for
+
+ROWS, MACS = 1400, 0.1
+
+
+@torch.no_grad()
+def measure(model):
+    """The accuracy in percent, and the KL divergence from the dense model, on the digits that the job does not get."""
+    x, y = (torch.from_numpy(array[ROWS:]) for array in digits())
+    scores = model(x)
+    divergence = F.kl_div(scores.log_softmax(1), trained()(x).softmax(1), reduction="batchmean")
+    return 100 * (scores.argmax(1) == y).float().mean().item(), divergence.item()
+
+
+def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(server, tmp_path):
+    x, y = digits()
+    np.savez(tmp_path / "digits.npz", x=x[:ROWS], y=y[:ROWS])
+    dense = prunery.export(trained(), (torch.tensor(x[:2]),), tmp_path / "dense.pt2")
+    with prunery.Client(server) as client, Api(server) as api:
+        # A lone trial skips the brief fine-tunes, so the first to start is the long one.
+        job = client.submit(dense, tmp_path / "digits.npz", macs=MACS, trials=1, progress=False)
+        wait_for(lambda: job.refresh().status == "failed" or "Fine-tuning" in " ".join(api.log(job.id)))
+        assert job.cancel().status == "cancelled", job.state["error"]
+        assert [(trial["status"], trial["rung"]) for trial in api.trials(job.id)] == [("succeeded", 0)]
+        repaired = job.download(tmp_path / "repaired")
+
+        assert job.extend(trials=1).wait(progress=False).status == "succeeded"
+        tuned, trials = job.download(tmp_path / "tuned"), api.trials(job.id)
+
+    assert not repaired.verified and repaired.pruned.macs <= MACS * repaired.dense.macs
+    assert tuned.verified and tuned.goal_met and tuned.pruned.macs <= MACS * tuned.dense.macs
+    assert [trial["error"] for trial in trials] == [None, None]
+    winner = trials[tuned.trial]
+    assert winner["rung"] == 2 and winner["curve"][-1]["loss"] < winner["curve"][0]["loss"]
+
+    model = prunery.load(tuned.folder)
+    assert sum(weight.numel() for weight in model.parameters()) == tuned.pruned.params
+    (accuracy, divergence), (dense_accuracy, _) = measure(model), measure(trained())
+    _, repaired_divergence = measure(prunery.load(repaired.folder))
+    assert accuracy > dense_accuracy - 4
+    assert divergence < 0.75 * repaired_divergence
