@@ -8,7 +8,7 @@ import prunery
 from pruning.archive.reader import read
 from pruning.archive.writer import write
 from pruning.onnx.export import to_onnx
-from pruning.timing.runtimes import onnx_call, open_session
+from pruning.onnx.sessions import bind, open_session
 from tests.pruning.graph.cases import CASES
 from tests.pruning.graph.cutting import halved, proven, resized
 
@@ -27,7 +27,7 @@ def prune(model, inputs, folder):
 def assert_travels(pruned, loaded, inputs):
     expected = tree_leaves(loaded(*inputs))
     named = dict(zip(pruned.signature.inputs, inputs, strict=True))
-    from_onnx = onnx_call(open_session(to_onnx(pruned, inputs), 1), named)()
+    from_onnx = bind(open_session(to_onnx(pruned, inputs), 1), named)()
     torch.testing.assert_close([torch.from_numpy(array) for array in from_onnx], expected, rtol=1e-3, atol=1e-4)
 
     class Flat(torch.nn.Module):
