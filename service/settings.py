@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     engine: str = "search"
-    """The package that holds `steps`, `schedule` and `standings`. Tests and benchmarks swap in their own."""
+    """The package that holds `steps`, which a compute process runs. Tests and benchmarks swap in their own."""
 
     @field_validator("home")
     @classmethod

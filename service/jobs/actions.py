@@ -55,7 +55,7 @@ def cancel(backend: Backend, job_id: str) -> None:
     with backend.database.write() as db:
         job = _existing(db, job_id)
         if job.status in OPEN:
-            end_job(backend, db, job, "cancelled")
+            end_job(db, job, "cancelled")
 
 
 def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
@@ -71,7 +71,7 @@ def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
             _check_room(backend, db)
             job.status, job.error, job.finished_at = "queued", None, None
         if job.stage in ("verifying", "done"):
-            cancel_open_tasks(backend, db, job)
+            cancel_open_tasks(db, job)
             job.stage = "searching" if job.hardware else "waiting"
         limits = [f"{limit:.4g} {unit}" for unit, limit in budget.model_dump(exclude_none=True).items()]
         write_log(db, job, f"The budget is now {' or '.join(limits)}.")

@@ -7,10 +7,10 @@ from functools import lru_cache
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from search.policy import standings
 from search.records import Preparation, Run, Trial
 from search.spec import JobSpec
 from service.jobs.rows import next_revision, run_of, search_inputs
-from service.state.backend import Backend
 from service.state.tables import OPEN, JobRow, TaskRow
 
 
@@ -24,11 +24,11 @@ class History:
     def open_runs(self) -> int:
         return sum(run.status in OPEN for run in self.runs)
 
-    def trials(self, backend: Backend) -> list[Trial]:
+    def trials(self) -> list[Trial]:
         by_trial = defaultdict(list)
         for run in self.runs:
             by_trial[run.order.trial].append(run)
-        return [backend.standings.trial_of(self.spec, self.preparation, runs) for runs in by_trial.values()]
+        return [standings.trial_of(self.spec, self.preparation, runs) for runs in by_trial.values()]
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def read_history(db: Session, job: JobRow, committed: bool = True) -> History:
     return History(*search_inputs(job), [runs[index] for index in sorted(runs)])
 
 
-def rank(backend: Backend, history: History) -> Ranking:
-    standings, spec, preparation = backend.standings, history.spec, history.preparation
+def rank(history: History) -> Ranking:
+    spec, preparation = history.spec, history.preparation
     return Ranking(
         runs_ended=len(history.runs) - history.open_runs,
         best_run=standings.best_run(spec, preparation, history.runs),
-        front=standings.front(spec, preparation, history.trials(backend)),
+        front=standings.front(spec, preparation, history.trials()),
     )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from search.records import Preparation, Run, Trial
+from search.policy import standings
+from search.records import Preparation, Run
 from search.spec import JobSpec
 from service.state.backend import Backend
 from service.state.database import now
@@ -52,15 +53,15 @@ def open_tasks(db: Session, job: JobRow) -> Sequence[TaskRow]:
     return db.scalars(select(TaskRow).where(TaskRow.id.in_([id for id, owner in open_ids if owner == job.id]))).all()
 
 
-def cancel_open_tasks(backend: Backend, db: Session, job: JobRow) -> None:
+def cancel_open_tasks(db: Session, job: JobRow) -> None:
     """A worker that runs one of them notices at its next heartbeat."""
     for task in open_tasks(db, job):
         task.status = "cancelled"
         job.runs_ended += task.kind == "run"
-        publish_change(backend, db, job, task)
+        publish_change(db, job, task)
 
 
-def publish_change(backend: Backend, db: Session, job: JobRow, task: TaskRow) -> None:
+def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
     """Raise the job's revision, so that event streams notice, and rebuild the row of the task's trial."""
     revision = next_revision(job)
     if task.trial is None:
@@ -68,7 +69,7 @@ def publish_change(backend: Backend, db: Session, job: JobRow, task: TaskRow) ->
     rungs = select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.trial == task.trial)
     tasks = sorted(db.scalars(rungs), key=lambda rung: rung.run or 0)
     runs = [run_of(rung) for rung in tasks]
-    trial: Trial = backend.standings.trial_of(*search_inputs(job), runs)
+    trial = standings.trial_of(*search_inputs(job), runs)
     row = db.get(TrialRow, (job.id, task.trial))
     if row is None:
         row = TrialRow(job_id=job.id, number=task.trial)

@@ -5,6 +5,7 @@ import logging
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from search.policy import schedule
 from search.records import Finish, RunRequest, Wait
 from service.failures import failure, failure_of
 from service.jobs.ending import end_job
@@ -30,7 +31,7 @@ def advance(backend: Backend, job_id: str) -> None:
         logger.exception("The search could not decide what to do next", extra={"job": job_id})
         with backend.database.write() as db:
             if (job := lock_job(db, job_id)) and job.status in OPEN:
-                end_job(backend, db, job, "failed", failure_of(error))
+                end_job(db, job, "failed", failure_of(error))
 
 
 def _take_step(backend: Backend, job_id: str) -> bool:
@@ -46,10 +47,10 @@ def _take_step(backend: Backend, job_id: str) -> bool:
 
     # Deciding can be slow, so it runs outside any transaction. The write below checks that the job has not changed.
     runs_ended = len(history.runs) - history.open_runs
-    ranking = rank(backend, history) if runs_ended > seen.runs_ranked else None
+    ranking = rank(history) if runs_ended > seen.runs_ranked else None
     decision: RunRequest | Wait | Finish = Wait()
     if history.open_runs < slots:
-        decision = backend.schedule.decide(history.spec, history.preparation, history.runs, seen.elapsed, slots)
+        decision = schedule.decide(history.spec, history.preparation, history.runs, seen.elapsed, slots)
     if isinstance(decision, Wait) and not history.open_runs:
         raise RuntimeError("The search waits, but no run is open")
     if ranking is None and isinstance(decision, Wait):
@@ -82,7 +83,7 @@ def _start(backend: Backend, job_id: str) -> bool:
             return False
         uploads = [db.get_one(UploadRow, upload_id) for upload_id in job.upload_ids.values()]
         if failed := [upload for upload in uploads if upload.status == "failed"]:
-            end_job(backend, db, job, "failed", failed[0].error)
+            end_job(db, job, "failed", failed[0].error)
         elif all(upload.status == "ready" for upload in uploads):
             job.stage = "preparing"
             next_revision(job)
@@ -95,7 +96,7 @@ def _queue_run(backend: Backend, db: Session, job: JobRow, order: RunRequest) ->
         raise RuntimeError(f"The search numbered run {job.runs_started} as {order.index}")
     job.runs_started += 1
     columns = {"job_id": job.id, "run": order.index, "trial": order.trial, "order": order.model_dump()}
-    publish_change(backend, db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), **columns))
+    publish_change(db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), **columns))
 
 
 def _finish_search(backend: Backend, db: Session, job: JobRow, history: History, winner: int | None) -> None:
@@ -104,9 +105,9 @@ def _finish_search(backend: Backend, db: Session, job: JobRow, history: History,
         error = db.scalar(errors.order_by(TaskRow.run).limit(1)) or failure(
             "no_trial", "The budget ran out before any trial had finished.", "Extend the job, or give it more minutes."
         )
-        end_job(backend, db, job, "failed", error)
+        end_job(db, job, "failed", error)
         return
-    cancel_open_tasks(backend, db, job)
+    cancel_open_tasks(db, job)
     job.stage = "verifying"
     write_log(db, job, f"Verifying trial {history.runs[winner].order.trial} from its files.")
     backend.queues.add_task(db, "verify", needs_of(job, timed=True), job_id=job.id, order={"winner": winner})

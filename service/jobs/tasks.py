@@ -60,15 +60,15 @@ def begin(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, work
     task.status, task.worker_id = "running", worker_id
     task.attempt += 1
     if job:
-        publish_change(backend, db, job, task)
+        publish_change(db, job, task)
 
 
-def mark_queued(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, why: str) -> None:
+def mark_queued(db: Session, task: TaskRow, job: JobRow | None, why: str) -> None:
     """Mark as queued a task whose workflow is back on its queue, or is about to be."""
     task.status, task.worker_id = "queued", None
     if job:
         write_log(db, job, f"{describe(task)} will start again: {why}")
-        publish_change(backend, db, job, task)
+        publish_change(db, job, task)
 
 
 def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, result: StepResult) -> None:
@@ -90,8 +90,8 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
     else:
         job.best_run, job.best_task_id, job.best = (task.order or {})["winner"], task.id, result.value
         job.runs_ranked = job.runs_ended
-        end_job(backend, db, job, "succeeded")
-    publish_change(backend, db, job, task)
+        end_job(db, job, "succeeded")
+    publish_change(db, job, task)
 
 
 def fail(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, error: dict[str, Any], retry: bool) -> None:
@@ -100,7 +100,7 @@ def fail(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, error
     if job:
         advance_clock(backend, db, job, counts=task.status == "running")
     if retry and task.failures < MAX_FAILURES:
-        mark_queued(backend, db, task, job, error["detail"])
+        mark_queued(db, task, job, error["detail"])
         backend.queues.dispatch(db, task)
         return
     task.status, task.error = "failed", error
@@ -110,9 +110,9 @@ def fail(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, error
     elif task.kind == "run":
         job.runs_ended += 1
         write_log(db, job, f"{describe(task)} failed: {error['detail']}")
-        publish_change(backend, db, job, task)
+        publish_change(db, job, task)
     elif job.status in OPEN:
-        end_job(backend, db, job, "failed", error)
+        end_job(db, job, "failed", error)
 
 
 def describe(task: TaskRow) -> str:

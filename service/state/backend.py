@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from service.logs import quieten_dbos
 from service.settings import Settings
@@ -24,14 +22,6 @@ class Backend:
     files: Files
     queues: Queues
     scratch: Path
-
-    @property
-    def schedule(self) -> ModuleType:
-        return import_module(f"{self.settings.engine}.policy.schedule")
-
-    @property
-    def standings(self) -> ModuleType:
-        return import_module(f"{self.settings.engine}.policy.standings")
 
 
 @contextmanager

@@ -84,7 +84,7 @@ class Watchdog:
                 with self._backend.database.write() as db:
                     task, job = tasks.lock_task(db, task_id)
                     if task and task.status == "running" and db.get(WorkerRow, task.worker_id) is None:
-                        tasks.mark_queued(self._backend, db, task, job, "its worker has gone.")
+                        tasks.mark_queued(db, task, job, "its worker has gone.")
 
     def _reroute(self, workers: Sequence[WorkerRow]) -> None:
         """Move a waiting task if its kind of worker is gone, or is busy while another kind that fits is idle."""

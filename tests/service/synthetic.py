@@ -24,8 +24,8 @@ from service.schemas import JobTrial, RungResult
 from service.settings import Settings
 from service.state.backend import open_database
 from service.state.tables import JobRow, LogRow, TrialRow, UploadRow, new_id
+from tests.service.fake_engine.space import WIDTH, fake_space
 
-WIDTH = 64
 DENSE = Figures(metric=92.0, macs=40_000_000, params=270_000, latency_ms=2.0)
 
 
@@ -125,7 +125,7 @@ def _preparation(name: str, count: int) -> Preparation:
         sensitivity={each: 1 / (1 + index) for index, each in enumerate(names)},
         warnings=[f"The figures of {name} are invented."],
         seconds=1,
-        space={},
+        space=fake_space(names, DENSE, "latency"),
     )
 
 

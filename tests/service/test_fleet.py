@@ -29,14 +29,14 @@ def test_jobs_go_to_the_kinds_of_worker_that_they_ask_for(new_settings):
         wait_for(api.workers)
         split = api.submit(trials=2, device="H100", timed_on="cpu")
         on_gpu = api.submit(trials=2, latency={"device": "cuda"})
-        wait_for(lambda: len(api.trials(split, "succeeded")) == 1 and api.trials(split)[0]["results"])
+        wait_for(lambda: any(trial["rung"] == 1 for trial in api.trials(split, "succeeded")))
         assert "device is H100" in api.job(split)["waiting_for"]
         assert api.job(on_gpu)["status"] == "queued"
         assert "CUDA" in api.job(on_gpu)["waiting_for"]
 
         later.enter_context(Worker(settings, "cuda:0", FAKE_CPU="Another CPU"))
         assert api.ended(split)["status"] == api.ended(on_gpu)["status"] == "succeeded"
-        assert places(api, split) == {("0", "cpu"), ("1", "cuda:0")}
+        assert places(api, split) == {("0", "cpu"), ("1", "cpu"), ("2", "cuda:0")}
         assert {device for rung, device in places(api, on_gpu) if rung == "0"} == {"cuda:0"}
 
         anywhere = api.ended(api.submit(trials=6))

@@ -24,11 +24,13 @@ def test_a_job_runs_to_a_verified_result(api):
     assert "Prepared on cpu." in api.log(job["id"])
     trials = api.trials(job["id"], "succeeded")
     assert [trial["number"] for trial in trials] == list(range(8))
-    assert [result["rung"] for result in trials[job["best"]["trial"]]["results"]] == [0, 1]
+    assert [result["rung"] for result in trials[job["best"]["trial"]]["results"]] == [0, 1, 2]
+    assert [trial["origin"] for trial in trials] == ["allocated", "uniform", *["optuna"] * 6]
+    assert sorted(trial["rung"] for trial in trials) == [0, 0, 0, 0, 0, 1, 1, 2]
     assert api.check_files(job["id"]) > len(BEST_FILES)
 
-    assert [bool(trial["files"]) for trial in trials] == [trial["on_front"] for trial in trials]
-    off_front = next(trial["number"] for trial in trials if not trial["on_front"])
+    assert [bool(trial["files"]) for trial in trials] == [trial["on_front"] or trial["rung"] == 2 for trial in trials]
+    off_front = next(trial["number"] for trial in trials if not trial["on_front"] and trial["rung"] < 2)
     refusal(api.get(f"/jobs/{job['id']}/trials/{off_front}/model.pt2"), 409, "no_result")
     refusal(api.get(f"/jobs/{job['id']}/best/prunery.db"), 404, "not_found")
     refusal(api.get(f"/jobs/{job['id']}/trials/8"), 404, "not_found")
@@ -74,7 +76,8 @@ def test_misbehaving_trials_fail_alone(api):
     trials = api.trials(job["id"])
     codes = [trial["error"] and trial["error"]["code"] for trial in trials]
     assert codes == [None, "compute_crashed", "memory_limit", None, None]
-    assert trials[3]["divergence"] is None
+    assert [point["loss"] for point in trials[3]["curve"]] == [None]
+    assert job["best"]["trial"] != 3
 
 
 def test_a_job_whose_every_trial_fails_says_why(api):

@@ -1,6 +1,7 @@
 import os
 import socket
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -50,6 +51,22 @@ def test_neither_the_api_nor_a_worker_loads_torch(server):
 
     assert not has_torch(worker) and not has_torch(worker.parent())
     assert any(map(has_torch, worker.children()))
+
+
+@pytest.mark.parametrize(
+    ("module", "too_slow"),
+    [
+        ("service.cli", {"torch", "onnxruntime", "optuna", "scipy", "sqlalchemy", "fastapi"}),
+        ("service.api.app", {"torch", "onnxruntime", "optuna", "scipy"}),
+        ("service.workers.worker", {"torch", "onnxruntime", "fastapi"}),
+    ],
+)
+def test_starting_up_and_checking_a_spec_import_no_more_than_they_need(module, too_slow):
+    check = "search.spec.JobSpec(latency={'runtime': 'onnxruntime'})"
+    script = f"import sys, search.spec, {module}; {check}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert module in loaded
+    assert too_slow.isdisjoint(loaded)
 
 
 def test_a_busy_port_and_an_unknown_device_are_bad_input(tmp_path, monkeypatch):

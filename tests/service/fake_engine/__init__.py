@@ -1,6 +1,6 @@
-"""An engine without torch, for what the service must do whatever a trial computes.
+"""Compute steps without torch. The real policy schedules them, so only what a trial computes is made up.
 
-Its "model" is a JSON `Script` that says how long trials take and which of them misbehave.
+The "model" is a JSON `Script` that says how long trials take and which of them misbehave.
 """
 
 from pydantic import BaseModel
@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 class Script(BaseModel, extra="forbid"):
     seconds: float = 0.02
-    """How long a trial sleeps."""
+    """How long a run sleeps, unless it is a fine-tune that only the clock limits."""
     groups: int = 3
     crash: list[int] = []
     """Trials that kill their compute process every time."""
     hog: list[int] = []
     hang: list[int] = []
     diverge: list[int] = []
-    """Trials whose figures are NaN."""
+    """Trials with the divergence of a model whose outputs are not finite, and a loss of NaN."""
     refuse_data: bool = False
     salt: str = ""
     """Makes the job's files differ from those of other jobs."""

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from prunery.errors import InputError
 from search.records import (
+    CurvePoint,
     Figures,
     GroupSummary,
     LayerSummary,
@@ -24,9 +25,11 @@ from search.records import (
     Timing,
 )
 from tests.service.fake_engine import Script
+from tests.service.fake_engine.space import WIDTH, fake_space
 
-WIDTH = 64
 DENSE = Figures(metric=90, macs=1_000_000, params=100_000, latency_ms=2)
+DIVERGED = 1e12
+"""What the real scorer reports in place of NaN. Importing its constant would import torch."""
 served = []
 
 
@@ -59,8 +62,9 @@ def prepare(spec, model, data, validation, test, out, context):
     (out / "splits").mkdir()
     (out / "splits" / "train").write_text(f"{data.stat().st_size} {script.salt}")
     context.progress(f"Prepared on {context.device}.")
+    summary, cost = _summary(script), "macs" if spec.goal.macs else "params" if spec.goal.params else "latency"
     return Preparation(
-        model=_summary(script),
+        model=summary,
         task="classification",
         metric_name="accuracy",
         higher_is_better=True,
@@ -70,7 +74,7 @@ def prepare(spec, model, data, validation, test, out, context):
         sensitivity={f"layer{index}": 1 / (index + 1) for index in range(script.groups)},
         warnings=[],
         seconds=0,
-        space={},
+        space=fake_space([group.name for group in summary.groups], DENSE, cost),
     )
 
 
@@ -83,9 +87,10 @@ def run_trial(spec, model, prepared, order, previous, out, context):
     if order.trial in script.crash:
         os.kill(os.getpid(), signal.SIGKILL)
     ballast = b"x" * 2**29 if order.trial in script.hog else None
-    time.sleep(600 if ballast or order.trial in script.hang else script.seconds)
+    seconds = order.seconds if order.rung and order.steps is None else script.seconds
+    time.sleep(600 if ballast or order.trial in script.hang else seconds)
 
-    kept = sum(order.widths.values()) / (WIDTH * script.groups)
+    kept = sum(order.plan.widths.values()) / (WIDTH * script.groups)
     drop = 8 * (1 - kept) ** 2 * random.Random(order.trial).uniform(0.5, 1.5) / (1 + order.rung)
     timing = Timing(
         latency_ms=2 * kept,
@@ -96,6 +101,8 @@ def run_trial(spec, model, prepared, order, previous, out, context):
         hardware=describe_hardware(spec.latency.device),
     )
     pruned = Figures(metric=90 - drop, macs=int(1e6 * kept), params=int(1e5 * kept), latency_ms=timing.latency_ms)
+    # The noise is too small to change a ranking. It differs in every execution, which shows if a result is replaced.
+    divergence = drop / 10 + 1e-9 * random.SystemRandom().random()
     report = Report(
         trial=order.trial,
         goal_met=kept <= (spec.goal.macs or 1),
@@ -119,8 +126,8 @@ def run_trial(spec, model, prepared, order, previous, out, context):
         metric=90 - drop,
         drop=drop,
         drop_bound=drop + 0.5,
-        # No two executions give the same, which shows when a recorded result is replaced.
-        divergence=math.nan if order.trial in script.diverge else random.SystemRandom().random(),
+        divergence=DIVERGED if order.trial in script.diverge else divergence,
+        curve=[CurvePoint(step=0, seconds=0, loss=math.nan)] if order.trial in script.diverge else [],
         macs=pruned.macs,
         params=pruned.params,
         timing=timing if order.timed else None,
