@@ -73,7 +73,7 @@ def test_every_field_of_the_spec_has_a_flag():
     [
         ((*RUN, "--macs", 50), r"--macs: .*Did you mean 0\.5"),
         ((*RUN, "--macs", 0.5, "--speedup", 2), "Give one of them"),
-        ((*RUN, "--runtime", "tensorrt"), "--runtime: .*'onnxruntime'"),
+        ((*RUN, "--runtime", "tensorrt"), "--runtime: .*'tensorrt'.*onnxruntime"),
         ((*RUN, "--mean", "grey"), "--mean: .*number"),
         ((*RUN, "--max-ratio", "0.5"), "gives no ratio"),
         ((*RUN, "--spec", "misspelt.yaml"), r"misspelt\.yaml, goal: .*Did you mean 'speedup'"),
