@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from pruning.runtimes import runtime_names
+
 
 def _in_panel(panel: str | None) -> Any:
     def option(text: str, *names: str, metavar: str | None = None, **settings: Any) -> Any:
@@ -42,7 +44,7 @@ FineTune = Annotated[
     bool | None, _goal("Without it, candidates are only cut and repaired.", "--fine-tune/--no-fine-tune")
 ]
 
-Runtime = Annotated[Text, _time("Default: torch.", metavar="torch|onnxruntime")]
+Runtime = Annotated[Text, _time("Default: torch.", metavar="|".join(runtime_names()))]
 LatencyDevice = Annotated[Text, _time("Default: cpu.", metavar="cpu|cuda")]
 TimedOn = Annotated[Text, _time("The workers that measure latency, if not those of --device.", metavar="KIND")]
 Batch = Annotated[int | None, _time("Default: 1.")]

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pruning.runtimes import runtime_names
 from search.spec import Goal, JobSpec
 from service.reporting.spec_flags import SPEC_FIELDS
+from service.reporting.wording import runtime_label
 from service.schemas import Job, Upload
 
 _CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code"}
@@ -25,6 +27,10 @@ class JobForm:
     def flags(self) -> list[tuple[str, str]]:
         """Each field of the request, by its dotted path, with its option of `prunery run`."""
         return [(path, name.replace("_", "-")) for name, path in SPEC_FIELDS.items()]
+
+    @property
+    def runtimes(self) -> dict[str, str]:
+        return {name: runtime_label(name) for name in runtime_names()}
 
 
 def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:

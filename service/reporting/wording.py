@@ -10,7 +10,7 @@ from search.spec import DEFAULT_MINUTES, Budget, Goal
 MISSING = "\N{EN DASH}"
 RUNGS = ("Repaired", "Fine-tuned", "Finalist")
 ORIGINS = {"uniform": "Uniform cut", "allocated": "Allocation", "optuna": "Optuna"}
-_RUNTIMES = {"torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+_RUNTIME_LABELS = {"torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
 
 
 def headline(report: Report) -> str:
@@ -69,9 +69,13 @@ def budget_text(budget: Budget) -> str:
     return " or ".join(counted(limit, noun) for limit, noun in limits if limit)
 
 
+def runtime_label(name: str) -> str:
+    return _RUNTIME_LABELS.get(name, name)
+
+
 def latency_text(latency: LatencyOptions) -> str:
     threads = counted(latency.threads, "thread")
-    return f"{_RUNTIMES[latency.runtime]} on {latency.device.upper()}, batch {latency.batch}, {threads}"
+    return f"{runtime_label(latency.runtime)} on {latency.device.upper()}, batch {latency.batch}, {threads}"
 
 
 def metric_label(name: str | None) -> str:

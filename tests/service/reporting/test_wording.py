@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from pruning.options import LatencyOptions
 from search.spec import Budget, Goal
 from service.reporting import wording
 from tests.service.synthetic import synthetic_job
@@ -44,3 +45,9 @@ def test_figures_keep_their_digits_at_any_size():
     ]
     assert [wording.figure(value) for value in (91.734, 0.01234, math.nan)] == ["91.73", "0.0123", wording.MISSING]
     assert [wording.duration(seconds) for seconds in (0.42, 59.7, 3725)] == ["0.4 s", "1 min 0 s", "1 h 2 min"]
+
+
+@pytest.mark.parametrize(("runtime", "label"), [("onnxruntime", "ONNX Runtime"), ("added", "added")])
+def test_a_runtime_without_a_label_goes_by_its_name(runtime, label):
+    latency = LatencyOptions.model_construct(runtime=runtime)
+    assert wording.latency_text(latency) == f"{label} on CPU, batch 1, 1 thread"
