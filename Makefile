@@ -23,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e ".[hub,postgres,s3,dev]"
+	$(BIN)/pip install --quiet -e ".[hub,openvino,postgres,s3,dev]"
 	touch $@ .venv/.product

@@ -20,7 +20,6 @@ from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
 from pruning.plan import Plan
-from search.cost_model import counted_share
 from search.local import LocalJob
 from search.policy.allocation import Allocator
 from search.space import Space
@@ -36,14 +35,14 @@ def trends(space: Space, start: Plan, trial: optuna.Trial) -> Plan:
     late, shared, depth = (trial.suggest_float(name, -1.5, 1.5) for name in ("late", "shared", "depth"))
     logs = (1 + shared) * np.array([entry.shared for entry in space.dimensions]), np.full(len(space.branches), depth)
     weights = [np.exp(log + late * np.linspace(-1, 1, len(log))) for log in logs]
-    return Allocator(space, counted_share(space.costs, "macs")).allocate(BUDGET, *weights)
+    return Allocator(space, space.costs.share("macs")).allocate(BUDGET, *weights)
 
 
 def widths(space: Space, start: Plan, trial: optuna.Trial) -> Plan:
     """Each width directly, near the allocation's, and then all scaled together onto the budget."""
     kept, dropped = space.encode(start)
     wanted = kept * np.exp([trial.suggest_float(entry.name, -0.25, 0.25) for entry in space.dimensions])
-    share, options = counted_share(space.costs, "macs"), [np.array(entry.options) for entry in space.dimensions]
+    share, options = space.costs.share("macs"), [np.array(entry.options) for entry in space.dimensions]
     for scale in np.arange(1.5, 0, -0.005):
         nearest = [among[np.abs(among - scale * width).argmin()] for among, width in zip(options, wanted, strict=True)]
         if share(np.array(nearest), dropped) <= BUDGET:

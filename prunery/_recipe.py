@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from prunery._export import agree, eval_copy, first_lines, plain, tensors_in, unwrapped
 from prunery._load import load_program
-from prunery._resizing import Changes, Way, find_tensor, literal_places, resize
+from prunery._resizing import Changes, Rescale, Way, find_tensor, literal_places, resize
 from prunery.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 MAX_PLACES_NAMED = 5
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -83,7 +83,7 @@ def _read_changes(folder: Path, model: nn.Module) -> Changes:
     except (OSError, ValueError, SafetensorError) as error:
         detail = f"Cannot read recipe.json and weights.safetensors in {folder}: {error}."
         raise InputError("recipe_unreadable", detail, "Give the folder that a result went into.") from error
-    if (version := recipe.get("format_version")) != FORMAT_VERSION:
+    if (version := recipe.get("format_version")) not in FORMAT_VERSIONS:
         raise InputError("recipe_unreadable", f"The recipe has format version {version}.", "Upgrade Prunery.")
 
     prefix = _wrapper_prefix(model, list(weights))
@@ -104,7 +104,8 @@ def _read_changes(folder: Path, model: nn.Module) -> Changes:
         {**rewrite, "module": f"{rewrite['module'] or ''}.".removeprefix(prefix).rstrip(".")}
         for rewrite in recipe["rewrites"]
     ]
-    return Changes(found, dropped, [branch["name"] for branch in recipe["dropped"]], rewrites)
+    rescale = Rescale(**recipe["rescale"]) if "rescale" in recipe else None
+    return Changes(found, dropped, [branch["name"] for branch in recipe["dropped"]], rewrites, rescale)
 
 
 def _wrapper_prefix(model: nn.Module, names: list[str]) -> str:

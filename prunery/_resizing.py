@@ -18,6 +18,23 @@ _HEAD_SIZES = ("head_dim", "head_size", "dim_head", "d_head", "d_kv", "dim_per_h
 
 
 @dataclass(frozen=True)
+class Rescale:
+    """A forward pre-hook that shrinks the images, whether they are passed by name or by position."""
+
+    scale: float
+    input: str
+    position: int
+
+    def __call__(self, module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+        if self.input in kwargs:
+            return args, {**kwargs, self.input: self._shrink(kwargs[self.input])}
+        return (*args[: self.position], self._shrink(args[self.position]), *args[self.position + 1 :]), kwargs
+
+    def _shrink(self, images: Tensor) -> Tensor:
+        return nn.functional.interpolate(images, scale_factor=self.scale, mode="bilinear")
+
+
+@dataclass(frozen=True)
 class Changes:
     """A recipe, under the names of the user's model."""
 
@@ -26,6 +43,7 @@ class Changes:
     """The tensors of the dropped branches."""
     branches: list[str]
     rewrites: list[dict[str, Any]]
+    rescale: Rescale | None
 
 
 class Way(NamedTuple):
@@ -54,6 +72,8 @@ def resize(model: nn.Module, changes: Changes, way: Way) -> None:
         _rewrite_layer(_find(model, rewrite["module"]), rewrite)
     for module in model.modules():
         _refresh_sizes(module)
+    if changes.rescale:
+        model.register_forward_pre_hook(changes.rescale, with_kwargs=True)
 
 
 def find_tensor(model: nn.Module, name: str) -> Tensor | None:

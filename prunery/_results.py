@@ -13,6 +13,10 @@ from prunery.errors import InputError
 RESULT_FILES = (
     "model.pt2",
     "model.onnx",
+    "model.onnx.data",
+    "model.xml",
+    "model.bin",
+    "model.inductor.pt2",
     "weights.safetensors",
     "recipe.json",
     "report.json",

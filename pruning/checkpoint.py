@@ -2,8 +2,10 @@
 
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,15 +16,19 @@ from pruning.graph.shrink import Cut
 
 MODEL_FILE, WEIGHTS_FILE, RECIPE_FILE, ONNX_FILE = "model.pt2", "weights.safetensors", "recipe.json", "model.onnx"
 RECIPE_VERSION = 1
+RESCALING_RECIPE_VERSION = 2
+"""A reader of version 1 must refuse a recipe that rescales, and not apply half of it."""
 _EXTRAS = ("preprocessing.json", "tokenizer.json")
 
 
-def write_checkpoint(cut: Cut, dense: Network, sparsity: str, folder: Path) -> None:
+def write_checkpoint(
+    cut: Cut, dense: Network, sparsity: str, folder: Path, scale: float = 1, images: Sequence[int] = ()
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write(cut.network, folder / MODEL_FILE)
     _write_weights(cut.network, folder / WEIGHTS_FILE)
     shapes = {name: list(tensor.shape) for name, tensor in dense.tensors.items()}
-    recipe = {
+    recipe: dict[str, Any] = {
         "format_version": RECIPE_VERSION,
         "sparsity": sparsity,
         "tensors": {
@@ -32,6 +38,10 @@ def write_checkpoint(cut: Cut, dense: Network, sparsity: str, folder: Path) -> N
         "dropped": [{"name": name, "tensors": tensors} for name, tensors in cut.dropped.items()],
         "rewrites": [asdict(rewrite) for rewrite in cut.rewrites],
     }
+    if scale != 1:
+        names = list(dense.signature.inputs)
+        rescale = {"scale": scale, "input": names[images[0]], "position": images[0]}
+        recipe |= {"format_version": RESCALING_RECIPE_VERSION, "rescale": rescale}
     (folder / RECIPE_FILE).write_text(json.dumps(recipe), encoding="utf-8")
     for name in _EXTRAS:
         if name in cut.network.extras:

@@ -1,5 +1,6 @@
 """Work and size as exact functions of a plan. Importing this does not import torch."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -51,6 +52,12 @@ class Costs(BaseModel):
 
     def params(self, widths: NDArray, dropped: NDArray) -> Floats:
         return self.by_kind(widths, dropped)["params"]
+
+    def share(self, name: str) -> Callable[[NDArray, NDArray], Floats]:
+        """`macs` or `params`, as a share of the dense model's."""
+        count = self.params if name == "params" else self.macs
+        dense = max(float(count(*self.dense)), 1)
+        return lambda widths, dropped: count(widths, dropped) / dense
 
     @property
     def dense(self) -> tuple[NDArray, NDArray]:

@@ -44,6 +44,8 @@ class CutOptions(Options):
     """Whether residual branches may be dropped whole."""
     keep_code: bool = False
     """Make only cuts that `prunery.apply_recipe` can apply without a change to the model's `forward`."""
+    rescale: bool = False
+    """Whether images may be shrunk inside the model. Its inputs stay as they were."""
 
     @property
     def saves_work(self) -> bool:

@@ -93,6 +93,15 @@ class Scorer:
             divergence += self.divergence(outputs, position, batch) * count / len(self.rows)
         return Score(compare(self.task, items, self.dense_items(), self._seed), divergence)
 
+    def unrelated_divergence(self) -> float:
+        """Between the dense outputs for two different samples, which gives other divergences a scale."""
+        values = []
+        for position in range(0, len(self.rows.chunks), max(1, len(self.rows.chunks) // 16)):
+            batch = self.rows.batch(position, self._device)
+            swapped = [x.roll(1, 0) if x.ndim else x for x in self._dense_outputs(position, batch)]
+            values.append(self.divergence(swapped, position, batch))
+        return float(np.mean(values))
+
     def divergence(self, outputs: Sequence[Tensor], position: int, batch: Batch) -> float:
         value = float(self.task.divergence(outputs, self._dense_outputs(position, batch), batch))
         return max(value, 0.0) if math.isfinite(value) else WORST

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from search.records import Figures, Preparation, TrialScore
+from search.records import Figures, Preparation, Timing, TrialScore
 from search.space import CostName
 from search.spec import Goal, JobSpec
 
@@ -20,22 +20,42 @@ class GoalCheck:
     @property
     def target(self) -> float | None:
         """The share of the dense cost to reach, if the goal names one."""
-        return 1 / self.goal.speedup if self.goal.speedup else self.goal.macs or self.goal.params
+        if self.goal.speedup:
+            return 1 / self.goal.speedup
+        if self.goal.latency_ms:
+            return self.goal.latency_ms / self.dense.latency_ms
+        return self.goal.macs or self.goal.params or self.size_target
+
+    @property
+    def size_target(self) -> float | None:
+        """The share of the dense file's size to reach."""
+        return self.goal.size_mb and self.dense.size_mb and self.goal.size_mb / self.dense.size_mb
 
     @property
     def limit(self) -> float | None:
         """`max_drop`, if that alone decides how much is cut."""
         return None if self.target else self.goal.max_drop
 
-    def cost(self, macs: int, params: int, speedup: float) -> float:
+    def latency_share(self, timing: Timing) -> float:
+        """A goal in milliseconds is judged by milliseconds, however fast the dense model ran beside it."""
+        return timing.latency_ms / self.dense.latency_ms if self.goal.latency_ms else 1 / timing.speedup
+
+    def cost(self, macs: int, params: int, timing: Timing, size_mb: float | None) -> float:
+        if self.cost_name == "size" and size_mb and self.dense.size_mb:
+            return size_mb / self.dense.size_mb
         shares = {"macs": macs / max(self.dense.macs, 1), "params": params / max(self.dense.params, 1)}
-        return shares.get(self.cost_name, 1 / speedup)
+        return shares.get(self.cost_name, self.latency_share(timing))
 
-    def meets(self, cost: float, drop: float) -> bool:
-        return self.shortfall(cost) == 0 and self.excess(drop) == 0
+    def meets(self, score: TrialScore) -> bool:
+        return self.shortfall(score) == 0 and self.excess(score.drop_bound) == 0
 
-    def shortfall(self, cost: float) -> float:
-        return max(0.0, cost - (self.target or cost))
+    def shortfall(self, score: TrialScore) -> float:
+        """By how much the cost, and the size, are above their targets, as shares of the dense model's."""
+        over_size = self.excess_mb(score.size_mb) / (self.dense.size_mb or 1) if self.cost_name != "size" else 0
+        return max(0.0, score.cost - (self.target or score.cost)) + over_size
+
+    def excess_mb(self, size_mb: float | None) -> float:
+        return max(0.0, size_mb - self.goal.size_mb) if size_mb and self.goal.size_mb else 0.0
 
     def excess(self, drop: float) -> float:
         return 0.0 if self.goal.max_drop is None else max(0.0, drop - self.goal.max_drop)
@@ -44,7 +64,7 @@ class GoalCheck:
         """Lower is better. Divergence decides between equals: it is far less noisy than a metric on a few rows."""
         excess = self.excess(score.drop_bound)
         if self.target:
-            return self.shortfall(score.cost), excess > 0, score.divergence
+            return self.shortfall(score), excess > 0, score.divergence
         return excess, score.cost, score.divergence
 
 

@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from pruning.plan import Plan
+from pruning.plan import FLOAT, Method, Plan, Precision
 from search.space import Space
 
 FORMAT_VERSION = 1
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Origin = Literal["uniform", "allocated", "optuna"]
+Origin = Literal["uniform", "allocated", "optuna", "int8"]
+"""Who chose a trial's plan. `int8` is the dense model, only quantised."""
 Interval = tuple[float, float]
 
 
@@ -98,6 +99,8 @@ class Timing(Record):
     speedup: float
     speedup_interval: Interval
     hardware: str
+    predicted: bool = False
+    """True when the figures come from the cost model, because the runtime takes long to build a model."""
 
 
 class Figures(Record):
@@ -108,6 +111,27 @@ class Figures(Record):
     params: int
     latency_ms: float
     latency_interval: Interval | None = None
+    size_mb: float | None = None
+    """Of the file to ship, in 10^6 bytes. None where it was not built."""
+
+
+class Baseline(Record):
+    """Another file that could be shipped, measured as the result is."""
+
+    metric: float
+    drop: float
+    speedup: float
+    """Over the dense float model."""
+    latency_ms: float
+    size_mb: float
+
+
+class Quantisation(Record):
+    method: Method
+    reduce_range: bool
+    """Weights use 7 bits."""
+    int8_layers: list[str]
+    float_layers: list[str]
 
 
 class Preparation(Record):
@@ -119,6 +143,8 @@ class Preparation(Record):
     higher_is_better: bool
     dense: Figures
     """On the validation data."""
+    baselines: dict[str, Baseline] = {}
+    """`int8` is the dense model quantised, where the job allows int8. On the validation data."""
     hardware: str
     """What latency is measured on. Every timed step of the job must run on the same kind."""
     samples: dict[str, int]
@@ -142,6 +168,7 @@ class TrialScore:
     divergence: float
     drop: float
     drop_bound: float
+    size_mb: float | None = None
 
 
 class RunNotes(Record):
@@ -158,7 +185,9 @@ class RunNotes(Record):
     divergence: float | None = None
     """What a fine-tune must beat, or be undone."""
     timing: Timing | None = None
-    """The plan's timing, for a run that does not measure one."""
+    """The plan's timing, for a run that does not measure one. For a new trial, a prediction."""
+    size_mb: float | None = None
+    """The plan's size, for a run that builds no file."""
 
 
 class RunRequest(Plan):
@@ -202,6 +231,8 @@ class RunResult(Record):
     params: int
     timing: Timing | None
     """None on an untimed run: latency depends on the plan alone."""
+    size_mb: float | None = None
+    quantisation: Quantisation | None = None
     curve: list[CurvePoint] = []
     has_files: bool
     seconds: float
@@ -234,6 +265,12 @@ class Trial(Record):
     ratios: dict[str, float]
     widths: dict[str, int]
     dropped: list[str]
+    precision: Precision = FLOAT
+    scale: float = 1
+    """The factor by which the model shrinks its images."""
+    quantisation: Quantisation | None = None
+    """Each layer's precision, once an int8 file has been built."""
+    size_mb: float | None = None
     run: int | None = None
     """The run that these figures, and any files, come from."""
     metric: float | None = None
@@ -284,6 +321,16 @@ class Report(Record):
     samples: int | None = None
     uniform: dict[str, float] | None = None
     """The uniform cut against the winner's plan, both repaired but not fine-tuned, on the validation data."""
+    shipped: str | None = None
+    """The file that `pruned.metric`, `pruned.size_mb` and `speedup` are measured on."""
+    quantisation: Quantisation | None = None
+    """None when the shipped file is float."""
+    scale: float = 1
+    """The factor by which the model shrinks its images."""
+    baselines: dict[str, Baseline] = {}
+    """`int8` is the dense model quantised, where the job allows int8."""
+    with_int8: Baseline | None = None
+    """For a float job in a runtime that has int8: this result, quantised."""
     sparsity: Sparsity | None = None
     onnx: OnnxCheck | None = None
     spec: dict[str, Any]

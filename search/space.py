@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from pruning.costs import Costs
-from pruning.plan import Plan
+from pruning.plan import FLOAT, Plan, Precision
 
-CostName = Literal["macs", "params", "latency"]
+CostName = Literal["macs", "params", "latency", "size"]
 
 
 class DimensionOptions(BaseModel):
@@ -35,7 +35,24 @@ class Timed(BaseModel):
 
     widths: list[int]
     dropped: list[bool]
+    precision: Precision = FLOAT
+    scale: float = 1
     share: float
+
+
+class PrecisionOption(BaseModel):
+    """A precision, as measured on the dense model. Shares are of the dense float model."""
+
+    precision: Precision = FLOAT
+    damage: float = 0
+    latency_share: float = 1
+    size_share: float = 1
+
+
+class ScaleOption(BaseModel):
+    scale: float
+    damage: float
+    costs: Costs
 
 
 class Effort(BaseModel):
@@ -58,6 +75,13 @@ class Space(BaseModel):
     costs: Costs
     cost: CostName
     """What the search trades accuracy for."""
+    precisions: list[PrecisionOption] = [PrecisionOption()]
+    int8_alone: Precision | None = None
+    """The precision of the dense int8 baseline."""
+    scales: list[ScaleOption] = []
+    """Those below 1, descending."""
+    graph_size_shares: tuple[float, float] = (0, 0)
+    """What a file takes apart from parameters, with all branches dropped and with none. Shares of the dense file."""
     timings: list[Timed] = []
     call_overhead_ms: float = 0
     """What calling a loaded file adds to the graph's own time."""
@@ -77,6 +101,16 @@ class Space(BaseModel):
     def smallest(self) -> Plan:
         widths = np.array([dimension.options[0] for dimension in self.dimensions], dtype=np.int64)
         return self.decode(widths, np.ones(len(self.branches), dtype=bool))
+
+    def costs_at(self, scale: float) -> Costs:
+        return next((option.costs for option in self.scales if option.scale == scale), self.costs)
+
+    def option_for(self, precision: Precision) -> PrecisionOption | None:
+        return next((option for option in self.precisions if option.precision == precision), None)
+
+    def is_uncut(self, plan: Plan) -> bool:
+        """Whether its network is the dense one, in whatever precision."""
+        return plan.scale == 1 and not plan.dropped and self.encode(plan)[0].tolist() == self.costs.widths
 
     def encode(self, plan: Plan) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """The arrays that the cost tables take."""

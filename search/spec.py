@@ -1,11 +1,12 @@
 """The job spec: what to reach, with how much effort, measured where. Importing this does not import torch."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pruning.data.options import DataOptions
 from pruning.options import CutOptions, LatencyOptions, Options
+from pruning.runtimes import runtimes
 
 DEFAULT_MINUTES = 10.0
 MAX_TRIALS = 10_000
@@ -13,14 +14,21 @@ MAX_MINUTES = 30 * 24 * 60
 
 
 class Goal(Options):
-    """One size or speed target, a limit on the loss, or both. With none, the job maps the whole trade-off."""
+    """At most one of `speedup`, `latency_ms`, `macs` and `params`, and any of `size_mb` and `max_drop`.
+
+    With none, the job maps the whole trade-off.
+    """
 
     speedup: float | None = Field(default=None, gt=1, le=1000)
-    """Measured dense latency over pruned latency."""
+    """The latency of the dense float model over that of the result, both measured in the job's runtime."""
+    latency_ms: float | None = Field(default=None, gt=0, le=1e7)
+    """The most that one call may take."""
     macs: float | None = Field(default=None, gt=0, lt=1)
     """The share of multiply-accumulates to keep."""
     params: float | None = Field(default=None, gt=0, lt=1)
     """The share of parameters to keep; under unstructured sparsity, the share that stays non-zero."""
+    size_mb: float | None = Field(default=None, gt=0, le=1e7)
+    """The most that the shipped file may take, in 10^6 bytes."""
     max_drop: float | None = Field(default=None, ge=0, le=1000)
     """Points of an accuracy-like metric, or percent of perplexity or regression error."""
 
@@ -33,10 +41,15 @@ class Goal(Options):
 
     @model_validator(mode="after")
     def _allow_one_target(self) -> Self:
-        given = [name for name in ("speedup", "macs", "params") if getattr(self, name) is not None]
+        given = [name for name in ("speedup", "latency_ms", "macs", "params") if getattr(self, name) is not None]
         if len(given) > 1:
             raise ValueError(f"The goal has {' and '.join(given)}. Give one of them, with max_drop if you like.")
         return self
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether only a timing can tell that it is met."""
+        return self.speedup is not None or self.latency_ms is not None
 
 
 class Budget(Options):
@@ -60,16 +73,35 @@ class JobSpec(Options):
     budget: Budget = Budget()
     seed: int = Field(default=0, ge=0, lt=2**31)
     latency: LatencyOptions = LatencyOptions()
+    precision: Literal["float", "int8", "auto"] = "float"
+    """With auto the search decides, layer by layer, and may keep float. int8 and auto make onnxruntime the default."""
     cuts: CutOptions = CutOptions()
     data: DataOptions = DataOptions()
     fine_tune: bool = True
     """False takes no gradient step: candidates are only cut and repaired."""
 
     @model_validator(mode="after")
+    def _match_runtime(self) -> Self:
+        if self.precision != "float" and "runtime" not in self.latency.model_fields_set:
+            self.latency = self.latency.model_copy(update={"runtime": "onnxruntime"})
+        runtime, device = runtimes()[self.latency.runtime], self.latency.device
+        if device not in runtime.devices:
+            raise ValueError(f"The runtime {runtime.name} does not run on {device}. Measure latency on the cpu.")
+        if self.precision != "float" and not runtime.int8_methods:
+            able = " or ".join(name for name, other in runtimes().items() if other.int8_methods)
+            raise ValueError(
+                f"The runtime {runtime.name} has no int8, which precision {self.precision} needs. "
+                f"Choose the runtime {able}, or precision float."
+            )
+        if self.precision != "float" and device != "cpu":
+            raise ValueError("int8 is built for the CPU only. Measure latency on the cpu, or choose precision float.")
+        return self
+
+    @model_validator(mode="after")
     def _match_goal_to_sparsity(self) -> Self:
-        if not self.cuts.saves_work and (self.goal.speedup or self.goal.macs):
+        if not self.cuts.saves_work and (self.goal.is_timed or self.goal.macs or self.goal.size_mb):
             raise ValueError(
                 "Unstructured sparsity leaves dense kernels with the same work, so it cannot reach a speedup or macs "
-                "goal. Give a params goal (0.2 means 80% zeros), or use structured sparsity."
+                "goal, nor latency_ms or size_mb. Give a params goal (0.2 means 80% zeros), or use structured sparsity."
             )
         return self

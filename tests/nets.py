@@ -38,10 +38,37 @@ def digits():
     return (data.images[order, None] / 8 - 1).astype(np.float32), data.target[order]
 
 
+class Pooled(nn.Module):
+    """Takes images of any size."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.block, self.head = nn.Conv2d(1, 16, 5, 2, 2), Block(16), nn.Linear(16, 10)
+
+    def forward(self, x):
+        return self.head(F.adaptive_avg_pool2d(self.block(F.relu(self.stem(x))), 1).flatten(1))
+
+
+@cache
+def large_digits():
+    x, y = digits()
+    return F.interpolate(torch.from_numpy(x), scale_factor=2, mode="bilinear").numpy(), y
+
+
 @cache
 def trained():
     torch.manual_seed(0)
-    model, (x, y) = Residual(), map(torch.from_numpy, digits())
+    return _fit(Residual(), *digits())
+
+
+@cache
+def pooled():
+    torch.manual_seed(0)
+    return _fit(Pooled(), *large_digits())
+
+
+def _fit(model, x, y):
+    x, y = torch.from_numpy(x), torch.from_numpy(y)
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(80):
         rows = torch.randint(len(x), (48,))

@@ -85,10 +85,10 @@ class Cutter(ABC):
         """The parameters that were removed by zeroing them. None if this kind zeroes nothing."""
         return None
 
-    def uniform(self, ratio: float) -> Plan:
+    def uniform(self, ratio: float, alignment: int = 1) -> Plan:
         widths = {}
         for dimension in self.dimensions:
-            step = self.step(dimension, self.options.alignment or 1)
+            step = self.step(dimension, self.options.alignment or alignment)
             least = -(-dimension.least // step) * step
             widths[dimension.name] = min(
                 dimension.width, max(least, round(dimension.width * (1 - ratio) / step) * step)

@@ -1,4 +1,4 @@
-"""ONNX files: exporting them, and running them in ONNX Runtime."""
+"""ONNX files: exporting and quantising them, and running them in ONNX Runtime."""
 
 import os
 

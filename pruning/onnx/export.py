@@ -1,18 +1,23 @@
 """A network as an ONNX model.
 
-The TorchScript exporter is several times quicker than the one built on torch.export, which counts when every trial is
-timed in ONNX Runtime. It can also be silently wrong, so its result is used only after it has matched the network.
+What is shipped comes from torch's current exporter. The TorchScript exporter is several times quicker, so drafts use
+it. Each stands in where the other fails, and a result is used only after it has matched the network.
 """
 
 import contextlib
 import io
 import logging
-import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import onnx
+import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, fx
 
 from prunery._export import agree
@@ -21,29 +26,40 @@ from prunery.errors import PruneryError
 from pruning.archive.samples import sample_inputs
 from pruning.archive.targets import SIZE_FUNCTIONS
 from pruning.archive.writer import export_network
+from pruning.graph.ledger import Layer
 from pruning.graph.network import Dynamic, Network, Signature
+from pruning.onnx.files import write
+from pruning.onnx.layers import name_layers
+from pruning.onnx.sessions import bind, open_session
 
 OPSET = 18
-MAX_BYTES = 2**31 - 1
 
 aten = torch.ops.aten
 log = logging.getLogger(__name__)
 
 
-def to_onnx(network: Network, inputs: Sequence[Tensor]) -> bytes:
+def to_onnx(
+    network: Network, inputs: Sequence[Tensor], layers: Sequence[Layer] = (), is_draft: bool = False
+) -> ir.Model:
     """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model."""
-    if sum(tensor.nbytes for tensor in {id(t): t for t in network.tensors.values()}.values()) > MAX_BYTES:
-        raise _inexpressible("its weights exceed the 2 GB that one ONNX file holds")
     network = network if network.device.type == "cpu" else network.to("cpu")
+    inputs = tuple(tensor.cpu() for tensor in inputs)
+    other_inputs = sample_inputs(network.signature, 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1)
+    exporters = [partial(_by_export, network), partial(_by_tracing, network, inputs)]
+    errors = {}
     with _quietly():
-        try:
-            return _by_tracing(network, tuple(tensor.cpu() for tensor in inputs))
-        except Exception as error:
-            log.debug("The quick ONNX export failed: %s", error)
-        try:
-            return _by_export(network)
-        except Exception as error:
-            raise _inexpressible(_root_cause(error)) from error
+        for export in exporters[::-1] if is_draft else exporters:
+            try:
+                model = export()
+                # Stack traces would hold this machine's paths.
+                ClearMetadataAndDocStringPass()(model)
+                _require_match(model, network, other_inputs)
+                name_layers(model, network, layers)
+                return model
+            except Exception as error:  # Neither exporter's errors share a base class.
+                log.debug("An ONNX export failed: %s", error)
+                errors[export] = error
+    raise _inexpressible(_root_cause(errors[exporters[0]])) from errors[exporters[0]]
 
 
 def output_names(signature: Signature) -> list[str]:
@@ -53,7 +69,7 @@ def output_names(signature: Signature) -> list[str]:
     return [f"output_{path}" if path[0].isdigit() or path in signature.inputs else path for path in signature.outputs]
 
 
-def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> bytes:
+def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
     signature, file = network.signature, io.BytesIO()
     infos = {**signature.inputs, **dict(zip(output_names(signature), signature.outputs.values(), strict=True))}
     module = _with_traceable_sizes(network).module
@@ -72,12 +88,10 @@ def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> bytes:
             for name, info in infos.items()
         },
     )
-    other_batch = 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1
-    _require_match(file.getvalue(), network, sample_inputs(signature, other_batch))
-    return file.getvalue()
+    return ir.from_proto(onnx.load_from_string(file.getvalue()))
 
 
-def _by_export(network: Network) -> bytes:
+def _by_export(network: Network) -> ir.Model:
     program = torch.onnx.export(
         export_network(network, flat=True),
         dynamo=True,
@@ -86,7 +100,7 @@ def _by_export(network: Network) -> bytes:
         output_names=output_names(network.signature),
     )
     assert program is not None
-    return program.model_proto.SerializeToString()
+    return program.model
 
 
 def _with_traceable_sizes(network: Network) -> Network:
@@ -134,18 +148,14 @@ def _diff(tensor: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append
     return tensor
 
 
-def _require_match(model: bytes, network: Network, inputs: tuple[Tensor, ...]) -> None:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    got = session.run(None, {name: t.numpy() for name, t in zip(network.signature.inputs, inputs, strict=True)})
+def _require_match(model: ir.Model, network: Network, inputs: tuple[Tensor, ...]) -> None:
+    """The TorchScript exporter can be silently wrong, and either can write what ONNX Runtime has no kernel for."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(model, Path(folder) / "model.onnx")
+        session = open_session(Path(folder) / "model.onnx", torch.get_num_threads(), optimise=False)
+        got = bind(session, dict(zip(network.signature.inputs, inputs, strict=True)))()
     with torch.no_grad():
-        expected = network(*inputs)
+        expected = network(*(tensor.clone() for tensor in inputs))
     if not all(agree(ours, torch.from_numpy(theirs)) for ours, theirs in zip(expected, got, strict=True)):
         raise ValueError("it gives other outputs than the network")
 

@@ -10,11 +10,13 @@ from torch import Tensor
 from prunery.errors import InputError
 
 
-def open_session(model: Path | bytes, threads: int, device: str = "cpu") -> Any:
+def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool = True) -> Any:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads, settings.inter_op_num_threads, settings.log_severity_level = threads, 1, 3
+    settings.intra_op_num_threads, settings.inter_op_num_threads, settings.log_severity_level = threads, 1, 4
+    if not optimise:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Two sessions take turns, so the idle one's threads must not keep spinning.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     provider: Any = "CPUExecutionProvider"

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from pruning.plan import FLOAT, Method, Precision
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from pruning.graph.ledger import Layer
     from pruning.graph.network import Network, Signature
     from pruning.scoring import Score, Scorer
     from pruning.timing.clock import Length, PairedTiming
@@ -31,6 +34,22 @@ class Artifact:
 
 
 @dataclass(frozen=True)
+class Source:
+    """What an artifact is built from."""
+
+    network: Network
+    inputs: Sequence[Tensor]
+    """Typical ones."""
+    layers: Sequence[Layer] = ()
+    """Those of the dense model, in the order of its calls. They name the layers in the file."""
+    precision: Precision = FLOAT
+    calibration: Sequence[Sequence[Tensor]] = ()
+    """Batches of inputs, for static quantisation."""
+    is_draft: bool = False
+    """It will not be shipped, so the quickest way to something as fast will do."""
+
+
+@dataclass(frozen=True)
 class Runtime(ABC):
     device: str = "cpu"
     threads: int = 1
@@ -38,26 +57,43 @@ class Runtime(ABC):
     name: ClassVar[str]
     shipped: ClassVar[str]
     """The file that users load."""
+    companions: ClassVar[tuple[str, ...]] = ()
+    """Files that may go with it."""
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
+    int8_methods: ClassVar[tuple[Method, ...]] = ()
+    builds_slowly: ClassVar[bool] = False
+    """Whether most trials' latency should be predicted, and only contenders be built."""
     loading_adds_overhead: ClassVar[bool] = False
     """Whether each call of a loaded file takes longer than that of a draft."""
 
+    @classmethod
+    def missing(cls) -> str | None:
+        """What to do, if this machine lacks something that the runtime needs."""
+        return None
+
     @abstractmethod
-    def build(self, network: Network, inputs: Sequence[Tensor], folder: Path) -> None:
-        """Write the files to ship. `inputs` are typical. Raises `PruneryError` if the runtime cannot hold the model."""
+    def build(self, source: Source, folder: Path) -> Collection[str] | None:
+        """Write the files to ship, and return the names of the layers that are int8, if any.
+
+        Raises `PruneryError` if the runtime cannot hold the model.
+        """
 
     @abstractmethod
     def load(self, folder: Path, signature: Signature) -> Artifact:
         """Load files that `build` wrote, as their user will. They may be deleted afterwards. Never give an upload."""
 
-    def compile(self, network: Network, inputs: Sequence[Tensor]) -> Artifact:
+    def size_mb(self, folder: Path) -> float:
+        files = (folder / name for name in (self.shipped, *self.companions))
+        return sum(file.stat().st_size for file in files if file.exists()) / 1e6
+
+    def compile(self, source: Source) -> Artifact:
         """Build and load, keeping no file."""
         with tempfile.TemporaryDirectory() as folder:
-            self.build(network, inputs, Path(folder))
-            return self.load(Path(folder), network.signature)
+            self.build(source, Path(folder))
+            return self.load(Path(folder), source.network.signature)
 
-    def draft(self, network: Network, inputs: Sequence[Tensor]) -> Artifact:
-        """For trials. A runtime may have a quicker way to something that runs as the shipped file does."""
-        return self.compile(network, inputs)
+    def draft(self, source: Source) -> Artifact:
+        return self.compile(replace(source, is_draft=True))
 
     def time(
         self, dense: Artifact, candidate: Artifact, inputs: Sequence[Tensor], length: Length, overhead_ms: float = 0

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pruning.runtimes.base import Artifact, Runtime
+from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from pruning.graph.network import Network, Signature
+    from pruning.graph.network import Signature
 
 
 class Eager(Runtime):
@@ -21,12 +21,12 @@ class Eager(Runtime):
     # A loaded file checks and unpacks its arguments on every call.
     loading_adds_overhead = True
 
-    def build(self, network: Network, inputs: Sequence[Tensor], folder: Path) -> None:
+    def build(self, source: Source, folder: Path) -> None:
         from pruning.archive.writer import write
 
         # A result's folder already holds this file.
         if not (folder / self.shipped).exists():
-            write(network, folder / self.shipped)
+            write(source.network, folder / self.shipped)
 
     def load(self, folder: Path, signature: Signature) -> Artifact:
         import torch
@@ -38,7 +38,8 @@ class Eager(Runtime):
         program = program if self.device == "cpu" else move_to_device_pass(program, self.device)
         return self._artifact(flat_callable(program.module(), signature))
 
-    def draft(self, network: Network, inputs: Sequence[Tensor]) -> Artifact:
+    def draft(self, source: Source) -> Artifact:
+        network = source.network
         return self._artifact(network if str(network.device) == self.device else network.to(self.device))
 
     def _artifact(self, model: Callable[..., list[Tensor]]) -> Artifact:

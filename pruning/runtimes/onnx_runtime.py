@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pruning.runtimes.base import Artifact, Runtime
+from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from pruning.graph.network import Network, Signature
+    from pruning.graph.network import Signature
 
 
 class OnnxRuntime(Runtime):
     name = "onnxruntime"
     shipped = "model.onnx"
+    companions = ("model.onnx.data",)
+    int8_methods = ("static", "dynamic")
 
-    def build(self, network: Network, inputs: Sequence[Tensor], folder: Path) -> None:
+    def build(self, source: Source, folder: Path) -> list[str]:
         from pruning.onnx.export import to_onnx
+        from pruning.onnx.files import save
+        from pruning.onnx.quantise import quantise
 
-        (folder / self.shipped).write_bytes(to_onnx(network, inputs))
+        model = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
+        if source.precision.is_int8:
+            return quantise(model, source.precision, source.calibration, folder / self.shipped)
+        save(model, folder / self.shipped)
+        return []
 
     def load(self, folder: Path, signature: Signature) -> Artifact:
         from pruning.onnx.sessions import bind, open_session

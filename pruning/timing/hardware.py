@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 _VECTOR_UNITS = {"amx_tile": "AMX", "avx512f": "AVX-512", "avx2": "AVX2"}
+_VNNI = {"avx512_vnni", "avx_vnni", "amx_int8"}
 
 
 @cache
@@ -14,8 +15,17 @@ def describe_hardware(device: str) -> str:
         import torch
 
         return torch.cuda.get_device_name(device)
+    return name_cpu(_cpu_info())
+
+
+def int8_saturates() -> bool:
+    """Whether this processor may add pairs of 8-bit products in 16 bits, as x86 does without VNNI."""
+    return platform.machine().lower() in ("x86_64", "amd64") and not _VNNI & set(_cpu_info().split())
+
+
+def _cpu_info() -> str:
     info = Path("/proc/cpuinfo")
-    return name_cpu(info.read_text() if info.exists() else "")
+    return info.read_text() if info.exists() else ""
 
 
 def name_cpu(info: str) -> str:

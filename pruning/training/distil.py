@@ -25,7 +25,8 @@ from pruning.training.teacher_student import TeacherStudent
 
 # How far one step may move a layer's output, relative to its size. Batch norm absorbs much larger steps.
 RELATIVE_LR_WITH_NORMS, RELATIVE_LR = 0.35, 0.02
-_LEAST_BATCH_FOR_NORMS = 16
+_LEAST_BATCH_FOR_NORMS = 32
+"""A heavy model gets a smaller batch and too few steps to recover from noisy statistics, so its norms stay frozen."""
 _WARM_UP = 0.04
 _CURVE_POINTS = 50
 _CACHE_BYTES = 512 * 2**20

@@ -84,6 +84,9 @@ def _large_tables(network: Network) -> list[Tensor]:
 def _relative_error(ours: Tensor, theirs: Tensor, mask: Tensor | None) -> Tensor:
     if mask is not None and ours.shape[:2] == mask.shape:
         ours, theirs = ours[mask], theirs[mask]
+    if ours.shape != theirs.shape:
+        # The student sees smaller images.
+        theirs = nn.functional.adaptive_avg_pool2d(theirs, (ours.shape[-2], ours.shape[-1]))
     if ours.ndim == 4 and ours.is_contiguous(memory_format=torch.channels_last):
         # The loss hands back its gradient in the default layout, and kernels are slow on mixed layouts.
         ours, theirs = ours.permute(0, 2, 3, 1), theirs.permute(0, 2, 3, 1)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pruning.plan import Plan
-from search.cost_model import Share
+from search.policy.cost_model import Share
 from search.space import Space
 
 _RELINEARISATIONS = 3
@@ -16,8 +16,9 @@ _BISECTIONS = 24
 class Allocator:
     """Plans are held as one option number per dimension. Short rows of the tables repeat their last entry."""
 
-    def __init__(self, space: Space, share: Share) -> None:
-        self._space, self._share = space, share
+    def __init__(self, space: Space, share: Share, priced: Share | None = None) -> None:
+        """`share` must fit the budget. `priced` is what a saving is worth, if that is something else."""
+        self._space, self._share, self._priced = space, share, priced or share
         self._last = np.array([len(dimension.options) - 1 for dimension in space.dimensions], dtype=np.int64)
         self._rows = np.arange(len(self._last))
         self._options = _table([dimension.options for dimension in space.dimensions]).astype(np.int64)
@@ -48,15 +49,21 @@ class Allocator:
             )
         return min(candidates, key=lambda candidate: candidate[0])[1]
 
+    def damage(self, plan: Plan, group_weights: NDArray, branch_weights: NDArray) -> float:
+        widths, dropped = self._space.encode(plan)
+        groups = self._damage[self._rows, (self._options < widths[:, None]).sum(axis=1)] * group_weights
+        branches = np.array([branch.damage for branch in self._space.branches]) * branch_weights
+        return float(groups @ ~(dropped @ self._space.inside) + branches @ dropped)
+
     def _pricing(self, around: NDArray, damage: NDArray, drop_damage: NDArray) -> Callable[[float], tuple]:
         widths, inside = self._options[self._rows, around], self._space.inside
-        now = self._share(widths, self._none)
+        now = self._priced(widths, self._none)
         extra = np.zeros(self._options.shape)
         for row in self._rows:
             varied = np.tile(widths, (self._options.shape[1], 1))
             varied[:, row] = self._options[row]
-            extra[row] = self._share(varied, self._none) - now
-        saving = now - self._share(np.tile(widths, (len(inside), 1)), np.eye(len(inside), dtype=bool))
+            extra[row] = self._priced(varied, self._none) - now
+        saving = now - self._priced(np.tile(widths, (len(inside), 1)), np.eye(len(inside), dtype=bool))
 
         def at(log_price: float) -> tuple[NDArray, NDArray]:
             price = np.exp(log_price)

@@ -6,8 +6,10 @@ from dataclasses import replace
 from search.goals import GoalCheck, knee_score
 from search.policy.standings import standings, undominated
 from search.records import Run, TrialScore
+from search.space import Space
 
 _SPEED_RESERVE = 1.012
+_CLOSE_BEHIND = 2.0
 _RECOVERY_EXPONENT = 0.6
 _OPTIMISM_PER_RUNG = 1.7
 
@@ -15,14 +17,31 @@ _OPTIMISM_PER_RUNG = 1.7
 class Promoter:
     """Every method returns a trial's number, or None."""
 
-    def __init__(self, goal_check: GoalCheck, runs: Sequence[Run]) -> None:
+    def __init__(self, goal_check: GoalCheck, space: Space, runs: Sequence[Run]) -> None:
         self._goal_check, table = goal_check, standings(goal_check, runs)
         self._results = [(run.order, table[run.order.index]) for run in runs if run.order.index in table]
-        self._repaired = {order.trial: score for order, score in self._results if order.rung == 0}
+        # Where nothing was cut, there is nothing to recover.
+        first = [(order, score) for order, score in self._results if order.rung == 0 and not space.is_uncut(order)]
+        self._repaired = {order.trial: score for order, score in first}
+        self._variants = {order.trial: (order.precision, order.scale) for order, _ in first}
+
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self._repaired)
 
     def contender(self, taken: set[int]) -> int | None:
-        """The most promising trial that is not yet taken."""
-        return next((trial for trial in self._in_order(self._repaired) if trial not in taken), None)
+        """The most promising trial that is not yet taken.
+
+        Fine-tuning recovers more at one input scale than at another, so a scale or precision that no contender has
+        yet goes first, if it is not far behind.
+        """
+        free = [trial for trial in self._in_order(self._repaired) if trial not in taken]
+        seen = {self._variants[trial] for trial in taken}
+        for trial in free if self._goal_check.target and seen else ():
+            is_close = self._repaired[trial].divergence < _CLOSE_BEHIND * self._repaired[free[0]].divergence
+            if self._variants[trial] not in seen and is_close and self.is_safe(trial):
+                return trial
+        return next(iter(free), None)
 
     def finalist(self, contenders: set[int]) -> int | None:
         briefly = {order.trial: score for order, score in self._results if order.trial in contenders}
@@ -36,7 +55,7 @@ class Promoter:
 
     def is_safe(self, trial: int) -> bool:
         """Whether it reaches the target, with a margin for timing noise."""
-        return self._goal_check.shortfall(self._with_reserve(self._repaired[trial]).cost) == 0
+        return self._goal_check.shortfall(self._with_reserve(self._repaired[trial])) == 0
 
     def cheapest_within_limit(self, rung: int) -> int | None:
         """The cheapest trial whose drop, after this rung, is expected to stay within `max_drop`."""
@@ -62,4 +81,4 @@ class Promoter:
         return sorted(self._curve(), key=lambda trial: -knee_score(table[trial], among))
 
     def _with_reserve(self, score: TrialScore) -> TrialScore:
-        return replace(score, cost=score.cost * _SPEED_RESERVE) if self._goal_check.goal.speedup else score
+        return replace(score, cost=score.cost * _SPEED_RESERVE) if self._goal_check.goal.is_timed else score

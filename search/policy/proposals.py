@@ -1,7 +1,8 @@
 """The plan of the next trial.
 
-Optuna does not propose widths, most of which would miss the goal. It proposes how much more or less each group
-matters than its probe said, and the allocator turns that into ratios that meet the goal.
+Optuna does not propose widths, most of which would miss the goal. It proposes how much more or less each group, the
+rounding to int8 and a smaller image matter than their probes said, and the planner turns that into a plan that meets
+the goal.
 """
 
 import math
@@ -10,23 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import optuna
-from numpy.typing import NDArray
-from optuna.distributions import FloatDistribution
 
 from pruning.plan import Plan
-from search.cost_model import LatencyModel, Share, counted_share
 from search.goals import GoalCheck
-from search.policy.allocation import Allocator
-from search.policy.standings import allocated_standings, latest_timings, standings
+from search.policy.cost_model import CostModel
+from search.policy.planner import TRENDS, Planner
+from search.policy.standings import allocated_standings, latest_sizes, latest_timings, standings
 from search.records import Origin, Run, TrialScore
-from search.space import Space, Timed
+from search.space import Space
 
-SPEED_MARGIN = 1.03
-"""Plans aim this far past a speed-up goal, so that the goal still holds when the winner is timed again."""
-_GROUP_RANGE = 0.5
-_TRENDS = {"late": 1.0, "shared": 1.5, "depth": 1.5}
-_SHARED_PRIOR = 1.0
-"""Repair recovers less of a cut to a residual stream than of one inside a block, which a probe does not show."""
+SPEED_MARGIN, LATENCY_MARGIN, SIZE_MARGIN = 1.03, 1.08, 1.01
+"""Plans aim this far past a goal, so that it still holds when the winner is measured again. Milliseconds get more than
+a speed-up does, since they also move with the machine's load."""
+_INT8_WITHIN_REACH = 1.1
+"""The dense int8 model gets a trial unless it is known to miss the target by this factor."""
 _OPEN_RANGE = (0.15, 0.9)
 _FIRST_COST_UNDER_A_LIMIT = 0.82
 _AIMS = (0.7, 4.0)
@@ -49,61 +47,88 @@ class Proposer:
         self._space, self._goal_check, self._seed = space, goal_check, seed
         self._first = [run for run in runs if run.order.rung == 0]
         self._table = standings(goal_check, runs)
-        self._latency = LatencyModel(space, self._timings(runs)) if space.cost == "latency" else None
-        self._share: Share = self._latency or counted_share(space.costs, space.cost)
-        self._allocator = Allocator(space, self._share)
+        self.model = CostModel(space, self._latencies(runs), self._sizes(runs))
+        size_target = None if space.cost == "size" else goal_check.size_target
+        # A size is the same whenever it is measured, so the margin widens until one trial is within it.
+        too_large = [goal_check.excess_mb(score.size_mb) > 0 for score in self._table.values()]
+        size_margin = SIZE_MARGIN ** (1 + len(too_large) ** 2 * all(too_large))
+        self._planner = Planner(space, self.model, size_target and size_target / size_margin)
+        self._margin = {"latency": SPEED_MARGIN, "size": size_margin}.get(space.cost, 1)
+        if goal_check.goal.latency_ms:
+            self._margin = LATENCY_MARGIN
 
     def propose(self) -> Proposal | None:
         """None when nothing new can be found."""
         number = len(self._first)
-        tried = [run.order.plan for run in self._first if run.status != "cancelled"]
+        orders = [run.order for run in self._first if run.status != "cancelled"]
+        tried = [order.plan for order in orders]
         # The allocation goes first, since a budget may fit only one trial.
-        if tried and not any(run.order.origin == "uniform" and run.status != "cancelled" for run in self._first):
-            return Proposal(self._on_budget(self._budget(0), None), "uniform", {})
+        if tried and (baseline := self._baseline({order.origin for order in orders})):
+            return baseline
         for attempt in range(_ATTEMPTS):
             planned = None if attempt else self._planned(number if tried else 0)
             origin, params = planned or ("optuna", self._ask(number, attempt))
             # A small space soon runs out of plans right at the budget, so later attempts look a little below it.
             budget = self._budget(max(number - 1, 0)) * (1 - 0.002 * attempt**2 * (1 + number / 20))
-            plan = self._on_budget(budget, params)
+            plan = self._planner.plan(budget, params)
             if plan not in tried:
-                return Proposal(plan, origin, params)
+                return Proposal(plan, "int8" if plan == self._int8_alone else origin, params)
         return None
+
+    def _baseline(self, origins: set[Origin]) -> Proposal | None:
+        """What the search is compared with: int8 alone where that is allowed, else the uniform cut."""
+        if self._int8_alone is None:
+            return None if "uniform" in origins else Proposal(self._planner.plan(self._budget(0), None), "uniform", {})
+        cost = self.model.predict(self._space.cost, self._int8_alone)
+        can_win = self._space.cost in ("latency", "size") and cost < _INT8_WITHIN_REACH * (self._goal_check.target or 1)
+        return Proposal(self._int8_alone, "int8", {}) if can_win and "int8" not in origins else None
+
+    @property
+    def _int8_alone(self) -> Plan | None:
+        precision, space = self._space.int8_alone, self._space
+        return space.decode(*space.costs.dense).model_copy(update={"precision": precision}) if precision else None
 
     def _planned(self, number: int) -> tuple[Origin, dict[str, float]] | None:
         """The origin and parameters of a trial that is fixed in advance, or None to ask Optuna."""
-        plain = dict.fromkeys(self._distributions(), 0.0)
+        plain = dict.fromkeys(self._planner.distributions(), 0.0)
         if number == 0:
             return "allocated", plain
-        if self._latency is None or self._goal_check.target is None:
+        if self._space.cost not in ("latency", "size") or self._goal_check.target is None:
             return None
+        # Probes judge these trade-offs worst, and a slow model gets too few trials to find that out.
         if number == 2 and self._space.branches:
-            # Depth against width is what probes judge worst, and a slow model gets too few trials to find that out.
-            return "allocated", plain | {"depth": _TRENDS["depth"] if self._first[0].order.dropped else -1.0}
-        return self._best_off_target() if number % _RETRY_EVERY == 0 else None
+            return "allocated", plain | {"depth": TRENDS["depth"] if self._first[0].order.dropped else -1.0}
+        if number in (4, 5) and self._space.scales:
+            return "allocated", plain | {"scale": TRENDS["scale"] * (-1) ** number * 2 / 3}
+        return self._best_off_target() if number % _RETRY_EVERY == 0 or number == 1 else None
 
     def _best_off_target(self) -> tuple[Origin, dict[str, float]] | None:
-        """A good plan that was too slow, or faster than needed, is made again now that its timing is known."""
+        """A good plan that cost too much, or less than needed, is made again now that it has been measured."""
         values = self._objective()
         orders = [run.order for run in self._first if run.order.index in values and run.order.notes.params]
         best = min(orders, key=lambda order: values[order.index], default=None)
-        if best is None or abs(self._table[best.index].cost / self._budget(0) - 1) < SPEED_MARGIN - 1:
+        if best is None or abs(self._table[best.index].cost / self._budget(0) - 1) < self._margin - 1:
             return None
         return best.origin, best.notes.params
 
     def _budget(self, position: int) -> float:
         if target := self._goal_check.target:
-            return target / SPEED_MARGIN if self._latency else target * (1 - 1e-9)
-        floor = float(self._share(*self._space.encode(self._space.smallest)))
+            return target / self._margin if self._margin > 1 else target * (1 - 1e-9)
+        # The range starts from the dense model in the quickest precision.
+        quickest = Plan(precision=self._space.precisions[0].precision)
+        top = self.model.predict(self._space.cost, quickest) if quickest.precision.is_int8 else 1
+        floor = self.model.predict(
+            self._space.cost, self._space.smallest.model_copy(update={"precision": quickest.precision})
+        )
         # Steps of the golden ratio cover a range evenly, however soon the search stops.
         place = (0.5 + position * 0.618034) % 1
         if (limit := self._goal_check.limit) is not None:
-            return max(floor, self._near_limit(limit, place) if position else _FIRST_COST_UNDER_A_LIMIT)
-        low, high = (floor + (1 - floor) * share for share in _OPEN_RANGE)
+            return max(floor, top * (self._near_limit(limit, place, top) if position else _FIRST_COST_UNDER_A_LIMIT))
+        low, high = (floor + (top - floor) * share for share in _OPEN_RANGE)
         return low + (high - low) * place
 
-    def _near_limit(self, limit: float, place: float) -> float:
-        """The cost to try next. Extrapolates from the closest trial, assuming drop ~ log(cost)^2."""
+    def _near_limit(self, limit: float, place: float, top: float) -> float:
+        """The cost to try next, as a share of `top`. Extrapolates from the closest trial: drop ~ log(cost)^2."""
         known = allocated_standings(self._first, self._table)
         if not known:
             return _FIRST_COST_UNDER_A_LIMIT ** (0.5 + 2 * place)
@@ -111,41 +136,14 @@ class Proposer:
         aim = max(limit, 1e-6) * _AIMS[0] * (_AIMS[1] / _AIMS[0]) ** (place * has_safe)
         growth = {entry: aim / max(entry.drop_bound, aim / 100) for entry in known}
         nearest = min(known, key=lambda entry: (abs(math.log(growth[entry])), entry.cost))
-        return float(min(nearest.cost, 0.97) ** np.clip(math.sqrt(growth[nearest]), 0.4, 2))
-
-    def _on_budget(self, budget: float, params: dict[str, float] | None) -> Plan:
-        def plan_for(budget: float) -> Plan:
-            if params is None:
-                return self._allocator.uniform(budget)
-            return self._allocator.allocate(budget, *self._weights(params))
-
-        plan = plan_for(budget)
-        return plan_for(budget / self._latency.correction(plan)) if self._latency else plan
-
-    def _weights(self, params: dict[str, float]) -> tuple[NDArray, NDArray]:
-        dimensions, branches = self._space.dimensions, self._space.branches
-        late, shared, depth = (params.get(name, 0.0) for name in _TRENDS)
-        groups = np.array(
-            [params[f"group {entry.name}"] + (_SHARED_PRIOR + shared) * entry.shared for entry in dimensions]
-        )
-        drops = np.array([params[f"branch {branch.name}"] + depth for branch in branches])
-        groups, drops = (np.exp(logs + late * np.linspace(-1, 1, len(logs))) for logs in (groups, drops))
-        return groups, drops
-
-    def _distributions(self) -> dict[str, FloatDistribution]:
-        space = self._space
-        used = {"late": True, "shared": any(entry.shared for entry in space.dimensions), "depth": space.branches}
-        ranges = {name: reach for name, reach in _TRENDS.items() if used[name]}
-        ranges |= {f"group {dimension.name}": _GROUP_RANGE for dimension in space.dimensions}
-        ranges |= {f"branch {branch.name}": _GROUP_RANGE for branch in space.branches}
-        return {name: FloatDistribution(-reach, reach) for name, reach in ranges.items()}
+        return float(min(nearest.cost / top, 0.97) ** np.clip(math.sqrt(growth[nearest]), 0.4, 2))
 
     def _ask(self, number: int, attempt: int) -> dict[str, float]:
         """Optuna's next parameters. The database is the only record, so the study is rebuilt from it every time."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         seed, distributions = (
             int(np.random.default_rng([self._seed, number, attempt]).integers(2**31)),
-            self._distributions(),
+            self._planner.distributions(),
         )
         if attempt >= _ATTEMPTS // 2:
             random = np.random.default_rng(seed)
@@ -178,10 +176,25 @@ class Proposer:
             values = losses - np.polynomial.Polynomial.fit(costs, losses, 2)(costs)
         return dict(zip(table, values.tolist(), strict=True))
 
-    def _timings(self, runs: Sequence[Run]) -> list[Timed]:
-        timings, measured = latest_timings(runs), []
-        for order in (run.order for run in self._first if run.order.trial in timings):
-            widths, dropped = self._space.encode(order.plan)
-            share = 1 / timings[order.trial].speedup
-            measured.append(Timed(widths=widths.tolist(), dropped=dropped.tolist(), share=share))
-        return [*self._space.timings, *measured[-_REMEMBERED:]]
+    def _latencies(self, runs: Sequence[Run]) -> list[tuple[Plan, float]]:
+        timings, space = latest_timings(runs), self._space
+        probes = [
+            (space.decode(np.array(timed.widths), np.array(timed.dropped, bool)), timed) for timed in space.timings
+        ]
+        trials = [
+            (run.order.plan, self._goal_check.latency_share(timing))
+            for run in self._first
+            if (timing := timings.get(run.order.trial)) and not timing.predicted
+        ]
+        return [
+            *(
+                (plan.model_copy(update={"precision": timed.precision, "scale": timed.scale}), timed.share)
+                for plan, timed in probes
+            ),
+            *trials[-_REMEMBERED:],
+        ]
+
+    def _sizes(self, runs: Sequence[Run]) -> list[tuple[Plan, float]]:
+        sizes, dense = latest_sizes(runs), self._goal_check.dense.size_mb
+        orders = [run.order for run in self._first if run.order.trial in sizes][-_REMEMBERED:]
+        return [(order.plan, sizes[order.trial] / dense) for order in orders] if dense else []

@@ -9,17 +9,20 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from pruning.runtimes import runtimes
 from search.goals import GoalCheck
 from search.policy.promotion import Promoter
 from search.policy.proposals import Proposer
 from search.policy.standings import allocated_standings, best_run, latest_timings, standings, undominated
-from search.records import Finish, Preparation, Run, RunNotes, RunRequest, TrialScore, Wait
+from search.records import Finish, Preparation, Run, RunNotes, RunRequest, Timing, TrialScore, Wait
 from search.spec import MAX_TRIALS, JobSpec
 
 _TRIAL_SHARE, _TRIAL_SHARE_WHEN_COUNTED, _BRIEF_SHARE = 0.2, 0.45, 0.1
 _CONTENDERS = 3
 _PATIENCE = 40
 """Trials without a gain after which the time goes to fine-tuning."""
+_TRIALS_AGAINST_ROUNDING = 4
+"""Trials in which another precision may beat an uncut model that meets the goal."""
 _MOST_FAILURES = 4
 """Failed trials, with no success, after which the job gives up."""
 _LEAST_TRIALS_OF_TUNING = 4
@@ -45,6 +48,7 @@ class _Round:
     ) -> None:
         self._spec, self._runs, self._elapsed, self._slots = spec, runs, elapsed, slots
         self._space, self._goal_check = preparation.space, GoalCheck.of(spec, preparation)
+        self._hardware = preparation.hardware
         self._table = standings(self._goal_check, runs)
         self.open_runs = [run for run in runs if run.status in ("queued", "running")]
         self._trials = [run for run in runs if run.order.rung == 0]
@@ -58,9 +62,15 @@ class _Round:
     def next_trial(self) -> RunRequest | None:
         if not self._wants_trial():
             return None
-        proposal = Proposer(self._space, self._goal_check, self._runs, self._spec.seed).propose()
-        if proposal is None:
+        proposer = Proposer(self._space, self._goal_check, self._runs, self._spec.seed)
+        if (proposal := proposer.propose()) is None:
             return None
+        notes: dict[str, Any] = {"params": proposal.params, "rivals": self._rivals()}
+        if runtimes()[self._spec.latency.runtime].builds_slowly:
+            share = proposer.model.predict("latency", proposal.plan) * proposer.model.correction(
+                "latency", proposal.plan
+            )
+            notes["timing"] = self._predicted_timing(share)
         return RunRequest(
             index=len(self._runs),
             trial=len(self._trials),
@@ -68,17 +78,19 @@ class _Round:
             origin=proposal.origin,
             ratios=self._space.ratios(proposal.plan),
             timed=True,
-            notes=self._notes.model_copy(update={"params": proposal.params, "rivals": self._rivals()}),
+            notes=self._notes.model_copy(update=notes),
             **dict(proposal.plan),
         )
 
     def next_promotion(self) -> RunRequest | None:
         if not self._table or any(run.order.rung == 0 for run in self.open_runs):
             return None
-        promoter = Promoter(self._goal_check, self._runs)
+        promoter = Promoter(self._goal_check, self._space, self._runs)
+        if not promoter.has_candidates or self._uncut_wins():
+            return None
         brief, final = ([run.order for run in self._own if run.order.rung == rung] for rung in (1, 2))
         each = self._span * _BRIEF_SHARE * min(self._slots, _CONTENDERS) / _CONTENDERS
-        is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead or self._spec.goal.speedup is not None
+        is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead or self._spec.goal.is_timed
         if self._goal_check.limit is not None:
             return None if self.open_runs else self._probe_limit(promoter, len(brief), len(final), is_worth_a_rung)
         taken = {order.trial for order in brief}
@@ -118,13 +130,17 @@ class _Round:
             "previous": last.order.index if has_files else None,
             "seconds": seconds if math.isfinite(seconds) else None,
             "steps": steps if is_counted or not math.isfinite(seconds) else None,
-            "notes": self._notes.model_copy(update={"divergence": divergence, "timing": timing}),
+            "notes": self._notes.model_copy(
+                update={"divergence": divergence, "timing": timing, "size_mb": self._table[last.order.index].size_mb}
+            ),
         }
         return last.order.model_copy(update=changes)
 
     def _wants_trial(self) -> bool:
         count, limit = len(self._trials), self._spec.budget.trials
         if count >= (limit or MAX_TRIALS) or any(run.order.rung for run in self._own):
+            return False
+        if self._uncut_wins():
             return False
         if not self._table:
             return sum(run.status == "failed" for run in self._own) < _MOST_FAILURES and (
@@ -139,10 +155,32 @@ class _Round:
             return False
         return bool(limit) or not self._spec.fine_tune or not self._has_stalled()
 
+    def _uncut_wins(self) -> bool:
+        """Whether the best trial meets the target with nothing cut, as int8 alone may. No cut would lose less."""
+        if not self._goal_check.target or not self._table:
+            return False
+        best = min(self._table, key=lambda index: self._goal_check.rank(self._table[index]))
+        order = self._runs[best].order
+        least_rounding = min(self._space.precisions, key=lambda option: option.damage).precision
+        is_least = order.precision == least_rounding or len(self._trials) >= _TRIALS_AGAINST_ROUNDING
+        return is_least and self._space.is_uncut(order) and self._goal_check.meets(self._table[best])
+
+    def _predicted_timing(self, share: float) -> Timing:
+        dense = self._goal_check.dense.latency_ms
+        return Timing(
+            latency_ms=dense * share,
+            latency_interval=(dense * share,) * 2,
+            dense_latency_ms=dense,
+            speedup=1 / share,
+            speedup_interval=(1 / share,) * 2,
+            hardware=self._hardware,
+            predicted=True,
+        )
+
     def _is_far_from_goal(self) -> bool:
         """Whether no trial reaches the target, or all lie on one side of the limit."""
         if (limit := self._goal_check.limit) is None:
-            return all(self._goal_check.shortfall(entry.cost) for entry in self._table.values())
+            return all(self._goal_check.shortfall(entry) for entry in self._table.values())
         return len({entry.drop_bound <= limit for entry in allocated_standings(self._trials, self._table)}) < 2
 
     def _has_stalled(self) -> bool:

@@ -21,12 +21,18 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
         ratios=order.ratios,
         widths=order.widths,
         dropped=order.dropped,
+        precision=order.precision,
+        scale=order.scale,
         error=runs[-1].error,
     )
     if not done or outcome is None:
         return trial
     goal_check, timing = GoalCheck.of(spec, preparation), latest_timings(done)[order.trial]
-    figures = {name: getattr(outcome, name) for name in ("metric", "drop", "divergence", "macs", "params", "curve")}
+    figures = {
+        name: getattr(outcome, name)
+        for name in ("metric", "drop", "divergence", "macs", "params", "curve", "quantisation")
+    }
+    score = standings(goal_check, done)[order.index]
     return trial.model_copy(
         update={
             **figures,
@@ -34,17 +40,20 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
             "latency_ms": timing.latency_ms,
             "speedup": timing.speedup,
             "timing": timing,
-            "goal_met": goal_check.meets(
-                goal_check.cost(outcome.macs, outcome.params, timing.speedup), outcome.drop_bound
-            ),
+            "size_mb": score.size_mb,
+            "goal_met": goal_check.meets(score),
             "seconds": sum(run.outcome.seconds for run in done if run.outcome),
         }
     )
 
 
 def allocated_standings(trials: Sequence[Run], table: dict[int, TrialScore]) -> list[TrialScore]:
-    """Without the uniform cut, whose drop says little about what the allocator's plans lose at that cost."""
-    return [table[run.order.index] for run in trials if run.order.index in table and run.order.origin != "uniform"]
+    """Without the baselines, whose drops say little about what the allocator's plans lose at that cost."""
+    return [
+        table[run.order.index]
+        for run in trials
+        if run.order.index in table and run.order.origin not in ("uniform", "int8")
+    ]
 
 
 def latest_timings(runs: Iterable[Run]) -> dict[int, Timing]:
@@ -52,15 +61,21 @@ def latest_timings(runs: Iterable[Run]) -> dict[int, Timing]:
     return {run.order.trial: run.outcome.timing for run in runs if run.outcome and run.outcome.timing}
 
 
+def latest_sizes(runs: Iterable[Run]) -> dict[int, float]:
+    """By trial, for those whose file has been built."""
+    return {run.order.trial: run.outcome.size_mb for run in runs if run.outcome and run.outcome.size_mb}
+
+
 def standings(goal_check: GoalCheck, runs: Sequence[Run]) -> dict[int, TrialScore]:
     """By run index, for the runs that succeeded."""
-    timings = latest_timings(runs)
+    timings, sizes = latest_timings(runs), latest_sizes(runs)
     return {
         run.order.index: TrialScore(
-            goal_check.cost(result.macs, result.params, timings[run.order.trial].speedup),
+            goal_check.cost(result.macs, result.params, timings[run.order.trial], sizes.get(run.order.trial)),
             result.divergence,
             result.drop,
             result.drop_bound,
+            sizes.get(run.order.trial),
         )
         for run in runs
         if run.status == "succeeded" and (result := run.outcome)
@@ -85,9 +100,9 @@ def front(spec: JobSpec, preparation: Preparation, trials: Iterable[Trial]) -> l
     goal_check = GoalCheck.of(spec, preparation)
     return undominated(
         {
-            trial.number: (goal_check.cost(trial.macs or 0, trial.params or 0, trial.speedup), trial.drop)
+            trial.number: (goal_check.cost(trial.macs or 0, trial.params or 0, trial.timing, trial.size_mb), trial.drop)
             for trial in trials
-            if trial.speedup and trial.drop is not None
+            if trial.timing and trial.drop is not None
         }
     )
 

@@ -9,11 +9,13 @@ import numpy as np
 from pruning.cutters.base import Cutter, Dimension
 from pruning.plan import Plan
 from pruning.resources import yield_resources
-from search.space import Timed
+from search.space import PrecisionOption, Timed
 from search.steps.prepared_job import PreparedJob
 from search.steps.stopwatch import SHORT
 
-_ALIGNMENTS = (16, 8, 4, 1)
+_ALIGNMENTS, _INT8_ALIGNMENTS = (16, 8, 4, 1), (16, 8)
+COMPILED_ALIGNMENT = 16
+"""For a runtime that builds too slowly to be probed: the floats in the widest vector unit."""
 _OPTIONS = 24
 _PROBED_SHARE = 0.55
 _NEARLY_AS_GOOD = 0.85
@@ -34,34 +36,41 @@ def width_options(cutter: Cutter, dimension: Dimension, alignment: int | None, i
     )
 
 
-def probe_latency(job: PreparedJob, deadline: float) -> tuple[int | None, list[Timed]]:
+def probe_latency(
+    job: PreparedJob, option: PrecisionOption, scales: list[float], deadline: float
+) -> tuple[int | None, list[Timed]]:
     """The finest alignment that turns saved MACs into saved time, and timings to start the cost model with."""
-    cutter, costs = job.cutter, job.cutter.costs
+    cutter, costs, precision = job.cutter, job.cutter.costs, option.precision
     gains: dict[int, tuple[float, Timed]] = {}
     timings: list[Timed] = []
     dense, none = costs.dense
 
-    def measure(widths: np.ndarray, dropped: np.ndarray) -> float:
+    def measure(widths: np.ndarray, dropped: np.ndarray, scale: float = 1) -> float:
         yield_resources()
         names = [branch.name for branch, drop in zip(job.analysis.branches, dropped, strict=True) if drop]
         named = {dimension.name: int(n) for dimension, n in zip(cutter.dimensions, widths, strict=True)}
         cut = cutter.cut(Plan(widths=named, dropped=names))
-        share = 1 / job.stopwatch.time(cut.network, SHORT).speedup
-        timings.append(Timed(widths=widths.tolist(), dropped=dropped.tolist(), share=share))
+        source = job.source(job.rescaled(cut.network, scale), precision, for_timing=True)
+        share = 1 / job.stopwatch.time_draft(source, SHORT).speedup
+        timings.append(
+            Timed(widths=widths.tolist(), dropped=dropped.tolist(), precision=precision, scale=scale, share=share)
+        )
         return share
 
     alignment = job.spec.cuts.alignment
-    for candidate in () if alignment else _ALIGNMENTS:
+    for candidate in () if alignment else _INT8_ALIGNMENTS if precision.is_int8 else _ALIGNMENTS:
         widths = np.array(
             [_just_aligned(cutter, dimension, candidate) for dimension in cutter.dimensions], dtype=np.int64
         )
         saved = 1 - float(costs.macs(widths, none) / max(float(costs.macs(dense, none)), 1))
         if saved > 0.1 and not (gains and time.monotonic() > deadline):
-            gains[candidate] = (1 - measure(widths, none)) / saved, timings[-1]
+            gains[candidate] = (1 - measure(widths, none) / option.latency_share) / saved, timings[-1]
     if gains:
         best = max(gain for gain, _ in gains.values())
         alignment = min(step for step, (gain, _) in gains.items() if gain >= best - abs(best) * (1 - _NEARLY_AS_GOOD))
         timings[:] = [timed for step, (_, timed) in gains.items() if step >= alignment]
+    if scales:
+        measure(dense, none, scales[len(scales) // 2])
     for widths, dropped in _varied_plans(job, alignment):
         if timings and time.monotonic() > deadline:
             break

@@ -30,7 +30,10 @@ class StepContext:
             yield
 
     def runtime(self, options: LatencyOptions) -> Runtime:
-        return runtimes()[options.runtime](self._timing_device(options), options.threads)
+        kind = runtimes()[options.runtime]
+        if remedy := kind.missing():
+            raise InputError("runtime_missing", f"This machine cannot use the runtime {kind.name}.", remedy)
+        return kind(self._timing_device(options), options.threads)
 
     def _timing_device(self, options: LatencyOptions) -> str:
         if options.device == "cpu":

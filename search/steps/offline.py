@@ -1,5 +1,7 @@
 """What needs no data, search or server: explaining a model, and one uniform cut."""
 
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -13,12 +15,12 @@ from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
 from pruning.options import CutOptions, LatencyOptions
+from pruning.runtimes.base import Source
 from search.records import ModelSummary, Report
 from search.steps.context import StepContext
 from search.steps.reports import Counts, count_file, write_report
 from search.steps.stopwatch import SHORT, Stopwatch
 from search.steps.summary import model_warnings, summarise, why_nothing_can_be_cut
-from search.steps.verifying import time_result
 
 _NOT_REPAIRED = "With no data, the model was neither repaired nor scored: expect a large loss until it is fine-tuned."
 
@@ -52,12 +54,17 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
 
     pruned = read(out / MODEL_FILE)
     counts, sparsity = count_file(cutter, pruned, _sample(dense))
-    stopwatch = Stopwatch(dense, sample_inputs(dense.signature, latency.batch), runtime)
+    inputs = sample_inputs(dense.signature, latency.batch)
+    runtime.build(Source(cut.network, inputs, cutter.analysis.ledger.layers), out)
+    with tempfile.TemporaryDirectory() as scratch:
+        stopwatch = Stopwatch(Source(dense, inputs), runtime, Path(scratch) / "dense")
+        timing, dense_mb = stopwatch.time_files(out, SHORT), stopwatch.dense_size_mb
     return write_report(
         out,
-        Counts(node_macs(cutter.analysis).total(), dense.count_parameters()),
-        counts,
-        time_result(pruned, stopwatch, out, SHORT),
+        Counts(node_macs(cutter.analysis).total(), dense.count_parameters(), dense_mb),
+        replace(counts, size_mb=runtime.size_mb(out)),
+        timing,
+        shipped=runtime.shipped,
         trial=None,
         goal_met=True,
         verified=False,

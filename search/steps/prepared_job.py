@@ -13,7 +13,10 @@ from pruning.cutters.opening import open_cutter
 from pruning.data.dataset import Dataset
 from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
+from pruning.graph.rescale import rescale
+from pruning.plan import FLOAT, Precision
 from pruning.repair.calibration import Calibration
+from pruning.runtimes.base import Runtime, Source
 from pruning.scoring import Rows, Scorer
 from pruning.tasks.prepared_data import Splits, open_splits
 from search.records import Preparation
@@ -23,6 +26,9 @@ from search.steps.context import StepContext
 from search.steps.stopwatch import Stopwatch, typical_inputs
 
 DATA_FOLDER, RANKS_FILE, PREPARATION_FILE = "data", "ranks.safetensors", "preparation.json"
+INT8_FOLDER, _DENSE_FOLDER = "int8", "dense"
+_LEAST_RANGE_ROWS = 24
+"""Static quantisation clips whatever exceeds the ranges seen on these rows."""
 
 
 @dataclass
@@ -32,6 +38,8 @@ class PreparedJob:
     splits: Splits
     cutter: Cutter
     effort: Effort
+    folder: Path
+    """Holds what preparing wrote."""
 
     @property
     def analysis(self) -> Analysis:
@@ -45,6 +53,11 @@ class PreparedJob:
     def test_rows(self) -> int:
         return len(self.splits.test) if self.splits.test_given else min(len(self.splits.test), self.effort.test)
 
+    @property
+    def builds_every_trial(self) -> bool:
+        """Whether only the shipped file can show how accurate or how large a trial is."""
+        return self.spec.precision != "float" or self.spec.goal.size_mb is not None
+
     @cached_property
     def calibration(self) -> Calibration:
         batches = list(self.rows(self.splits.train, self.effort.calibration).batches(self.context.device))
@@ -56,9 +69,26 @@ class PreparedJob:
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
-        options = self.spec.latency
-        inputs = typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or options.batch)
-        return Stopwatch(self.dense, inputs, self.context.runtime(options))
+        return Stopwatch(self.source(self.dense), self.runtime, self.folder / _DENSE_FOLDER)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return self.context.runtime(self.spec.latency)
+
+    def source(self, network: Network, precision: Precision = FLOAT, for_timing: bool = False) -> Source:
+        """`for_timing` says that only the speed will count, so a rough calibration will do."""
+        calibration = []
+        if precision.method == "static":
+            count = 2 if for_timing else max(self.effort.calibration // 4, _LEAST_RANGE_ROWS)
+            calibration = [batch.inputs for batch in self.rows(self.splits.train, count).batches("cpu")]
+        return Source(network, self._timed_inputs, self.analysis.ledger.layers, precision, calibration)
+
+    def rescaled(self, network: Network, scale: float) -> Network:
+        return rescale(network, self.splits.train.image_inputs, scale)
+
+    @cached_property
+    def _timed_inputs(self) -> tuple[Tensor, ...]:
+        return typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or self.spec.latency.batch)
 
     def scorer_on(self, data: Dataset, count: int) -> Scorer:
         rows = self.rows(data, count)
@@ -86,7 +116,7 @@ def open_job(spec: JobSpec, model: Path, prepared: Path, context: StepContext) -
         space, splits = preparation.space, open_splits(prepared / DATA_FOLDER)
         network = read(model).with_extras(splits.extras)
         cutter = open_cutter(network, sample_of(network, splits), spec.cuts, context.device, space.unproven)
-        job = PreparedJob(spec, context, splits, cutter, space.effort)
+        job = PreparedJob(spec, context, splits, cutter, space.effort, prepared)
         job.cutter.state = load_file(prepared / RANKS_FILE)
         _opened[key] = job, preparation
     job, preparation = _opened[key]

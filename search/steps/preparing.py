@@ -4,22 +4,20 @@ import math
 import time
 from pathlib import Path
 
-import numpy as np
 from safetensors.numpy import save_file
 
-from prunery.errors import InputError
 from pruning.archive.reader import read
+from pruning.checkpoint import ONNX_FILE
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.timing.clock import Length
-from search.cost_model import counted_share
 from search.records import Figures, Preparation, Timing
-from search.space import CostName, DimensionOptions, Droppable, Space, Timed
+from search.space import Effort, Space
 from search.spec import JobSpec
-from search.steps.alignment import probe_latency, width_options
 from search.steps.context import StepContext
+from search.steps.precisions import measure_precisions
 from search.steps.prepared_job import (
     DATA_FOLDER,
     PREPARATION_FILE,
@@ -27,15 +25,18 @@ from search.steps.prepared_job import (
     PreparedJob,
     sample_of,
 )
+from search.steps.reachable import check_counted_goal, check_size_goal
 from search.steps.sample_sizes import plan_effort
+from search.steps.scales import measure_scales, possible_scales
+from search.steps.search_space import make_space
 from search.steps.sensitivity import Sensitivity, measure_sensitivity
-from search.steps.stopwatch import SHORT, final_length, typical_inputs
-from search.steps.summary import summarise, why_nothing_can_be_cut
+from search.steps.stopwatch import BASELINE, LONG, final_length, typical_inputs
+from search.steps.summary import summarise
 
 # Shares of the budget by which probing must be over.
 _SENSITIVITY_SHARE, _LATENCY_SHARE = 0.22, 0.3
-_QUICK_MODEL_MS = 20
-_WORTHWHILE_SAVING = 0.9
+_PRECISION_SHARE = 0.12
+"""Of the budget, after which no further precision is tried."""
 
 
 def prepare(
@@ -47,29 +48,44 @@ def prepare(
     context.progress("Reading the data")
     prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER)
     splits = open_splits(out / DATA_FOLDER)
+    network = network.with_extras(splits.extras)
+    sample = sample_of(network, splits)
+    scales = possible_scales(network, splits.train.image_inputs, sample) if spec.cuts.rescale else []
 
     context.progress("Finding what can be cut, and proving it")
-    network = network.with_extras(splits.extras)
-    cutter = open_cutter(network, sample_of(network, splits), spec.cuts, context.device)
-    _check_goal(spec, cutter)
+    cutter = open_cutter(network, sample, spec.cuts, context.device)
+    check_counted_goal(spec, cutter, scales)
     inputs = typical_inputs(splits.validation, network.signature.fixed_batch or 2)
-    job = _new_job(spec, context, splits, cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed))
-    _check_goal(spec, job.cutter)
+    cutter = cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed)
+    check_counted_goal(spec, cutter, scales)
+    job = PreparedJob(spec, context, splits, cutter, _effort(spec, context, splits, cutter), out)
+    least_graph_mb = check_size_goal(job)
 
     context.progress("Scoring and timing the dense model")
     scoring_start, task = time.monotonic(), splits.task
     task.check_dense(job.scorer.dense_items())
     row_seconds = (time.monotonic() - scoring_start) / len(job.scorer.rows)
-    timing_start = time.monotonic()
-    timing = job.stopwatch.compare(job.stopwatch.dense_draft, job.stopwatch.dense_draft, Length(0.1, 1))
-    export_seconds = time.monotonic() - timing_start
-    summary = summarise(job.analysis, spec.cuts, sample_of(network, splits))
+    build_start, stopwatch = time.monotonic(), job.stopwatch
+    dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
+    build_seconds = time.monotonic() - build_start
+    timing = stopwatch.compare(dense, dense, LONG if spec.goal.latency_ms else Length(0.1, 1))
+    summary = summarise(job.analysis, spec.cuts, sample)
 
+    precisions, probing_start = None, time.monotonic()
+    if spec.precision != "float":
+        context.progress("Quantising the dense model")
+        precisions = measure_precisions(job, probing_start + _PRECISION_SHARE * seconds)
+    scale_options = measure_scales(job, scales) if scales else []
+    # The other probes keep their own time.
+    probes_start = start + time.monotonic() - probing_start
     context.progress(f"Probing {len(job.cutter.dimensions)} groups and {len(job.analysis.branches)} residual branches")
-    sensitivity = measure_sensitivity(job, start + _SENSITIVITY_SHARE * seconds)
-    space = _make_space(job, sensitivity, timing, start + _LATENCY_SHARE * seconds)
-    space.unproven = job.cutter.unproven
-    space.verify_seconds = _verify_seconds(job, timing, row_seconds, export_seconds)
+    sensitivity = measure_sensitivity(job, probes_start + _SENSITIVITY_SHARE * seconds)
+    space = make_space(job, sensitivity, precisions, scale_options, timing, probes_start + _LATENCY_SHARE * seconds)
+    space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds)
+    dense_mb = stopwatch.known_dense_size_mb
+    if dense_mb and spec.goal.size_mb:
+        weights_mb = sum(weight.nbytes for weight in network.module.parameters()) / 1e6
+        space.graph_size_shares = least_graph_mb / dense_mb, max(least_graph_mb, dense_mb - weights_mb) / dense_mb
 
     scored = job.scorer.dense_score()
     preparation = Preparation(
@@ -83,7 +99,9 @@ def prepare(
             macs=summary.macs,
             params=summary.params,
             latency_ms=timing.latency_ms + space.call_overhead_ms,
+            size_mb=dense_mb,
         ),
+        baselines={"int8": precisions.baseline} if precisions else {},
         hardware=timing.hardware,
         samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": job.test_rows},
         sensitivity={
@@ -95,6 +113,7 @@ def prepare(
             *summary.warnings,
             *splits.warnings,
             *job.cutter.warnings,
+            *(precisions.warnings if precisions else []),
             *_search_warnings(job, space, sensitivity),
         ],
         seconds=time.monotonic() - start,
@@ -105,83 +124,25 @@ def prepare(
     return preparation
 
 
-def _new_job(spec: JobSpec, context: StepContext, splits: Splits, cutter: Cutter) -> PreparedJob:
-    analysis = cutter.analysis
-    macs, probes = round(float(cutter.costs.macs(*cutter.costs.dense))), len(cutter.dimensions) + len(analysis.branches)
-    sizes = activation_sizes(analysis)
-    effort = plan_effort(spec, context.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
-    return PreparedJob(spec, context, splits, cutter, effort)
+def _effort(spec: JobSpec, context: StepContext, splits: Splits, cutter: Cutter) -> Effort:
+    macs = round(float(cutter.costs.macs(*cutter.costs.dense)))
+    sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
+    return plan_effort(spec, context.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
 
 
-def _check_goal(spec: JobSpec, cutter: Cutter) -> None:
-    if not cutter.dimensions and not cutter.analysis.branches:
-        remedy = "`prunery inspect` lists every lock. Loosen the cut options, or try unstructured sparsity."
-        raise InputError("nothing_to_cut", why_nothing_can_be_cut(cutter.analysis), remedy)
-    goal, given = spec.goal, spec.cuts.alignment
-    name: CostName = "macs" if goal.macs else "params"
-    widths = [width_options(cutter, dimension, given, True)[0] for dimension in cutter.dimensions]
-    least = float(counted_share(cutter.costs, name)(np.array(widths), ~cutter.costs.dense[1]))
-    if (goal.macs or goal.params or 1) < least:
-        raise InputError(
-            "goal_unreachable",
-            f"The goal is to keep {goal.macs or goal.params:g} of the {'MACs' if goal.macs else 'parameters'}, but "
-            f"{least:.3g} of them remain with everything cut that the model's structure and the options allow.",
-            f"Ask for {name} of at least {math.ceil(least * 1000) / 1000:g}. `prunery inspect` shows what is locked.",
-        )
-
-
-def _make_space(job: PreparedJob, sensitivity: Sensitivity, dense: Timing, deadline: float) -> Space:
-    spec, cutter, branches = job.spec, job.cutter, job.analysis.branches
-    cost: CostName = "latency"
-    if spec.goal.macs or spec.goal.params or not spec.cuts.saves_work:
-        cost = "macs" if spec.goal.macs else "params"
-    alignment, timings, overhead = spec.cuts.alignment, list[Timed](), 0.0
-    if job.stopwatch.runtime.loading_adds_overhead and dense.latency_ms < _QUICK_MODEL_MS:
-        overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
-    if cost == "latency":
-        job.context.progress(f"Finding the widths that {spec.latency.runtime} runs fastest")
-        alignment, timings = probe_latency(job, deadline)
-        job.context.progress(f"Widths will be multiples of {alignment or 1}")
-        if not spec.goal.speedup and min(timed.share for timed in timings) > _WORTHWHILE_SAVING:
-            cost, alignment = "macs", spec.cuts.alignment
-    dimensions = [
-        DimensionOptions(
-            name=dimension.name,
-            options=(options := width_options(cutter, dimension, alignment, spec.cuts.alignment is not None)),
-            damage=[
-                damage * (dimension.width / width) ** cutter.steepness
-                for damage, width in zip(sensitivity.damage(dimension, options), options, strict=True)
-            ],
-            shared=len(dimension.layers) > 1
-            and not any(set(dimension.layers) <= set(branch.layers) for branch in branches),
-            branches=[at for at, branch in enumerate(branches) if set(dimension.layers) <= set(branch.layers)],
-        )
-        for dimension in cutter.dimensions
-    ]
-    return Space(
-        dimensions=dimensions,
-        branches=[Droppable(name=name, damage=damage) for name, damage in sensitivity.branches.items()],
-        costs=cutter.costs,
-        cost=cost,
-        timings=timings,
-        call_overhead_ms=overhead,
-        effort=job.effort,
-    )
-
-
-def _call_overhead_ms(job: PreparedJob) -> float:
-    """What a call of the loaded file takes beyond a call of the draft, which counts in a quick model."""
-    stopwatch = job.stopwatch
-    timing = stopwatch.compare(stopwatch.dense_draft, stopwatch.runtime.compile(job.dense, stopwatch.inputs), SHORT)
-    return max(0.0, timing.latency_ms * (1 - timing.speedup))
-
-
-def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, export_seconds: float) -> float:
+def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, build_seconds: float) -> float:
     scoring = 1.7 * row_seconds * job.test_rows
     seconds, turns = final_length(job.spec)
     timing = max(seconds, (turns + 1) * 1.6 * dense.latency_ms / 1000)
     files = len(job.dense.graph.nodes) / 100 + job.dense.count_parameters() / 1e7
-    return 2 + scoring + timing + files + min(export_seconds, 30)
+    if job.builds_every_trial and job.runtime.shipped == ONNX_FILE:
+        builds = 0.0
+    elif job.builds_every_trial or job.runtime.builds_slowly:
+        builds = build_seconds
+    else:
+        # No file has been built yet, and the exporter for shipping is the slower one.
+        builds = 2 * files + min(build_seconds, 30) * (6 if job.runtime.int8_methods else 1)
+    return 2 + scoring + timing + files + builds + BASELINE.seconds * bool(job.runtime.int8_methods)
 
 
 def _search_warnings(job: PreparedJob, space: Space, sensitivity: Sensitivity) -> list[str]:
@@ -190,4 +151,8 @@ def _search_warnings(job: PreparedJob, space: Space, sensitivity: Sensitivity) -
         found.append(f"The budget left no time for {sensitivity.skipped} probes, so the plans are rougher than usual.")
     if space.cost == "macs" and not job.spec.goal.macs:
         found.append("Cuts barely change this model's latency at this batch size, so the search traded MACs instead.")
+    if job.spec.cuts.rescale and space.cost in ("params", "size"):
+        found.append("Smaller images save no parameters, so for this goal the search leaves them as they are.")
+    elif job.spec.cuts.rescale and not space.scales:
+        found.append("Smaller images change how this model's layers are coupled, so the search did not rescale them.")
     return found

@@ -26,6 +26,7 @@ REPORT_FILE = "report.json"
 class Counts:
     macs: int
     params: int
+    size_mb: float | None = None
 
 
 def write_report(
@@ -82,7 +83,7 @@ def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tup
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name in ("prunery", "torch", "onnxruntime", "optuna"):
+    for name in ("prunery", "torch", "onnxruntime", "openvino", "nncf", "optuna"):
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found

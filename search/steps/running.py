@@ -1,70 +1,96 @@
 """One rung of one trial."""
 
+import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from pruning.checkpoint import load_weights, write_checkpoint
+from pruning.checkpoint import MODEL_FILE, load_weights, write_checkpoint
 from pruning.graph.shrink import Cut
 from pruning.scoring import Score
 from pruning.timing.lock import seconds_waited
 from pruning.training.distil import DistilConfig, distil
 from search.goals import GoalCheck, dominates
-from search.records import CurvePoint, Preparation, RunRequest, RunResult, TrialScore
+from search.records import CurvePoint, Preparation, RunRequest, RunResult, Timing, TrialScore
+from search.space import Space
+from search.steps import shipping
 from search.steps.prepared_job import PreparedJob
 from search.steps.reports import Counts, write_report
+from search.steps.shipping import Shipped
 from search.steps.stopwatch import LONG, SHORT
 
 _UNVERIFIED = "These figures are the search's own, on the validation data. They have not been verified on test data."
+_PREDICTED = "The latency is the cost model's prediction: this trial was not built and timed."
 
 
 def run_rung(
     job: PreparedJob, preparation: Preparation, order: RunRequest, previous: Path | None, out: Path
 ) -> RunResult:
     start, waited = time.monotonic(), seconds_waited()
-    space, goal_check = preparation.space, GoalCheck.of(job.spec, preparation)
-    cut, timing = _starting_point(job, order, previous), order.notes.timing
-    if order.timed or timing is None:
-        job.stopwatch.overhead_ms = space.call_overhead_ms
-        timing = job.stopwatch.time(cut.network, LONG if order.rung else SHORT)
+    space, goal_check, notes = preparation.space, GoalCheck.of(job.spec, preparation), order.notes
+    costs, encoded = space.costs_at(order.scale), space.encode(order)
+    counts = Counts(round(float(costs.macs(*encoded))), round(float(costs.params(*encoded))))
 
-    curve: list[CurvePoint] = []
-    if order.rung == 0:
-        score = job.scorer.score(cut.network)
-    else:
-        curve, score = _fine_tune(job, order, cut)
-        if order.notes.divergence is not None and score.divergence > order.notes.divergence:
-            job.context.progress(f"Fine-tuning did not help trial {order.trial}, so it keeps its earlier weights")
-            cut = _starting_point(job, order, previous)
-            score = job.scorer.score(cut.network)
-
+    cut = _starting_point(job, space, order, previous)
+    curve = _fine_tune(job, order, cut) if order.rung else []
+    score, shipped = _score(job, order, cut, out)
+    if notes.divergence is not None and score.divergence > notes.divergence:
+        job.context.progress(f"Fine-tuning did not help trial {order.trial}, so it keeps its earlier weights")
+        cut = _starting_point(job, space, order, previous)
+        score, shipped = _score(job, order, cut, out)
     scored = score.comparison
-    macs, params = (round(float(count(*space.encode(order.plan)))) for count in (space.costs.macs, space.costs.params))
-    ours = TrialScore(goal_check.cost(macs, params, timing.speedup), score.divergence, scored.drop, scored.drop_bound)
-    has_files = order.rung > 0 or _stands_out(goal_check, ours, order.notes.rivals)
+
+    def standing(timing: Timing) -> TrialScore:
+        size_mb = shipped.size_mb if shipped else notes.size_mb
+        cost = goal_check.cost(counts.macs, counts.params, timing, size_mb)
+        return TrialScore(cost, score.divergence, scored.drop, scored.drop_bound, size_mb)
+
+    timing = notes.timing
+    is_contender = timing is None or order.rung > 0 or _is_best(goal_check, standing(timing), notes.rivals)
+    if timing is None or (order.timed and (shipped or (is_contender and space.cost == "latency"))):
+        # A draft is timed only where it stands in well: a contender's speed decides the job.
+        if not shipped and (job.runtime.builds_slowly or (order.rung and job.runtime.shipped != MODEL_FILE)):
+            shipped = shipping.build(job, cut.network, order.precision, out)
+        job.stopwatch.overhead_ms, length = space.call_overhead_ms, LONG if order.rung else SHORT
+        timing = (
+            job.stopwatch.time_files(out, length)
+            if shipped
+            else job.stopwatch.time_draft(job.source(cut.network), length)
+        )
+
+    ours = standing(timing)
+    has_files = order.rung > 0 or _is_best(goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
     if has_files:
-        write_checkpoint(cut, job.dense, job.spec.cuts.sparsity, out)
+        write_checkpoint(cut, job.dense, job.spec.cuts.sparsity, out, order.scale, job.splits.train.image_inputs)
+        is_shipped = (out / job.runtime.shipped).exists()
         write_report(
             out,
-            Counts(preparation.dense.macs, preparation.dense.params),
-            Counts(macs, params),
+            Counts(preparation.dense.macs, preparation.dense.params, preparation.dense.size_mb),
+            replace(counts, size_mb=job.runtime.size_mb(out) if is_shipped else None),
             timing,
             scored,
             job.splits.task,
             trial=order.trial,
-            goal_met=goal_check.meets(ours.cost, ours.drop_bound),
+            goal_met=goal_check.meets(ours),
             verified=False,
             samples=len(job.scorer.rows),
+            shipped=job.runtime.shipped if is_shipped else None,
+            quantisation=shipped.quantisation if shipped else None,
+            scale=order.scale,
+            baselines=preparation.baselines,
             spec=job.spec.model_dump(mode="json"),
-            warnings=[*preparation.warnings, _UNVERIFIED],
+            warnings=[*preparation.warnings, _UNVERIFIED, *([_PREDICTED] if timing.predicted else [])],
         )
     return RunResult(
         metric=scored.metric,
         drop=scored.drop,
         drop_bound=scored.drop_bound,
         divergence=score.divergence,
-        macs=macs,
-        params=params,
+        macs=counts.macs,
+        params=counts.params,
         timing=timing if order.timed else None,
+        size_mb=shipped.size_mb if shipped else None,
+        quantisation=shipped.quantisation if shipped else None,
         curve=curve,
         has_files=has_files,
         seconds=time.monotonic() - start,
@@ -72,16 +98,26 @@ def run_rung(
     )
 
 
-def _starting_point(job: PreparedJob, order: RunRequest, previous: Path | None) -> Cut:
+def _starting_point(job: PreparedJob, space: Space, order: RunRequest, previous: Path | None) -> Cut:
     cut = job.cutter.cut(order.plan)
-    if previous is None:
-        job.cutter.repair(cut, order.plan, job.calibration)
-    else:
+    if previous is not None:
         load_weights(cut.network, previous)
-    return cut
+    elif not space.is_uncut(order.plan.model_copy(update={"scale": 1})):
+        job.cutter.repair(cut, order.plan, job.calibration)
+    return replace(cut, network=job.rescaled(cut.network, order.scale))
 
 
-def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> tuple[list[CurvePoint], Score]:
+def _score(job: PreparedJob, order: RunRequest, cut: Cut, out: Path) -> tuple[Score, Shipped | None]:
+    """A float file computes what its network does, so only an int8 one has to be scored itself."""
+    shipped = None
+    if order.precision.is_int8 or (job.builds_every_trial and order.timed):
+        shutil.rmtree(out, ignore_errors=True)
+        shipped = shipping.build(job, cut.network, order.precision, out)
+    score = shipping.score_files(job, out, job.scorer) if order.precision.is_int8 else job.scorer.score(cut.network)
+    return score, shipped
+
+
+def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> list[CurvePoint]:
     length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} seconds"
     job.context.progress(f"Fine-tuning trial {order.trial} for {length}")
     job.calibration.make_room()
@@ -95,11 +131,12 @@ def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> tuple[list[Curv
         masked=job.cutter.masked(order.plan),
     )
     points = distil(job.analysis, cut, lesson)
-    curve = [CurvePoint(step=step, seconds=seconds, loss=loss) for step, seconds, loss in points]
-    return curve, job.scorer.score(cut.network)
+    return [CurvePoint(step=step, seconds=seconds, loss=loss) for step, seconds, loss in points]
 
 
-def _stands_out(goal_check: GoalCheck, ours: TrialScore, rivals: list[TrialScore]) -> bool:
-    """Whether it is the best so far, or on the front."""
-    is_best = all(goal_check.rank(ours) < goal_check.rank(rival) for rival in rivals)
-    return is_best or not any(dominates((rival.cost, rival.drop), (ours.cost, ours.drop)) for rival in rivals)
+def _is_best(goal_check: GoalCheck, ours: TrialScore, rivals: list[TrialScore]) -> bool:
+    return all(goal_check.rank(ours) < goal_check.rank(rival) for rival in rivals)
+
+
+def _is_on_front(ours: TrialScore, rivals: list[TrialScore]) -> bool:
+    return not any(dominates((rival.cost, rival.drop), (ours.cost, ours.drop)) for rival in rivals)

@@ -1,6 +1,6 @@
 """Timing candidates against a job's dense model."""
 
-from collections.abc import Sequence
+import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -8,37 +8,37 @@ import numpy as np
 from torch import Tensor
 
 from pruning.data.dataset import Dataset
-from pruning.graph.network import Network
-from pruning.runtimes.base import Artifact, Runtime
+from pruning.runtimes.base import Artifact, Runtime, Source
 from pruning.timing.clock import Length
 from pruning.timing.hardware import describe_hardware
 from search.records import Timing
 from search.spec import JobSpec
 
 SHORT, LONG, FINAL = Length(0.3, 3), Length(1.5, 7), Length(4.0, 13)
+BASELINE = Length(4.0, 9)
 _FINAL_SHARE, _LONGEST_FINAL = 0.025, 30.0
 
 
 def final_length(spec: JobSpec) -> Length:
-    """A promised speed-up gets a share of the budget: on a busy host, a few turns can be 5% off."""
-    wanted = _FINAL_SHARE * (spec.budget.seconds or 0) if spec.goal.speedup else 0
+    """A promised speed gets a share of the budget: on a busy host, a few turns can be 5% off."""
+    wanted = _FINAL_SHARE * (spec.budget.seconds or 0) if spec.goal.is_timed else 0
     return Length(max(FINAL.seconds, min(wanted, _LONGEST_FINAL)), FINAL.turns)
 
 
 class Stopwatch:
-    def __init__(self, dense: Network, inputs: Sequence[Tensor], runtime: Runtime) -> None:
-        self.inputs, self.runtime = inputs, runtime
+    def __init__(self, dense: Source, runtime: Runtime, folder: Path) -> None:
+        """The dense model's own file is built into `folder` when it is first needed, unless it is there already."""
+        self.inputs, self.runtime = dense.inputs, runtime
         self.overhead_ms = 0.0
         """Added to every call of a draft."""
-        self._dense = dense
+        self._dense, self._folder = dense, folder
 
-    def time(self, network: Network, length: Length) -> Timing:
-        return self.compare(self.dense_draft, self.runtime.draft(network, self.inputs), length, self.overhead_ms)
+    def time_draft(self, source: Source, length: Length) -> Timing:
+        return self.compare(self.dense_draft, self.runtime.draft(source), length, self.overhead_ms)
 
     def time_files(self, folder: Path, length: Length) -> Timing:
-        """Time the shipped file against the dense model, built and loaded in the same way."""
-        shipped = self.runtime.load(folder, self._dense.signature)
-        return self.compare(self.runtime.compile(self._dense, self.inputs), shipped, length)
+        """Time a file against the dense model, built and loaded in the same way."""
+        return self.compare(self.dense_file, self.runtime.load(folder, self._dense.network.signature), length)
 
     def compare(self, dense: Artifact, candidate: Artifact, length: Length, overhead_ms: float = 0) -> Timing:
         result = self.runtime.time(dense, candidate, self.inputs, length, overhead_ms)
@@ -53,7 +53,30 @@ class Stopwatch:
 
     @cached_property
     def dense_draft(self) -> Artifact:
-        return self.runtime.draft(self._dense, self.inputs)
+        """Where the file exists, drafts are timed against that, which saves a build."""
+        if self._folder.exists() and not self.runtime.loading_adds_overhead:
+            return self.dense_file
+        return self.runtime.draft(self._dense)
+
+    @cached_property
+    def dense_file(self) -> Artifact:
+        return self.runtime.load(self._dense_folder(), self._dense.network.signature)
+
+    @property
+    def dense_size_mb(self) -> float:
+        return self.runtime.size_mb(self._dense_folder())
+
+    @property
+    def known_dense_size_mb(self) -> float | None:
+        """None if that would take a build."""
+        return self.dense_size_mb if self._folder.exists() else None
+
+    def _dense_folder(self) -> Path:
+        if not self._folder.exists():
+            partial = Path(tempfile.mkdtemp(dir=self._folder.parent))
+            self.runtime.build(self._dense, partial)
+            partial.rename(self._folder)
+        return self._folder
 
 
 def typical_inputs(data: Dataset, size: int) -> tuple[Tensor, ...]:

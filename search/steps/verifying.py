@@ -1,25 +1,28 @@
 """Measuring the winner afresh from its files, on data that the search never saw."""
 
 import shutil
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from prunery.errors import PruneryError
+from prunery.errors import InputError, PruneryError
 from pruning.archive.reader import read
 from pruning.checkpoint import MODEL_FILE, ONNX_FILE
 from pruning.graph.network import Network
-from pruning.onnx.export import to_onnx
-from pruning.onnx.sessions import bind, open_session
+from pruning.runtimes.base import Source
 from pruning.runtimes.eager import Eager
-from pruning.timing.clock import Length
+from pruning.runtimes.onnx_runtime import OnnxRuntime
+from pruning.scoring import Score, Scorer
 from search.goals import GoalCheck
-from search.records import OnnxCheck, Preparation, Report, Run, Timing
-from search.steps.prepared_job import PreparedJob, sample_of
+from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing, TrialScore
+from search.steps import shipping
+from search.steps.precisions import possible_precisions
+from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
 from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
-from search.steps.stopwatch import Stopwatch, final_length
+from search.steps.stopwatch import BASELINE, final_length
 
 _ONNX_TOLERANCE = 1e-2
 
@@ -27,63 +30,104 @@ _ONNX_TOLERANCE = 1e-2
 def verify_winner(
     job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
-    trial, spec = runs[winner].order.trial, job.spec
+    order, outcome, spec, runtime = runs[winner].order, runs[winner].outcome, job.spec, job.runtime
     job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
-    pruned = read(out / MODEL_FILE)
-    loaded = Eager(job.context.device).load(out, job.dense.signature)
-    scored = job.scorer_on(job.splits.test, job.test_rows).score(loaded).comparison
-    onnx = _write_onnx(pruned, job.stopwatch, out)
-    timing = time_result(pruned, job.stopwatch, out, final_length(spec))
+    pruned, scorer = read(out / MODEL_FILE), job.scorer_on(job.splits.test, job.test_rows)
+    # The file that was read has other node names, which the dense model's layers do not know.
+    source = replace(job.source(pruned), layers=())
+    if not (out / runtime.shipped).exists():
+        runtime.build(source, out)
+    onnx = _check_onnx(source, out, is_int8=order.precision.is_int8 and runtime.shipped == ONNX_FILE)
+    if not (out / runtime.shipped).exists():
+        raise InputError(
+            "onnx_unsupported", f"There is no model.onnx to ship. {onnx.reason}", "Choose the runtime torch."
+        )
+    # Torch scores on this worker's device, wherever it is timed.
+    if runtime.shipped == MODEL_FILE:
+        scored = scorer.score(Eager(job.context.device).load(out, job.dense.signature)).comparison
+    else:
+        scored = shipping.score_files(job, out, scorer).comparison
+    timing = job.stopwatch.time_files(out, final_length(spec))
 
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
-    goal_check = GoalCheck.of(spec, preparation)
-    cost = goal_check.cost(counts.macs, counts.params, timing.speedup)
+    size_mb, goal_check = runtime.size_mb(out), GoalCheck.of(spec, preparation)
+    ours = TrialScore(
+        goal_check.cost(counts.macs, counts.params, timing, size_mb), 0, scored.drop, scored.drop, size_mb
+    )
+    warnings = [
+        *preparation.warnings,
+        *_goal_warnings(goal_check, ours, timing),
+        *_plan_warnings(preparation, order, timing),
+    ]
+    baselines, with_int8 = {}, None
+    if order.origin == "int8":
+        baselines["int8"] = shipping.as_baseline(Score(scored, 0), timing, size_mb)
+    elif preparation.baselines:
+        baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer)
+    elif runtime.int8_methods and runtime.device == "cpu":
+        try:
+            with_int8 = _quantised(job, pruned, scorer)
+        except PruneryError as error:
+            warnings.append(f"What int8 would add is not known. {error.detail}")
     return write_report(
         out,
-        Counts(preparation.dense.macs, preparation.dense.params),
-        counts,
+        Counts(preparation.dense.macs, preparation.dense.params, job.stopwatch.dense_size_mb),
+        replace(counts, size_mb=size_mb),
         timing,
         scored,
         job.splits.task,
-        trial=trial,
-        goal_met=goal_check.meets(cost, scored.drop),
+        trial=order.trial,
+        goal_met=goal_check.meets(ours),
         verified=True,
         timed_shapes=[list(tensor.shape) for tensor in job.stopwatch.inputs],
         samples=job.test_rows,
-        uniform=_against_uniform(runs, trial),
+        uniform=_against_uniform(runs, order.trial),
+        shipped=runtime.shipped,
+        quantisation=outcome and outcome.quantisation,
+        scale=order.scale,
+        baselines=baselines,
+        with_int8=with_int8,
         sparsity=sparsity,
         onnx=onnx,
         spec=spec.model_dump(mode="json"),
-        warnings=[*preparation.warnings, *_warnings(goal_check, cost, scored.drop, timing, onnx)],
+        warnings=warnings + [f"There is no model.onnx. {onnx.reason}"] * (not onnx.written),
     )
 
 
-def time_result(pruned: Network, stopwatch: Stopwatch, folder: Path, length: Length) -> Timing:
-    """Time the file to ship, which is built first if the folder lacks it."""
-    if not (folder / stopwatch.runtime.shipped).exists():
-        stopwatch.runtime.build(pruned, stopwatch.inputs, folder)
-    return stopwatch.time_files(folder, length)
+def _measure(job: PreparedJob, folder: Path, scorer: Scorer) -> Baseline:
+    score, timing = shipping.score_files(job, folder, scorer), job.stopwatch.time_files(folder, BASELINE)
+    return shipping.as_baseline(score, timing, job.runtime.size_mb(folder))
+
+
+def _quantised(job: PreparedJob, pruned: Network, scorer: Scorer) -> Baseline | None:
+    with tempfile.TemporaryDirectory() as folder:
+        source = replace(job.source(pruned, possible_precisions(job)[0]), layers=(), is_draft=True)
+        return _measure(job, Path(folder), scorer) if job.runtime.build(source, Path(folder)) else None
 
 
 @torch.no_grad()
-def _write_onnx(pruned: Network, stopwatch: Stopwatch, out: Path) -> OnnxCheck:
+def _check_onnx(source: Source, out: Path, is_int8: bool) -> OnnxCheck:
+    """Every result gets a model.onnx if ONNX can express it, whichever runtime it was searched for."""
+    runtime = OnnxRuntime()
     try:
-        model = to_onnx(pruned, stopwatch.inputs)
-        got = bind(open_session(model, 1), dict(zip(pruned.signature.inputs, stopwatch.inputs, strict=True)))()
+        if not (out / ONNX_FILE).exists():
+            runtime.build(source, out)
     except PruneryError as error:
         return OnnxCheck(written=False, reason=error.detail)
-    except Exception as error:  # ONNX Runtime's errors share no base class.
-        return OnnxCheck(written=False, reason=f"ONNX Runtime cannot run it: {str(error).splitlines()[0][:300]}")
-    expected = [output.double().nan_to_num(0, 0, 0).numpy() for output in pruned(*stopwatch.inputs)]
+    got = runtime.load(out, source.network.signature)(*source.inputs)
+    expected = source.network(*(tensor.clone() for tensor in source.inputs))
     gaps = [
-        np.abs(np.nan_to_num(a.astype(float), posinf=0, neginf=0) - b).max(initial=0)
+        (a.double().nan_to_num(0, 0, 0) - b.double().nan_to_num(0, 0, 0)).abs()
         for a, b in zip(got, expected, strict=True)
     ]
-    if any(gap > _ONNX_TOLERANCE * max(np.abs(b).max(initial=0), 1) for gap, b in zip(gaps, expected, strict=True)):
-        return OnnxCheck(written=False, max_difference=max(gaps), reason="Its outputs differ from those of model.pt2.")
-    (out / ONNX_FILE).write_bytes(model)
-    return OnnxCheck(written=True, max_difference=max(gaps))
+    largest = max((float(gap.max()) for gap in gaps if gap.numel()), default=0)
+    size = max((float(b.double().nan_to_num(0, 0, 0).abs().max()) for b in expected if b.numel()), default=0)
+    if not is_int8 and largest > _ONNX_TOLERANCE * max(size, 1):
+        for name in (ONNX_FILE, *runtime.companions):
+            (out / name).unlink(missing_ok=True)
+        return OnnxCheck(written=False, max_difference=largest, reason="Its outputs differ from those of model.pt2.")
+    return OnnxCheck(written=True, max_difference=largest)
 
 
 def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | None:
@@ -100,18 +144,39 @@ def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | Non
     }
 
 
-def _warnings(goal_check: GoalCheck, cost: float, drop: float, timing: Timing, onnx: OnnxCheck) -> list[str]:
-    found = []
-    if goal_check.shortfall(cost) and goal_check.goal.speedup:
-        found.append(
-            f"The goal was {goal_check.goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x."
-        )
-    elif goal_check.shortfall(cost):
-        found.append(f"The goal was to keep {goal_check.target:g}, but the nearest model keeps {cost:.3g}.")
-    if goal_check.excess(drop):
-        found.append(f"The drop on the test data is {drop:.2f}, above the limit of {goal_check.goal.max_drop:g}.")
-    if timing.speedup_interval[0] <= 1 and not goal_check.goal.speedup and goal_check.cost_name != "params":
+def _goal_warnings(goal_check: GoalCheck, ours: TrialScore, timing: Timing) -> list[str]:
+    goal, found = goal_check.goal, []
+    if goal_check.target and ours.cost > goal_check.target:
+        if goal.speedup:
+            found.append(f"The goal was {goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x.")
+        elif goal.latency_ms:
+            found.append(
+                f"The goal was {goal.latency_ms:g} ms, but the nearest model takes {timing.latency_ms:.3g} ms."
+            )
+        elif goal.macs or goal.params:
+            found.append(f"The goal was to keep {goal_check.target:g}, but the nearest model keeps {ours.cost:.3g}.")
+    if goal_check.excess_mb(ours.size_mb):
+        found.append(f"The goal was {goal.size_mb:g} MB, but the nearest model's file has {ours.size_mb:.4g} MB.")
+    if goal_check.excess(ours.drop):
+        found.append(f"The drop on the test data is {ours.drop:.2f}, above the limit of {goal.max_drop:g}.")
+    if timing.speedup_interval[0] <= 1 and not goal.is_timed and goal_check.cost_name not in ("params", "size"):
         found.append("The pruned model is not measurably faster at this batch size. A speedup goal searches for speed.")
-    if not onnx.written:
-        found.append(f"There is no model.onnx. {onnx.reason}")
+    return found
+
+
+def _plan_warnings(preparation: Preparation, order: RunRequest, timing: Timing) -> list[str]:
+    found, alone = [], preparation.baselines.get("int8")
+    if preparation.space.is_uncut(order):
+        what = "int8 alone is the answer" if order.precision.is_int8 else "The dense model is the answer"
+        found.append(f"{what}: no cut did better for this goal, so nothing was pruned.")
+    if alone and not order.precision.is_int8:
+        found.append(
+            f"The search kept float. On the validation data, int8 alone ran at {alone.speedup:.2f}x "
+            f"with a drop of {alone.drop:.2f}."
+        )
+    if order.precision.is_int8 and not order.precision.reduce_range:
+        found.append(
+            f"The int8 file was checked on {timing.hardware}. On an x86 processor without VNNI its products can "
+            "saturate, so check its accuracy there, or run the job on such a processor."
+        )
     return found

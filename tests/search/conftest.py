@@ -19,7 +19,15 @@ def files(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
-    for module, name in (("stopwatch", "FINAL"), ("running", "LONG"), ("running", "SHORT"), ("alignment", "SHORT")):
+    for module, name in (
+        ("stopwatch", "FINAL"),
+        ("running", "LONG"),
+        ("running", "SHORT"),
+        ("alignment", "SHORT"),
+        ("verifying", "BASELINE"),
+        ("precisions", "_TIMING"),
+        ("preparing", "LONG"),
+    ):
         monkeypatch.setattr(f"search.steps.{module}.{name}", Length(0.02, 3))
 
 
@@ -27,9 +35,9 @@ def brief_timings(monkeypatch):
 def start(files, tmp_path_factory):
     """A prepared job, with fine-tuning cut short."""
 
-    def prepared(model=files[0], data=files[1], steps=24, **spec):
+    def prepared(model=files[0], data=files[1], test=None, steps=24, **spec):
         job = LocalJob(JobSpec.model_validate(spec), model, tmp_path_factory.mktemp("job"), StepContext())
-        job.prepare(data).space.effort.steps = steps
+        job.prepare(data, test=test).space.effort.steps = steps
         return job
 
     return prepared

@@ -16,10 +16,10 @@ class Script(Runtime):
     name = "torchscript"
     shipped = "model.ts"
 
-    def build(self, network, inputs, folder):
+    def build(self, source, folder):
         import torch
 
-        torch.jit.trace(network.module, tuple(inputs), strict=False).save(folder / self.shipped)
+        torch.jit.trace(source.network.module, tuple(source.inputs), strict=False).save(folder / self.shipped)
 
     def load(self, folder, signature):
         import torch

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from pruning.costs import Costs, Size, Term
-from search.cost_model import LatencyModel, counted_share
+from pruning.plan import Plan
 from search.policy.allocation import Allocator
+from search.policy.cost_model import CostModel
 from search.policy.schedule import decide
 from search.policy.standings import trial_of
 from search.records import Figures, Finish, ModelSummary, Preparation, Run, RunRequest, RunResult, Timing, Wait
-from search.space import DimensionOptions, Droppable, Effort, Space, Timed
+from search.space import DimensionOptions, Droppable, Effort, Space
 from search.spec import JobSpec
 
 OPTIONS = list(range(4, 65, 4))
@@ -57,6 +58,7 @@ class World:
         self.spec, self.space, self.slowdown = JobSpec.model_validate(spec), make_space(cost), slowdown
         self.preparation = Preparation.model_construct(
             model=ModelSummary.model_construct(),
+            hardware="",
             dense=Figures(metric=90, macs=192000, params=1, latency_ms=1),
             space=self.space,
         )
@@ -103,7 +105,7 @@ class World:
 @pytest.mark.parametrize("budget", [0.2, 0.5, 0.8])
 def test_the_allocation_is_about_the_best_plan_that_fits(budget):
     space = make_space()
-    share = counted_share(space.costs, "macs")
+    share = space.costs.share("macs")
     plans = (
         space.decode(np.array(w), np.array([d])) for w in itertools.product(OPTIONS, repeat=3) for d in (False, True)
     )
@@ -116,11 +118,11 @@ def test_the_allocation_is_about_the_best_plan_that_fits(budget):
 
 
 def test_timings_correct_the_cost_model():
-    space, widths = make_space("latency"), np.array([32, 32, 32])
-    timings = [Timed(widths=[n] * 3, dropped=[False], share=0.8 + 0.2 * n / 64) for n in (16, 48)]
+    space, plan = make_space("latency"), Plan(widths=dict.fromkeys("abc", 32))
+    timings = [(Plan(widths=dict.fromkeys("abc", n)), 0.8 + 0.2 * n / 64) for n in (16, 48)]
 
-    assert LatencyModel(space, [])(widths, np.array([False])) < 0.7
-    assert LatencyModel(space, timings)(widths, np.array([False])) == pytest.approx(0.9, abs=0.03)
+    assert CostModel(space).predict("latency", plan) < 0.7
+    assert CostModel(space, timings).predict("latency", plan) == pytest.approx(0.9, abs=0.03)
 
 
 @pytest.mark.parametrize("goal", [{"macs": 0.5}, {"max_drop": 1}, {}])

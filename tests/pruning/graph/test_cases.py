@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 import prunery
 from pruning.archive.reader import read
 from pruning.archive.writer import write
-from pruning.onnx.export import to_onnx
-from pruning.onnx.sessions import bind, open_session
+from pruning.runtimes.base import Source
+from pruning.runtimes.onnx_runtime import OnnxRuntime
 from tests.pruning.graph.cases import CASES
 from tests.pruning.graph.cutting import halved, proven, resized
 
@@ -26,9 +26,8 @@ def prune(model, inputs, folder):
 @torch.no_grad()
 def assert_travels(pruned, loaded, inputs):
     expected = tree_leaves(loaded(*inputs))
-    named = dict(zip(pruned.signature.inputs, inputs, strict=True))
-    from_onnx = bind(open_session(to_onnx(pruned, inputs), 1), named)()
-    torch.testing.assert_close([torch.from_numpy(array) for array in from_onnx], expected, rtol=1e-3, atol=1e-4)
+    from_onnx = OnnxRuntime().compile(Source(pruned, inputs))(*inputs)
+    torch.testing.assert_close(from_onnx, expected, rtol=1e-3, atol=1e-4)
 
     class Flat(torch.nn.Module):
         def __init__(self):

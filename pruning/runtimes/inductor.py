@@ -1,0 +1,56 @@
+"""Compiled torch: a package from AOTInductor, which `torch._inductor.aoti_load_package` loads."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prunery.errors import PruneryError
+from pruning.runtimes.base import Artifact, Runtime, Source
+
+if TYPE_CHECKING:
+    from pruning.graph.network import Signature
+
+
+class Inductor(Runtime):
+    name = "inductor"
+    shipped = "model.inductor.pt2"
+    builds_slowly = True
+
+    @classmethod
+    def missing(cls) -> str | None:
+        compilers = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"]
+        return None if any(map(shutil.which, compilers)) else "Install a C++ compiler, such as g++."
+
+    def build(self, source: Source, folder: Path) -> None:
+        import torch._inductor
+        from torch.export.passes import move_to_device_pass
+
+        from pruning.archive.writer import export_network
+        from pruning.timing.clock import quiet
+
+        program = export_network(source.network)
+        program = program if self.device == "cpu" else move_to_device_pass(program, self.device)
+        # Freezing folds batch norms and packs the weights. The kernels are written for the threads now in use.
+        with quiet(self.threads), torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                torch._inductor.aoti_compile_and_package(
+                    program, package_path=str(folder / self.shipped), inductor_configs={"freezing": True}
+                )
+            except RuntimeError as error:
+                detail = f"Inductor cannot compile the model: {str(error).strip().splitlines()[0][:300]}"
+                raise PruneryError("inductor_unsupported", detail, "Choose another runtime.") from error
+
+    def load(self, folder: Path, signature: Signature) -> Artifact:
+        import torch._inductor
+
+        from pruning.archive.writer import flat_callable
+
+        model = flat_callable(torch._inductor.aoti_load_package(str(folder / self.shipped)), signature)
+        # Compiled kernels assume the strides that they were built for.
+        return Artifact(lambda inputs: partial(model, *(tensor.to(self.device).contiguous() for tensor in inputs)))

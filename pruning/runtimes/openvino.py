@@ -1,0 +1,107 @@
+"""OpenVINO, with NNCF for int8. Both are an extra."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prunery.errors import PruneryError
+from pruning.runtimes.base import Artifact, Runtime, Source
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pruning.graph.network import Signature
+    from pruning.onnx.selection import Selection
+
+
+def import_without_telemetry(name: str) -> Any:
+    """OpenVINO and NNCF report their use when imported, unless their telemetry package cannot be imported."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    return import_module(name)
+
+
+class OpenVino(Runtime):
+    name = "openvino"
+    shipped = "model.xml"
+    companions = ("model.bin",)
+    devices = ("cpu",)
+    int8_methods = ("static", "dynamic")
+
+    @classmethod
+    def missing(cls) -> str | None:
+        is_installed = find_spec("openvino") and find_spec("nncf")
+        return None if is_installed else 'Install Prunery with its openvino extra: pip install ".[openvino]".'
+
+    def build(self, source: Source, folder: Path) -> list[str]:
+        from pruning.onnx.export import to_onnx
+        from pruning.onnx.files import save
+        from pruning.onnx.selection import select_nodes
+
+        openvino = import_without_telemetry("openvino")
+        exported = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
+        selection = select_nodes(exported, source.precision)
+        with tempfile.TemporaryDirectory() as scratch:
+            save(exported, Path(scratch) / "model.onnx")
+            try:
+                model = openvino.Core().read_model(Path(scratch) / "model.onnx")
+            except RuntimeError as error:
+                detail = f"OpenVINO cannot convert the model: {str(error).strip().splitlines()[-1][:300]}"
+                raise PruneryError("openvino_unsupported", detail, "Choose the runtime onnxruntime.") from error
+            if source.precision.is_int8:
+                model = _quantise(model, source, selection)
+            openvino.save_model(model, folder / self.shipped, compress_to_fp16=False)
+        return selection.layer_names
+
+    def load(self, folder: Path, signature: Signature) -> Artifact:
+        # Pinning would hold the thread on one core, also for what this process does next.
+        settings = {"INFERENCE_NUM_THREADS": self.threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        compiled = import_without_telemetry("openvino").Core().compile_model(folder / self.shipped, "CPU", settings)
+        request = compiled.create_infer_request()
+
+        def bind(inputs: Sequence[Tensor]) -> Callable[[], Sequence[Any]]:
+            feed = _feed(compiled, signature, inputs)
+            return lambda: request.infer(feed, share_inputs=True).to_tuple()
+
+        return Artifact(bind)
+
+
+def _quantise(model: Any, source: Source, selection: Selection) -> Any:
+    nncf, precision = import_without_telemetry("nncf"), source.precision
+    nncf.set_log_level(logging.ERROR)
+    # OpenVINO splits some nodes into several, whose names start with the original's.
+    patterns = [f"^{re.escape(node.name or '')}(/.*)?$" for node in selection.protected]
+    ignored = nncf.IgnoredScope(patterns=patterns, validate=False)
+    with contextlib.redirect_stdout(io.StringIO()):  # Progress bars.
+        if precision.method == "dynamic":
+            # With int8 weights, the CPU plugin quantises the activations in each call where that is faster.
+            return nncf.compress_weights(model, ignored_scope=ignored)
+        feeds = [_feed(model, source.network.signature, inputs) for inputs in source.calibration]
+        has_convolutions = any(node.op_type == "Conv" for node in selection.layers)
+        return nncf.quantize(
+            model,
+            nncf.Dataset(feeds),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(feeds),
+            model_type=None if has_convolutions else nncf.ModelType.TRANSFORMER,
+            ignored_scope=ignored,
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=nncf.OverflowFix.ENABLE if precision.reduce_range else nncf.OverflowFix.DISABLE,
+                batchwise_statistics=False,
+            ),
+        )
+
+
+def _feed(model: Any, signature: Signature, inputs: Sequence[Tensor]) -> dict[str, Any]:
+    used = {name for port in model.inputs for name in port.get_names()}
+    pairs = zip(signature.inputs, inputs, strict=True)
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in pairs if name in used}

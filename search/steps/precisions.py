@@ -1,0 +1,182 @@
+"""The precisions that a job's trials choose from. Each is built, timed and scored on the dense model."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from prunery.errors import InputError, PruneryError
+from pruning.graph.counting import node_macs
+from pruning.plan import Method, Precision
+from pruning.ranking.rounding import rounding_harm
+from pruning.timing.clock import Length
+from pruning.timing.hardware import int8_saturates
+from search.records import Baseline
+from search.space import PrecisionOption
+from search.steps import shipping
+from search.steps.prepared_job import INT8_FOLDER, PreparedJob
+
+_TIMING = Length(0.6, 5)
+_TIMING_NOISE = 1.04
+_HARMLESS, _NEGLIGIBLE = 0.02, 0.001
+"""Divergences, as shares of that between the outputs for two unrelated samples."""
+_HARMLESS_DROP = 1.0
+_HARM_REMOVED = (0.6, 0.9)
+"""For each of these shares of the harm, the layers that cause it are tried in float."""
+_HARM_ROWS = 16
+_THIN = 8
+"""A convolution with fewer input channels in a group cannot fill an int8 kernel's vectors."""
+_MUCH = 0.1
+"""A method is tried if the layers that it suits hold this share of the MACs or the parameters."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    option: PrecisionOption
+    is_harmless: bool
+    int8_layers: list[str]
+
+
+@dataclass(frozen=True)
+class Precisions:
+    measured: list[Measured]
+    """Float is among them only if the job allows it."""
+    alone: Measured
+    """The dense model with all of its layers quantised."""
+    baseline: Baseline
+    warnings: list[str]
+
+
+def possible_precisions(job: PreparedJob) -> list[Precision]:
+    """One for each method. The first is what people use: static for a convolutional network, dynamic for others."""
+    return [Precision(method=method, reduce_range=int8_saturates()) for method in _methods(job)]
+
+
+def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
+    probe, (usual, *others), warnings = _Probe(job), possible_precisions(job), list[str]()
+    try:
+        alone, baseline = probe.measure(usual, job.folder / INT8_FOLDER)
+    except PruneryError as error:
+        raise InputError(error.code, error.detail, error.remedy) from error
+    if not alone.int8_layers:
+        detail = "The model has no float32 convolution, linear, embedding or LSTM layer, so nothing can be quantised."
+        raise InputError("int8_unsupported", detail, "Export it in float32, or choose precision float.")
+    found = [alone]
+
+    def consider(precision: Precision, what: str) -> None:
+        if time.monotonic() > deadline:
+            warnings.append(f"The budget left no time to try {what}.")
+            return
+        job.context.progress(f"Trying {what}")
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                measured = probe.measure(precision, Path(folder), is_draft=True)[0]
+            found.extend([measured] if measured.int8_layers else [])
+        except PruneryError as error:
+            warnings.append(f"The search went without {what}. {error.detail}")
+
+    def fastest() -> Measured:
+        best = min(entry.option.latency_share for entry in found)
+        return next(entry for entry in found if entry.option.latency_share < best * _TIMING_NOISE)
+
+    def with_float(base: Measured, layers: list[str]) -> Precision:
+        kept = base.option.precision
+        return kept.model_copy(update={"float_layers": (*kept.float_layers, *layers)})
+
+    for kind, layers in _often_slower(job).items() if usual.method == "static" else ():
+        if set(layers) < set(fastest().int8_layers):
+            consider(with_float(fastest(), layers), f"{kind} in float")
+    for other in others:
+        consider(other, f"{other.method} quantisation")
+    base = fastest()
+    if base.option.damage > _NEGLIGIBLE * probe.unrelated and (base.option.latency_share < 1 or job.spec.goal.size_mb):
+        for layers in _most_harmed(job, base):
+            consider(with_float(base, layers), f"the {len(layers)} most sensitive layers in float")
+    if job.spec.precision == "auto":
+        found.append(Measured(PrecisionOption(), True, []))
+    return Precisions(found, alone, baseline, warnings)
+
+
+def worth_searching(found: Precisions, job: PreparedJob, speed_target: float | None) -> list[PrecisionOption]:
+    """Those that no other beats on cost and on damage, the cheapest first."""
+    by_size, entries = job.spec.goal.size_mb is not None, found.measured
+    alone = found.alone.option.latency_share
+    if found.alone.is_harmless and speed_target and alone < speed_target:
+        # int8 alone is good enough, so nobody would thank us for a result that is slower.
+        entries = [entry for entry in entries if entry.option.latency_share < alone * _TIMING_NOISE]
+
+    def beats(one: PrecisionOption, other: PrecisionOption) -> bool:
+        # int8 must gain more than timing noise to be preferred to float.
+        slack = _TIMING_NOISE if not one.precision.is_int8 else 1
+        is_cheaper = one.latency_share <= other.latency_share * slack and (
+            not by_size or one.size_share <= other.size_share
+        )
+        return is_cheaper and one.damage < other.damage
+
+    options = [entry.option for entry in entries]
+    front = [option for option in options if not any(beats(other, option) for other in options)]
+    return sorted(front, key=lambda option: option.size_share if by_size else option.latency_share)
+
+
+class _Probe:
+    def __init__(self, job: PreparedJob) -> None:
+        self._job = job
+        self.unrelated = job.scorer.unrelated_divergence()
+
+    def measure(self, precision: Precision, folder: Path, is_draft: bool = False) -> tuple[Measured, Baseline]:
+        job, limit = self._job, self._job.spec.goal.max_drop
+        shipped = shipping.build(job, job.dense, precision, folder, is_draft)
+        score, timing = shipping.score_files(job, folder, job.scorer), job.stopwatch.time_files(folder, _TIMING)
+        option = PrecisionOption(
+            precision=precision,
+            damage=score.divergence,
+            latency_share=1 / timing.speedup,
+            size_share=shipped.size_mb / job.stopwatch.dense_size_mb,
+        )
+        drop = score.comparison.drop
+        is_harmless = drop <= _HARMLESS_DROP or score.divergence < _HARMLESS * self.unrelated
+        layers = shipped.quantisation.int8_layers if shipped.quantisation else []
+        job.context.progress(
+            f"{precision.method.capitalize()} int8 in {len(layers)} layers of the dense model: "
+            f"{timing.speedup:.2f}x, {job.splits.task.metric_name} {score.comparison.metric:.2f}"
+        )
+        measured = Measured(option, is_harmless and (limit is None or drop <= limit), layers)
+        return measured, shipping.as_baseline(score, timing, shipped.size_mb)
+
+
+def _methods(job: PreparedJob) -> list[Method]:
+    """The likeliest first. Dynamic quantisation leaves convolutions alone, and static leaves embeddings and LSTMs."""
+    costs = job.cutter.costs
+    macs, tensors = node_macs(job.analysis), job.dense.tensors
+    convolutions = [layer for layer in job.analysis.layers if layer.operator.startswith("conv")]
+    work = sum(macs[node] for node in {layer.node for layer in convolutions}) / max(float(costs.macs(*costs.dense)), 1)
+    weights = sum(tensors[layer.weight].numel() for layer in convolutions) / max(job.dense.count_parameters(), 1)
+    methods: list[Method] = ["static", "dynamic"] if work > 0.5 else ["dynamic", "static"]
+    if work > 1 - _MUCH and weights > 0.5:
+        methods.remove("dynamic")
+    return [method for method in methods if method in job.runtime.int8_methods]
+
+
+def _often_slower(job: PreparedJob) -> dict[str, list[str]]:
+    """Kinds of layer that gain little from int8, so that converting to it and back can cost more than it saves."""
+    depthwise = {node for node, work, _ in job.analysis.ledger.macs if work == "depthwise"}
+    convolutions = [layer for layer in job.analysis.layers if layer.operator.startswith("conv")]
+    thin = [layer for layer in convolutions if job.dense.tensors[layer.weight].shape[1] < _THIN]
+    kinds = {
+        "depthwise convolutions": [layer.name for layer in thin if layer.node in depthwise],
+        "convolutions with few inputs": [layer.name for layer in thin if layer.node not in depthwise],
+    }
+    return {kind: layers for kind, layers in kinds.items() if layers}
+
+
+def _most_harmed(job: PreparedJob, base: Measured) -> list[list[str]]:
+    """Growing sets of layers, none of them more than half of all."""
+    batches = list(job.rows(job.splits.train, min(_HARM_ROWS, job.effort.calibration)).batches(job.context.device))
+    harm = rounding_harm(job.analysis, base.int8_layers, base.option.precision, job.splits.task, batches)
+    names = sorted(harm, key=lambda name: -harm[name])
+    counts = np.searchsorted(np.cumsum([harm[name] for name in names]), _HARM_REMOVED) + 1
+    return [
+        names[:count] for count in sorted(set(counts.tolist())) if count <= len(names) / (4 if base.is_harmless else 2)
+    ]

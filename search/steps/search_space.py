@@ -1,0 +1,112 @@
+"""Putting a job's search space together from its probes."""
+
+import math
+from collections.abc import Sequence
+
+from pruning.plan import FLOAT
+from search.records import Timing
+from search.space import CostName, DimensionOptions, Droppable, PrecisionOption, ScaleOption, Space, Timed
+from search.steps.alignment import COMPILED_ALIGNMENT, probe_latency, width_options
+from search.steps.precisions import Precisions, worth_searching
+from search.steps.prepared_job import PreparedJob
+from search.steps.sensitivity import Sensitivity
+from search.steps.stopwatch import SHORT
+
+_QUICK_MODEL_MS = 20
+_WORTHWHILE_SAVING = 0.9
+_CLEARLY_FASTER = 0.6
+"""int8 that takes more than this share of the dense time may lose to float once the layers are narrow."""
+
+
+def make_space(
+    job: PreparedJob,
+    sensitivity: Sensitivity,
+    precisions: Precisions | None,
+    scales: list[ScaleOption],
+    dense: Timing,
+    deadline: float,
+) -> Space:
+    spec, goal, cost = job.spec, job.spec.goal, cost_name(job)
+    options = [PrecisionOption()]
+    if precisions:
+        target = 1 / goal.speedup if goal.speedup else goal.latency_ms and goal.latency_ms / dense.latency_ms
+        options = worth_searching(precisions, job, target)
+        options = options if cost in ("latency", "size") else [_settle_precision(job, precisions, options)]
+    alignment, timings, overhead = spec.cuts.alignment, list[Timed](), 0.0
+    if job.runtime.loading_adds_overhead and dense.latency_ms < _QUICK_MODEL_MS:
+        overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
+    if cost == "latency" and job.runtime.builds_slowly:
+        alignment = alignment or COMPILED_ALIGNMENT
+    elif cost == "latency" or (precisions and cost != "size" and spec.cuts.saves_work):
+        job.context.progress(f"Finding the widths that {spec.latency.runtime} runs fastest")
+        alignment, timings = probe_latency(job, options[0], [option.scale for option in scales], deadline)
+        job.context.progress(f"Widths will be multiples of {alignment or 1}")
+        is_flat = min(timed.share for timed in timings) > _WORTHWHILE_SAVING
+        if cost == "latency" and not goal.is_timed and is_flat:
+            cost, alignment, options = "macs", spec.cuts.alignment, options[:1]
+    space = Space(
+        dimensions=_dimensions(job, sensitivity, alignment),
+        branches=[Droppable(name=name, damage=damage) for name, damage in sensitivity.branches.items()],
+        costs=job.cutter.costs,
+        cost=cost,
+        precisions=options,
+        int8_alone=precisions.alone.option.precision if precisions else None,
+        scales=scales,
+        timings=timings,
+        call_overhead_ms=overhead,
+        effort=job.effort,
+        unproven=job.cutter.unproven,
+    )
+    if (kept := goal.macs or goal.params) and space.costs.share(cost)(*space.encode(space.smallest)) > kept:
+        # The goal comes before the widths that run fastest.
+        space = space.model_copy(update={"dimensions": _dimensions(job, sensitivity, spec.cuts.alignment)})
+    return space
+
+
+def cost_name(job: PreparedJob) -> CostName:
+    goal = job.spec.goal
+    if goal.macs or goal.params or not job.spec.cuts.saves_work:
+        return "macs" if goal.macs else "params"
+    return "size" if goal.size_mb and not goal.is_timed else "latency"
+
+
+def _dimensions(job: PreparedJob, sensitivity: Sensitivity, alignment: int | None) -> list[DimensionOptions]:
+    cutter, found = job.cutter, []
+    for dimension in cutter.dimensions:
+        widths = width_options(cutter, dimension, alignment, job.spec.cuts.alignment is not None)
+        damages = zip(sensitivity.damage(dimension, widths), widths, strict=True)
+        inside = [at for at, branch in enumerate(job.analysis.branches) if set(dimension.layers) <= set(branch.layers)]
+        found.append(
+            DimensionOptions(
+                name=dimension.name,
+                options=widths,
+                damage=[damage * (dimension.width / width) ** cutter.steepness for damage, width in damages],
+                shared=len(dimension.layers) > 1 and not inside,
+                branches=inside,
+            )
+        )
+    return found
+
+
+def _settle_precision(job: PreparedJob, found: Precisions, options: Sequence[PrecisionOption]) -> PrecisionOption:
+    """MACs and parameters are the same in every precision, so such a goal gets the fastest that does little harm."""
+    goal = job.spec.goal
+    kept, harmless = goal.macs or goal.params or 1, [entry.option for entry in found.measured if entry.is_harmless]
+    if goal.size_mb:
+        room = goal.size_mb / job.stopwatch.dense_size_mb
+        options = [option for option in options if option.size_share * kept <= room] or options[:1]
+    safe = [option for option in options if option in harmless] or [min(options, key=lambda option: option.damage)]
+    best = min(safe, key=lambda option: option.latency_share)
+    plain = next((option for option in safe if option.precision == FLOAT), best)
+    if plain is best or best.latency_share < _CLEARLY_FASTER:
+        return best
+    network = job.cutter.cut(job.cutter.uniform(1 - math.sqrt(kept), COMPILED_ALIGNMENT // 2)).network
+    sources = [(option, job.source(network, option.precision, for_timing=True)) for option in (plain, best)]
+    return max(sources, key=lambda entry: job.stopwatch.time_draft(entry[1], SHORT).speedup)[0]
+
+
+def _call_overhead_ms(job: PreparedJob) -> float:
+    """What a call of the loaded file takes beyond a call of the draft, which counts in a quick model."""
+    stopwatch = job.stopwatch
+    timing = stopwatch.compare(stopwatch.dense_draft, job.runtime.compile(job.source(job.dense)), SHORT)
+    return max(0.0, timing.latency_ms * (1 - timing.speedup))

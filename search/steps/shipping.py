@@ -1,0 +1,47 @@
+"""Building the file that would be shipped, and measuring that very file."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from pruning.graph.network import Network
+from pruning.plan import Precision
+from pruning.scoring import Score, Scorer
+from search.records import Baseline, Quantisation, Timing
+from search.steps.prepared_job import PreparedJob
+
+
+@dataclass(frozen=True)
+class Shipped:
+    size_mb: float
+    quantisation: Quantisation | None
+
+
+def build(job: PreparedJob, network: Network, precision: Precision, folder: Path, is_draft: bool = False) -> Shipped:
+    folder.mkdir(parents=True, exist_ok=True)
+    int8 = job.runtime.build(replace(job.source(network, precision), is_draft=is_draft), folder)
+    if not int8:
+        return Shipped(job.runtime.size_mb(folder), None)
+    present = {node.name for node in network.graph.nodes}
+    layers = dict.fromkeys(layer.name for layer in job.analysis.ledger.layers if layer.node in present)
+    quantisation = Quantisation(
+        method=precision.method,
+        reduce_range=precision.reduce_range,
+        int8_layers=[name for name in layers if name in int8],
+        float_layers=[name for name in layers if name not in int8],
+    )
+    return Shipped(job.runtime.size_mb(folder), quantisation)
+
+
+def score_files(job: PreparedJob, folder: Path, scorer: Scorer) -> Score:
+    """On all of this worker's threads, however few the model is timed on."""
+    runtime = replace(job.runtime, threads=torch.get_num_threads())
+    return runtime.score(runtime.load(folder, job.dense.signature), scorer)
+
+
+def as_baseline(score: Score, timing: Timing, size_mb: float) -> Baseline:
+    scored = score.comparison
+    return Baseline(
+        metric=scored.metric, drop=scored.drop, speedup=timing.speedup, latency_ms=timing.latency_ms, size_mb=size_mb
+    )
