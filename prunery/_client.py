@@ -73,9 +73,14 @@ class Client:
         test: Source | None = None,
         example: Any = None,
         speedup: float | None = None,
+        latency_ms: float | None = None,
+        size_mb: float | None = None,
         macs: float | None = None,
         params: float | None = None,
         max_drop: float | None = None,
+        precision: str | None = None,
+        runtime: str | None = None,
+        rescale: bool | None = None,
         trials: int | None = None,
         minutes: float | None = None,
         seed: int | None = None,
@@ -87,11 +92,20 @@ class Client:
 
         `model` is a module, a `.pt2` file or a hub name. Data is a file, a folder, a Dataset or a DataLoader. A module
         is exported on `example` (a tensor, a tuple of arguments or a dict of keyword arguments), by default a
-        sample of `data`. `spec` takes every other field of a job, such as `{"latency": {"runtime": "onnxruntime"}}`.
+        sample of `data`. `precision` is `float`, `int8` or `auto`; the last two make `onnxruntime` the default
+        `runtime`. `spec` takes every other field of a job, such as `{"latency": {"batch": 8}}`.
         """
-        goal = {"speedup": speedup, "macs": macs, "params": params, "max_drop": max_drop}
-        budget = {"trials": trials, "minutes": minutes}
-        request = overlay(spec or {}, {"goal": goal, "budget": budget, "seed": seed, "name": name})
+        targets = {"speedup": speedup, "latency_ms": latency_ms, "macs": macs, "params": params}
+        given = {
+            "goal": targets | {"size_mb": size_mb, "max_drop": max_drop},
+            "budget": {"trials": trials, "minutes": minutes},
+            "latency": {"runtime": runtime},
+            "cuts": {"rescale": rescale},
+            "precision": precision,
+            "seed": seed,
+            "name": name,
+        }
+        request = overlay(spec or {}, given)
         sources = {"dataset": data, "validation": validation, "test": test}
         uploads: dict[str, str] = {}
         with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, open_display(progress) as display:

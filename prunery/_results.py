@@ -32,6 +32,20 @@ class Figures:
     macs: int
     params: int
     latency_ms: float
+    size_mb: float | None = None
+    """Of the file to ship, in 10^6 bytes. None where it was not measured."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Another file that could be shipped, measured as the result is."""
+
+    metric: float
+    drop: float
+    speedup: float
+    """Over the dense float model."""
+    latency_ms: float
+    size_mb: float
 
 
 @dataclass(frozen=True)
@@ -63,17 +77,25 @@ class Result:
     warnings: list[str]
     report: dict[str, Any] = field(repr=False)
     """All of report.json."""
+    shipped: str = "model.pt2"
+    """The name of the file in `folder` that `pruned` and `speedup` describe."""
+    baselines: dict[str, Baseline] = field(default_factory=dict)
+    """`int8` is the dense model, only quantised, where the job allowed int8."""
 
 
 def read_result(folder: Path) -> Result:
     report = json.loads((folder / "report.json").read_text("utf-8"))
-    dense, pruned = (from_json(Figures, report[side]) for side in ("dense", "pruned"))
-    return from_json(Result, {**report, "folder": folder, "dense": dense, "pruned": pruned, "report": report})
+    parsed = {
+        **{side: from_json(Figures, report[side]) for side in ("dense", "pruned")},
+        "baselines": {name: from_json(Baseline, values) for name, values in report.get("baselines", {}).items()},
+        "shipped": report.get("shipped") or Result.shipped,
+    }
+    return from_json(Result, {**report, **parsed, "folder": folder, "report": report})
 
 
 def from_json(kind: Any, values: dict[str, Any]) -> Any:
-    """A newer server may send more fields than we know."""
-    return kind(**{name: values[name] for name in kind.__dataclass_fields__})
+    """A newer server may send more fields than we know, and an older one fewer."""
+    return kind(**{name: values[name] for name in kind.__dataclass_fields__ if name in values})
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:

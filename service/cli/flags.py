@@ -15,7 +15,9 @@ def _in_panel(panel: str | None) -> Any:
     return option
 
 
-_main, _goal, _time, _cut, _data = map(_in_panel, (None, "Goal and budget", "Latency", "What to cut", "Data"))
+_main, _goal, _time, _cut, _data = map(
+    _in_panel, (None, "Goal and budget", "Runtime and latency", "What to cut", "Data")
+)
 Text = str | None
 Texts = list[str] | None
 
@@ -34,6 +36,8 @@ Name = Annotated[Text, _main("The job's name. Default: the model's.")]
 Device = Annotated[Text, _main("The workers that may take the job: cpu, cuda, or part of their hardware's name.")]
 
 Speedup = Annotated[float | None, _goal("The measured speed-up to reach, such as 2.")]
+LatencyMs = Annotated[float | None, _goal("The most milliseconds that one call may take, in place of --speedup.")]
+SizeMb = Annotated[float | None, _goal("The most megabytes that the shipped file may take, beside any other goal.")]
 Macs = Annotated[float | None, _goal("The share of MACs to keep, such as 0.5.")]
 Params = Annotated[float | None, _goal("The share of parameters to keep.")]
 MaxDrop = Annotated[float | None, _goal("The most to lose: points of accuracy, or percent of perplexity or error.")]
@@ -44,7 +48,17 @@ FineTune = Annotated[
     bool | None, _goal("Without it, candidates are only cut and repaired.", "--fine-tune/--no-fine-tune")
 ]
 
-Runtime = Annotated[Text, _time("Default: torch.", metavar="|".join(runtime_names()))]
+Runtime = Annotated[
+    Text, _time(f"Where the model will run: {', '.join(runtime_names())}. Default: torch.", metavar="NAME")
+]
+Precision = Annotated[
+    Text,
+    _time(
+        "float (the default), int8, or auto, which decides layer by layer. "
+        "int8 and auto mean onnxruntime unless --runtime is given.",
+        metavar="KIND",
+    ),
+]
 LatencyDevice = Annotated[Text, _time("Default: cpu.", metavar="cpu|cuda")]
 TimedOn = Annotated[Text, _time("The workers that measure latency, if not those of --device.", metavar="KIND")]
 Batch = Annotated[int | None, _time("Default: 1.")]
@@ -58,6 +72,7 @@ MaxRatio = Annotated[Texts, _cut("Remove at most this share of these layers. Rep
 Alignment = Annotated[int | None, _cut("Make widths multiples of this.")]
 Depth = Annotated[bool | None, _cut("Whether residual branches may be dropped whole.", "--depth/--no-depth")]
 KeepCode = Annotated[bool | None, _cut("Make only cuts that need no change to forward().", "--keep-code")]
+Rescale = Annotated[bool | None, _cut("Let the model shrink its images. Its inputs stay as they were.", "--rescale")]
 
 Data = Annotated[Path, _main("A file or folder to repair and fine-tune on.", metavar="PATH")]
 Val = Annotated[Path | None, _main("Data that ranks the candidates. Default: split off.", metavar="PATH")]

@@ -15,7 +15,7 @@ from search.spec import JobSpec
 from service.cli import flags
 from service.cli.models import resolve_model
 from service.cli.output import echo_stderr, print_json
-from service.cli.specs import build_spec
+from service.cli.specs import build_spec, require_runtime
 from service.cli.summaries import print_model, print_report
 
 
@@ -45,6 +45,7 @@ def prune(
         remedy = f"Did you mean {ratio / 100:g}?" if 1 < ratio < 100 else "Give a ratio such as 0.3."
         raise InputError("invalid_spec", f"--ratio is the share to remove, from 0 to below 1, not {ratio:g}.", remedy)
     options = build_spec(JobSpec, spec, context.params)
+    require_runtime(options)
     check_destination(out, overwrite)
     with _model_file(model, input_shape) as path, staged(out) as scratch:
         from search.steps.offline import prune_once

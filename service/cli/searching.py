@@ -17,7 +17,7 @@ from service.cli.connecting import connect, remote_url
 from service.cli.following import follow
 from service.cli.models import resolve_model
 from service.cli.output import echo, echo_stderr
-from service.cli.specs import build_spec
+from service.cli.specs import build_spec, require_runtime
 from service.schemas import DeviceKind, Name
 from service.settings import Settings
 
@@ -47,6 +47,8 @@ def run(
     as_json: flags.Json = False,
     # The rest reach the spec through the context.
     speedup: flags.Speedup = None,
+    latency_ms: flags.LatencyMs = None,
+    size_mb: flags.SizeMb = None,
     macs: flags.Macs = None,
     params: flags.Params = None,
     max_drop: flags.MaxDrop = None,
@@ -55,6 +57,7 @@ def run(
     seed: flags.Seed = None,
     fine_tune: flags.FineTune = None,
     runtime: flags.Runtime = None,
+    precision: flags.Precision = None,
     latency_device: flags.LatencyDevice = None,
     timed_on: flags.TimedOn = None,
     batch: flags.Batch = None,
@@ -67,6 +70,7 @@ def run(
     alignment: flags.Alignment = None,
     depth: flags.Depth = None,
     keep_code: flags.KeepCode = None,
+    rescale: flags.Rescale = None,
     task: flags.Task = None,
     output: flags.Output = None,
     classes: flags.Classes = None,
@@ -84,8 +88,11 @@ def run(
 
     Exits with 0 if the goal is met, 3 if not (the nearest model is still written), 2 on bad input, and 1 otherwise.
     """
-    request = build_spec(RunSpec, spec, context.params).model_dump(mode="json", exclude_unset=True)
+    options = build_spec(RunSpec, spec, context.params)
+    request = options.model_dump(mode="json", exclude_unset=True)
     is_local = remote_url(server, home) is None
+    if is_local:
+        require_runtime(options)
     check_destination(out, overwrite)
     for path in filter(None, (data, val, test)):
         existing(path)

@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from prunery._client import overlay
 from prunery.errors import InputError
+from pruning.runtimes import runtimes
+from search.spec import JobSpec
 from service.reporting.spec_flags import SPEC_FIELDS
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -29,6 +31,13 @@ def build_spec(kind: type[Checked], file: Path | None, flags: Mapping[str, Any])
         flag_of = {SPEC_FIELDS[name]: _flag(name) for name in given}
         causes = [_explain(problem, flag_of, file) for problem in error.errors()]
         raise InputError("invalid_spec", "\n".join(causes), "Correct it. --help lists the options.") from None
+
+
+def require_runtime(spec: JobSpec) -> None:
+    """Refuse a spec whose runtime this machine lacks."""
+    name = spec.latency.runtime
+    if remedy := runtimes()[name].missing():
+        raise InputError("runtime_missing", f"This machine cannot run the runtime {name}.", remedy)
 
 
 def read_mapping(file: Path) -> dict[str, Any]:

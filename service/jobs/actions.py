@@ -1,6 +1,5 @@
 """What users may do to a job: submit, cancel, extend and delete it."""
 
-import hashlib
 import logging
 
 from sqlalchemy import delete, func, select
@@ -8,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
 from service.jobs.ending import end_job
+from service.jobs.idempotency import earlier_job, request_checksum
 from service.jobs.rows import cancel_open_tasks, lock_job, write_log
 from service.refusals import Refusal, not_found
 from service.schemas import ExtendRequest, JobRequest
@@ -21,10 +21,10 @@ logger = logging.getLogger(__name__)
 
 def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -> str:
     """Returns the id of the new job, or of the one that this key already made."""
-    checksum = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+    checksum = request_checksum(request)
     with backend.database.write() as db:
         advisory_lock(db, "submit")
-        if idempotency_key and (earlier := _earlier_job(db, idempotency_key, checksum)):
+        if idempotency_key and (earlier := earlier_job(db, idempotency_key, checksum)):
             return earlier
         uploads = {
             field: _usable_upload(db, field, upload_id)
@@ -91,14 +91,6 @@ def _existing(db: Session, job_id: str) -> JobRow:
     if job is None:
         raise not_found("job", job_id)
     return job
-
-
-def _earlier_job(db: Session, idempotency_key: str, checksum: str) -> str | None:
-    job = db.scalar(select(JobRow).where(JobRow.idempotency_key == idempotency_key))
-    if job and job.request_sha256 != checksum:
-        detail = f"This Idempotency-Key made the job {job.id}, from a different request."
-        raise Refusal(409, "idempotency_conflict", detail, "Use a new key for a new job.")
-    return job.id if job else None
 
 
 def _usable_upload(db: Session, field: str, upload_id: str) -> UploadRow:

@@ -2,13 +2,13 @@
 
 # From the name of the flag's parameter to the dotted path of its field.
 SPEC_FIELDS = {
-    **{name: name for name in ("seed", "fine_tune", "name", "device", "timed_on")},
-    **{name: f"goal.{name}" for name in ("speedup", "macs", "params", "max_drop")},
+    **{name: name for name in ("precision", "seed", "fine_tune", "name", "device", "timed_on")},
+    **{name: f"goal.{name}" for name in ("speedup", "latency_ms", "macs", "params", "size_mb", "max_drop")},
     **{name: f"budget.{name}" for name in ("trials", "minutes")},
     **{name: f"latency.{name}" for name in ("runtime", "batch", "threads")},
     "latency_device": "latency.device",
     **{name: f"cuts.{name}" for name in ("sparsity", "criterion", "keep", "max_ratio", "alignment", "depth")},
-    "keep_code": "cuts.keep_code",
+    **{name: f"cuts.{name}" for name in ("keep_code", "rescale")},
     "keep_operator": "cuts.keep_operators",
     **{name: f"data.{name}" for name in ("task", "output", "classes", "label_map", "size", "resize", "mean", "std")},
     **{name: f"data.{name}" for name in ("label_column", "max_length", "box_format")},

@@ -46,7 +46,7 @@ def test_a_module_and_a_loader_become_a_smaller_module(server, tmp_path):
 def test_a_job_is_followed_listed_extended_and_downloaded(client, files, tmp_path, capsys):
     job = client.submit(*files(), macs=0.9, trials=3, name="line\u2028break [red]", spec={"goal": {"max_drop": 5}})
     assert job.wait().status == "succeeded"
-    assert job.state["spec"]["goal"] == {"speedup": None, "macs": 0.9, "params": None, "max_drop": 5}
+    assert {name: value for name, value in job.state["spec"]["goal"].items() if value} == {"macs": 0.9, "max_drop": 5}
     assert "Prepared on cpu." in capsys.readouterr().err
     assert job.id in [listed.id for listed in client.jobs(status="succeeded")]
 
