@@ -165,7 +165,8 @@ def workers(db: Session) -> list[Worker]:
         task = running.get(row.id)
         fields = {name: getattr(row, name) for name in ("id", "host", "pid", "device", "started_at", "seen_at")}
         doing = {"job": task and task.job_id, "activity": task and describe(task)}
-        found.append(Worker.model_validate(fields | doing | {"hardware": row.hardware[device_kind(row.device)]}))
+        abilities = {"hardware": row.hardware[device_kind(row.device)], "runtimes": row.usable_runtimes}
+        found.append(Worker.model_validate(fields | doing | abilities))
     return found
 
 

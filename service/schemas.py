@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import Field, StringConstraints, model_validator
 
 from pruning.options import Options
-from search.records import Failure, Figures, ModelSummary, Record, Report, Status, Trial
+from search.records import Baseline, Failure, Figures, ModelSummary, Record, Report, Status, Trial
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
 from service.records import File, Stage, UploadStatus
 
@@ -112,6 +112,8 @@ class JobPreparation(Record):
     higher_is_better: bool
     dense: Figures
     """On the validation data."""
+    baselines: dict[str, Baseline] = Field(default_factory=dict)
+    """`int8` is the dense model quantised, where the job allows int8. On the validation data."""
     hardware: str
     samples: dict[str, int]
     sensitivity: dict[str, float]
@@ -199,6 +201,8 @@ class Worker(Record):
     pid: int
     device: str
     hardware: str
+    runtimes: list[str]
+    """It serves only jobs for one of these."""
     started_at: datetime
     seen_at: datetime
     job: str | None

@@ -18,8 +18,15 @@ class Needs:
     """`cpu`, `cuda`, or part of the name of the worker's hardware."""
     latency_device: str | None = None
     latency_hardware: str | None = None
+    runtime: str | None = None
 
     def met_by(self, worker: WorkerRow) -> bool:
+        return self.has_runtime(worker) and self.has_hardware(worker)
+
+    def has_runtime(self, worker: WorkerRow) -> bool:
+        return self.runtime is None or self.runtime in worker.usable_runtimes
+
+    def has_hardware(self, worker: WorkerRow) -> bool:
         kind = device_kind(worker.device)
         wanted = (self.device or kind).lower()
         if not (wanted == kind if wanted in ("cpu", "cuda") else wanted in worker.hardware[kind].lower()):
@@ -40,9 +47,11 @@ def device_kind(device: str) -> str:
 
 
 def needs_of(job: JobRow, timed: bool) -> Needs:
+    """An untimed run needs the runtime too, since it builds and scores an int8 file."""
+    latency = job.spec["latency"]
     if timed:
-        return Needs(job.timed_on or job.device, job.spec["latency"]["device"], job.hardware)
-    return Needs(job.device)
+        return Needs(job.timed_on or job.device, latency["device"], job.hardware, latency["runtime"])
+    return Needs(job.device, runtime=latency["runtime"])
 
 
 def live_workers(db: Session) -> Sequence[WorkerRow]:
@@ -58,6 +67,13 @@ def slots_for(job: JobRow, workers: Sequence[WorkerRow]) -> int:
 def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
     for timed in (True, False) if job.spec["fine_tune"] else (True,):
         needs = needs_of(job, timed)
-        if not any(map(needs.met_by, workers)):
-            return f"Waiting for {needs}. Start one with `prunery worker`."
+        if any(map(needs.met_by, workers)):
+            continue
+        if lacking := next(filter(needs.has_hardware, workers), None):
+            remedy = lacking.runtimes.get(needs.runtime or "", "Upgrade Prunery.")
+            return (
+                f"Waiting for a worker that has the runtime {needs.runtime}, which the one on {lacking.host} lacks. "
+                f"{remedy} Then start the worker again."
+            )
+        return f"Waiting for {needs}. Start one with `prunery worker`."
     return None

@@ -7,7 +7,7 @@ queue, a worker pulls from that one alone, and a task is put on the queue of a k
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -29,8 +29,10 @@ POLL_SECONDS = 0.25
 _POLLS_A_SECOND = 20
 
 
-def device_queue(device: str, hardware: dict[str, str]) -> str:
-    return f"{device_kind(device)}-{hashlib.sha256(json.dumps(hardware, sort_keys=True).encode()).hexdigest()[:12]}"
+def device_queue(device: str, hardware: dict[str, str], runtimes: Collection[str]) -> str:
+    """Workers share a queue only if any of them can run whatever another can."""
+    abilities = json.dumps([hardware, sorted(runtimes)], sort_keys=True)
+    return f"{device_kind(device)}-{hashlib.sha256(abilities.encode()).hexdigest()[:12]}"
 
 
 class Queues:

@@ -205,11 +205,17 @@ class WorkerRow(Row):
     device: Mapped[str]
     hardware: Mapped[dict[str, Any]]
     """What it can measure latency on, by `cpu` and `cuda`."""
+    runtimes: Mapped[dict[str, Any]]
+    """By name: None for one that it has, or else what to do about it."""
     queue: Mapped[str]
     started_at: Mapped[float]
     seen_at: Mapped[float]
     lost_at: Mapped[float]
     """When it counts as lost, unless it is heard from again."""
+
+    @property
+    def usable_runtimes(self) -> list[str]:
+        return sorted(name for name, remedy in self.runtimes.items() if remedy is None)
 
 
 class TokenRow(Row):

@@ -8,6 +8,7 @@ import psutil
 from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
+from pruning.runtimes import runtimes
 from service.settings import Settings
 from service.state.database import now
 from service.state.queues import device_queue
@@ -17,10 +18,17 @@ from service.state.tables import WorkerRow, new_id
 class Registration:
     def __init__(self, settings: Settings, device: str, hardware: dict[str, str]) -> None:
         self.id = new_id()
-        self.queue = device_queue(device, hardware)
+        remedies = {name: runtime.missing() for name, runtime in runtimes().items()}
+        self.queue = device_queue(device, hardware, [name for name, remedy in remedies.items() if remedy is None])
         self._lost_after = settings.lost_after_seconds
         self._pid_space = _pid_space()
-        self._columns = {"device": device, "hardware": hardware, "host": socket.gethostname(), "pid": os.getpid()}
+        self._columns = {
+            "device": device,
+            "hardware": hardware,
+            "runtimes": remedies,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+        }
 
     def renew(self, db: Session) -> None:
         """Record a heartbeat. The row is inserted if it is missing, as it is after the worker was declared lost."""

@@ -2,11 +2,13 @@ import json
 
 import pytest
 from alembic import command
+from sqlalchemy import text
 
 import prunery
 from service.settings import Settings
 from service.state.backend import open_database
-from service.state.database import alembic_config
+from service.state.database import Database, alembic_config
+from service.state.tables import WorkerRow
 from tests.service.client import Api
 from tests.service.homes import TinyNet, accuracy, describe_job, restore_home
 from tests.service.servers import Server
@@ -24,6 +26,19 @@ def test_the_public_interfaces_keep_their_promises(tmp_path, fake_server):
 def test_the_migrations_build_the_tables(new_settings):
     with open_database(new_settings()) as database, database.write() as db:
         command.check(alembic_config(db))
+
+
+def test_a_worker_from_before_runtimes_were_recorded_has_the_two_of_that_time(new_settings):
+    settings = new_settings()
+    settings.home.mkdir(exist_ok=True)
+    first = Database(settings, connections=1)
+    with first.write() as db:
+        command.upgrade(alembic_config(db), "0001")
+        columns = "id, host, pid_space, pid, device, hardware, queue, started_at, seen_at, lost_at"
+        db.execute(text(f"INSERT INTO workers ({columns}) VALUES ('w', 'h', 'h', 1, 'cpu', '{{}}', 'q', 0, 0, 0)"))
+    first.engine.dispose()
+    with open_database(settings) as database, database.read() as db:
+        assert db.get_one(WorkerRow, "w").usable_runtimes == ["onnxruntime", "torch"]
 
 
 @pytest.fixture(params=sorted(STORED.glob("home-*")), ids=lambda path: path.name)

@@ -1,21 +1,29 @@
 """Several workers, of several kinds."""
 
 import re
+import sys
 from collections import Counter
 from contextlib import ExitStack
 
 import pytest
+from sqlalchemy import select
 
+from service.state.backend import open_database
 from service.state.fleet import Needs
 from service.state.queues import choose_queue
-from service.state.tables import WorkerRow
+from service.state.tables import TaskRow, WorkerRow
 from service.workers import embedded
 from tests.service.client import Api
 from tests.service.fake_engine import Script
 from tests.service.servers import Server, Worker, wait_for
 
-CPU = WorkerRow(device="cpu", hardware={"cpu": "Xeon"}, queue="cpu-a")
-GPU = WorkerRow(device="cuda:1", hardware={"cpu": "Epyc", "cuda": "NVIDIA H100"}, queue="cuda-b")
+CPU = WorkerRow(device="cpu", hardware={"cpu": "Xeon"}, runtimes={"torch": None, "openvino": None}, queue="cpu-a")
+GPU = WorkerRow(
+    device="cuda:1",
+    hardware={"cpu": "Epyc", "cuda": "NVIDIA H100"},
+    runtimes={"torch": None, "openvino": "Install it."},
+    queue="cuda-b",
+)
 
 
 def places(api, job_id):
@@ -49,6 +57,23 @@ def test_jobs_go_to_the_kinds_of_worker_that_they_ask_for(new_settings):
         assert sorted(worker["device"] for worker in api.workers() if worker["job"] == spread) == ["cpu", "cpu"]
 
 
+def test_every_task_of_a_job_waits_for_a_worker_with_its_runtime(new_settings):
+    settings = new_settings()
+    with Server(settings, workers=0) as server, Api(server.url) as api, Worker(settings, CXX="no-such-compiler"):
+        (lacking,) = wait_for(api.workers)
+        assert "torch" in lacking["runtimes"] and "inductor" not in lacking["runtimes"]
+        job = api.submit(trials=4, latency={"runtime": "inductor"})
+        assert api.ended(api.submit(trials=1))["status"] == "succeeded"
+        assert api.job(job)["status"] == "queued"
+        assert re.search(r"runtime inductor.*Install a C\+\+ compiler", api.job(job)["waiting_for"])
+
+        with Worker(settings, CXX=sys.executable) as able:
+            assert api.ended(job)["status"] == "succeeded"
+            with open_database(settings) as database, database.read() as db:
+                served_by = set(db.scalars(select(TaskRow.worker_id).where(TaskRow.job_id == job)))
+            assert served_by == {worker["id"] for worker in api.workers() if worker["pid"] == able.process.pid}
+
+
 @pytest.mark.parametrize(
     ("needs", "lengths", "queue"),
     [
@@ -59,6 +84,9 @@ def test_jobs_go_to_the_kinds_of_worker_that_they_ask_for(new_settings):
         (Needs("Epyc"), {}, None),
         (Needs(None, "cpu", "Xeon"), {}, "cpu-a"),
         (Needs("cpu", "cuda"), {}, None),
+        (Needs(runtime="torch"), {}, "cuda-b"),
+        (Needs(runtime="openvino"), {"cpu-a": 5}, "cpu-a"),
+        (Needs(runtime="inductor"), {}, None),
     ],
 )
 def test_a_task_goes_to_an_idle_kind_that_fits(needs, lengths, queue):
