@@ -23,7 +23,9 @@ def submit_demo(client: Client) -> Job:
         validation=validation,
         test=test,
         name="Demo: handwritten digits",
-        macs=0.25,
+        speedup=8,
+        precision="auto",
+        runtime="onnxruntime",
         trials=12,
         minutes=0.75,
         # One 8x8 image takes so little work that its latency is nearly all overhead.

@@ -111,7 +111,7 @@ def demo(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Train a small CNN on handwritten digits, and prune it through a real server and worker."""
+    """Train a small CNN on handwritten digits, then prune and quantise it through a real server and worker."""
     settings = Settings.load(home=home)
     folder = out or settings.home / "demo"
     check_destination(folder, overwrite or out is None)

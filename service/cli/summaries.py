@@ -5,26 +5,19 @@ from pathlib import Path
 from prunery._progress import clock
 from search.records import ModelSummary, Report, TensorSummary
 from service.cli.output import echo, echo_stderr, print_table, si_count
+from service.reporting.comparison import Column, describes_files, side_by_side
+from service.reporting.wording import int8_advice, megabytes, shipped_text
 from service.schemas import JobSummary
 
 
 def print_report(report: Report, folder: Path) -> None:
-    dense, pruned = report.dense, report.pruned
-    low, high = report.speedup_interval
-    speedup = f"{report.speedup:.2f}x speed ({low:.2f} to {high:.2f})"
-    rows = [
-        ["MACs", si_count(dense.macs), si_count(pruned.macs), _kept(pruned.macs, dense.macs)],
-        ["Parameters", si_count(dense.params), si_count(pruned.params), _kept(pruned.params, dense.params)],
-        ["Latency", _ms(dense.latency_ms), _ms(pruned.latency_ms), speedup],
-    ]
-    if report.metric_name and dense.metric is not None and pruned.metric is not None:
-        rows.insert(0, [report.metric_name, f"{dense.metric:.2f}", f"{pruned.metric:.2f}", _metric_change(report)])
-    if sparse := report.sparsity:
-        sizes = [f"{size / 1e6:.2f} MB" for size in (sparse.dense_compressed_bytes, sparse.compressed_bytes)]
-        rows.append(["Compressed", *sizes, f"{sparse.zero_share:.1%} zeros"])
+    columns = side_by_side(report)
     echo()
-    print_table(["", "Dense", "Pruned", "Change"], rows, numeric=range(1, 3))
+    headers = ["", *(column.label for column in columns), "Change"]
+    print_table(headers, _report_rows(report, columns), numeric=range(1, len(columns) + 1))
     echo()
+    if report.shipped:
+        echo(f"Ship {shipped_text(report)}.")
     if report.metric_name:
         data = f"{report.samples:,} test samples" if report.verified and report.samples else "the validation data"
         echo(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
@@ -35,6 +28,33 @@ def print_report(report: Report, folder: Path) -> None:
         echo_stderr(f"No model.onnx: {report.onnx.reason}", "yellow")
     print_warnings(report.warnings)
     echo(f"Written to {folder}")
+    if advice := int8_advice(report):
+        echo(advice)
+
+
+def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:
+    dense, pruned = report.dense, report.pruned
+    low, high = report.speedup_interval
+    rows = []
+    if report.metric_name and dense.metric is not None and pruned.metric is not None:
+        rows.append([report.metric_name, *(f"{column.metric:.2f}" for column in columns), _metric_change(report)])
+    rows += [
+        ["MACs", *(si_count(column.macs) for column in columns), _kept(pruned.macs, dense.macs)],
+        ["Parameters", *(si_count(column.params) for column in columns), _kept(pruned.params, dense.params)],
+    ]
+    latencies = [_ms(column.latency_ms) for column in columns]
+    if describes_files(report):
+        rows += [
+            ["Latency", *latencies, ""],
+            ["Speed-up", *(f"{column.speedup:.2f}x" for column in columns), f"({low:.2f} to {high:.2f})"],
+            ["File size", *(megabytes(column.size_mb) for column in columns), _kept(pruned.size_mb, dense.size_mb)],
+        ]
+    else:
+        rows.append(["Latency", *latencies, f"{report.speedup:.2f}x speed ({low:.2f} to {high:.2f})"])
+    if sparse := report.sparsity:
+        before, after = (f"{size / 1e6:.2f} MB" for size in (sparse.dense_compressed_bytes, sparse.compressed_bytes))
+        rows.append(["Compressed", before, *[""] * (len(columns) - 2), after, f"{sparse.zero_share:.1%} zeros"])
+    return rows
 
 
 def print_warnings(warnings: list[str]) -> None:
@@ -126,8 +146,8 @@ def _metric_change(report: Report) -> str:
     return f"{change} ({low:+.2f} to {high:+.2f})"
 
 
-def _kept(pruned: int, dense: int) -> str:
-    return f"{pruned / dense:.1%} kept" if dense else ""
+def _kept(pruned: float | None, dense: float | None) -> str:
+    return f"{pruned / dense:.1%} kept" if dense and pruned is not None else ""
 
 
 def _ms(milliseconds: float | None) -> str:

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pruning.runtimes import runtime_names
+from pruning.runtimes import runtimes
 from search.spec import Goal, JobSpec
 from service.reporting.spec_flags import SPEC_FIELDS
 from service.reporting.wording import runtime_label
 from service.schemas import Job, Upload
 
-_CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code"}
+_CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code", "rescale"}
 _DATA_ON_THE_FORM = {"size", "mean", "std", "label_column"}
+
+_FIRST_JOB = {"budget.minutes": 10, "latency.runtime": "onnxruntime", "precision": "auto"}
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,18 @@ class JobForm:
 
     @property
     def runtimes(self) -> dict[str, str]:
-        return {name: runtime_label(name) for name in runtime_names()}
+        """Those with int8 first."""
+        return {name: runtime_label(name) for name in (*self.int8_runtimes, *runtimes())}
+
+    @property
+    def int8_runtimes(self) -> list[str]:
+        return [name for name, runtime in runtimes().items() if runtime.int8_methods]
 
 
 def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
     defaults = _by_path(JobSpec().model_dump())
     if earlier is None:
-        return JobForm(defaults, {"budget.minutes": 10}, "speedup", {}, {})
+        return JobForm(defaults, _FIRST_JOB, "speedup", {}, {})
     spec = earlier.spec
     name = None if earlier.name == earlier.model_name else earlier.name
     given = _by_path(spec.model_dump(exclude_none=True)) | {"name": name, "device": earlier.device}

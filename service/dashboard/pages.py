@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
+from pruning.runtimes import runtimes
 from search.records import Status
 from search.spec import Goal
 from service import queries
@@ -71,6 +72,7 @@ def job_page(
         table=trial_table(trials, sort, page_number),
         plots=drawn,
         axis=plots.goal_axis(job.spec),
+        axis_names=plots.axis_names(job.spec),
         has_goal=goal != Goal(),
         sensitivity=job.preparation.sensitivity if job.preparation else {},
         log=log,
@@ -107,7 +109,9 @@ def trial_page(
         job = queries.job_detail(db, job_id)
         trials = [queries.trial_detail(db, job_id, each) for each in numbers]
     widths = layer_widths(job.preparation.model, trials) if job.preparation else []
-    return page(request, "trial.html", job=job, trials=trials, widths=widths, curves=plots.curves(trials))
+    shipped = runtimes()[job.spec.latency.runtime].shipped if job.best and job.best.dense.size_mb else None
+    curves = plots.curves(trials)
+    return page(request, "trial.html", job=job, trials=trials, widths=widths, curves=curves, shipped=shipped)
 
 
 @router.get("/jobs/{job_id}/model")

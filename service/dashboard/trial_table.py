@@ -4,10 +4,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from service.reporting.trial_columns import optional_columns
 from service.schemas import JobTrial
 
 ROWS = 15
-COLUMNS = ("number", "status", "rung", "origin", "metric", "drop", "speedup", "macs", "params", "seconds")
+COLUMNS = (
+    "number",
+    "status",
+    "rung",
+    "origin",
+    "metric",
+    "drop",
+    "speedup",
+    "macs",
+    "params",
+    "scale",
+    "size_mb",
+    "seconds",
+)
 DEFAULT_SORT = "-number"
 
 
@@ -19,6 +33,8 @@ class TrialTable:
     descending: bool
     page: int
     pages: int
+    optional: list[str]
+    """The columns that this job has and others may lack."""
 
 
 def trial_table(trials: Sequence[JobTrial], sort: str, page: int) -> TrialTable:
@@ -31,7 +47,8 @@ def trial_table(trials: Sequence[JobTrial], sort: str, page: int) -> TrialTable:
     ordered = known + [trial for trial in trials if not _has(trial, column)]
     pages = max(1, math.ceil(len(ordered) / ROWS))
     page = min(max(page, 1), pages)
-    return TrialTable(ordered[(page - 1) * ROWS : page * ROWS], len(ordered), column, descending, page, pages)
+    rows = ordered[(page - 1) * ROWS : page * ROWS]
+    return TrialTable(rows, len(ordered), column, descending, page, pages, list(optional_columns(trials)))
 
 
 def _has(trial: JobTrial, column: str) -> bool:

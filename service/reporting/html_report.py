@@ -10,6 +10,7 @@ from search.spec import JobSpec
 from service.reporting.layers import layer_widths
 from service.reporting.plots import tradeoff
 from service.reporting.rendering import template_environment
+from service.reporting.trial_columns import optional_columns
 from service.schemas import JobTrial
 
 _PLOT_X = (64, 740)
@@ -33,7 +34,8 @@ def render_report(report: Report, preparation: Preparation, trials: Sequence[Job
     plot = tradeoff(spec, preparation, trials, report.trial)
     axis = plot["axis"]
     points = sorted((point for point in plot["points"] if point[axis] is not None), key=lambda point: point[axis])
-    extent = [*points, plot["dense"], plot["goal"]]
+    extent = [*points, plot["dense"], plot["goal"], *filter(None, [plot["int8"]])]
+    by_number = {trial.number: trial for trial in trials}
     winner = [trial for trial in trials if trial.number == report.trial]
     static = files("service.reporting") / "static"
     return (
@@ -44,7 +46,8 @@ def render_report(report: Report, preparation: Preparation, trials: Sequence[Job
             report=report,
             spec=spec,
             preparation=preparation,
-            trials=trials,
+            front=[by_number[point["number"]] for point in points if point["front"]],
+            optional=optional_columns(trials),
             winner=winner,
             widths=layer_widths(preparation.model, winner),
             plot=plot,

@@ -1,4 +1,4 @@
-"""Widths and sensitivities for each layer, worked out from the search's figures for each group."""
+"""Widths, precisions and sensitivities for each layer, worked out from the search's figures for each group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ class LayerWidths:
     width: int
     kept: list[int]
     """One entry for each trial; 0 where the layer went with a dropped block."""
+    precisions: list[str | None]
+    """One entry for each trial: `int8`, `float`, or None where the layer is gone or no file has been built yet."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,13 @@ class LayerCosts:
 def layer_widths(model: ModelSummary, trials: Sequence[Trial]) -> list[LayerWidths]:
     dense = {group.name: group.width for group in model.groups}
     gone = [_dropped_layers(model, trial) for trial in trials]
+    precisions = [_precisions(model, trial, lost) for trial, lost in zip(trials, gone, strict=True)]
     return [
         LayerWidths(
             layer.name,
             layer.width,
             [0 if layer.name in lost else _kept(layer, dense, trial) for trial, lost in zip(trials, gone, strict=True)],
+            [by_layer.get(layer.name) for by_layer in precisions],
         )
         for layer in model.layers
     ]
@@ -43,6 +47,13 @@ def layer_costs(model: ModelSummary, sensitivity: dict[str, float]) -> list[Laye
 
 def _dropped_layers(model: ModelSummary, trial: Trial) -> set[str]:
     return {layer for branch in model.branches if branch.name in trial.dropped for layer in branch.layers}
+
+
+def _precisions(model: ModelSummary, trial: Trial, gone: set[str]) -> dict[str, str]:
+    if trial.precision.is_int8 and trial.run is None:
+        return {}
+    int8 = set(trial.quantisation.int8_layers if trial.quantisation else ())
+    return {layer.name: "int8" if layer.name in int8 else "float" for layer in model.layers if layer.name not in gone}
 
 
 def _kept(layer: LayerSummary, dense: dict[str, int], trial: Trial) -> int:

@@ -5,12 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from search.records import Preparation
+from search.records import Baseline, Figures, Preparation
 from search.spec import Goal, JobSpec
-from service.reporting.wording import goal_text, metric_label
+from service.reporting.wording import goal_text, metric_label, precision_label
 from service.schemas import JobPreparation, JobTrial, RungResult
 
-AXES = {"speedup": "Speed-up over dense (x)", "macs": "MACs kept (%)", "params": "Parameters kept (%)"}
+# The name on each cost's switch, and the title of its axis.
+_AXES = {
+    "speedup": ("Speed-up", "Speed-up over dense (x)"),
+    "latency_ms": ("Latency", "Latency (ms)"),
+    "macs": ("MACs", "MACs kept (%)"),
+    "params": ("Parameters", "Parameters kept (%)"),
+    "size_mb": ("File size", "File size (MB)"),
+}
 _SMALL_DROP = 1.0
 
 
@@ -26,16 +33,23 @@ class _BestSoFar:
 
 
 def goal_axis(spec: JobSpec) -> str:
-    if spec.goal.params or spec.cuts.sparsity == "unstructured":
+    if not spec.cuts.saves_work:
         return "params"
-    return "macs" if spec.goal.macs else "speedup"
+    return next((axis for axis in _AXES if getattr(spec.goal, axis)), "speedup")
+
+
+def axis_names(spec: JobSpec) -> dict[str, str]:
+    """The costs that this job's trials can be plotted against."""
+    is_offered = {"latency_ms": spec.goal.latency_ms, "size_mb": spec.goal.size_mb or spec.precision != "float"}
+    return {axis: name for axis, (name, _) in _AXES.items() if is_offered.get(axis, True)}
 
 
 def tradeoff(
     spec: JobSpec, preparation: Preparation | JobPreparation, trials: Sequence[JobTrial], best: int | None
 ) -> dict[str, Any]:
     """Every scored trial against the dense model. MACs and parameters are percentages of the dense model's."""
-    goal, dense = spec.goal, preparation.dense
+    goal, dense, axes = spec.goal, preparation.dense, axis_names(spec)
+    limits = goal.model_dump() | {"macs": goal.macs and goal.macs * 100, "params": goal.params and goal.params * 100}
     points = [
         {
             "number": trial.number,
@@ -44,25 +58,26 @@ def tradeoff(
             "speedup": trial.speedup,
             "macs": _percent(trial.macs, dense.macs),
             "params": _percent(trial.params, dense.params),
+            "latency_ms": trial.latency_ms,
+            "size_mb": trial.size_mb,
+            "precision": precision_label(trial) if spec.precision != "float" else None,
+            "predicted": bool(trial.timing and trial.timing.predicted),
             "front": trial.on_front,
             "uniform": trial.origin == "uniform",
         }
         for trial in trials
         if _finite(trial.metric)
     ]
+    alone = preparation.baselines.get("int8")
     return {
         "label": metric_label(preparation.metric_name),
         "higher_is_better": preparation.higher_is_better,
-        "axes": AXES,
+        "axes": {axis: _AXES[axis][1] for axis in axes},
         "axis": goal_axis(spec),
-        "front_axes": [axis for axis in AXES if _is_front_along(axis, points, preparation.higher_is_better)],
-        "dense": {"metric": dense.metric, "speedup": 1, "macs": 100, "params": 100},
-        "goal": {
-            "metric": _metric_limit(goal, preparation),
-            "speedup": goal.speedup,
-            "macs": goal.macs and goal.macs * 100,
-            "params": goal.params and goal.params * 100,
-        },
+        "front_axes": [axis for axis in axes if _is_front_along(axis, points, preparation.higher_is_better)],
+        "dense": _uncut("Dense", dense, 1),
+        "int8": _uncut("int8 alone", alone, alone.speedup) if alone and _finite(alone.metric) else None,
+        "goal": {"metric": _metric_limit(goal, preparation)} | {axis: limits[axis] for axis in axes},
         "best": best,
         "points": points,
     }
@@ -96,8 +111,13 @@ def curves(trials: Sequence[JobTrial]) -> list[dict[str, Any]]:
     ]
 
 
+def _uncut(name: str, figures: Figures | Baseline, speedup: float) -> dict[str, Any]:
+    measured = figures.model_dump(include={"metric", "latency_ms", "size_mb"})
+    return measured | {"name": name, "speedup": speedup, "macs": 100, "params": 100}
+
+
 def _best_so_far(goal: Goal, preparation: JobPreparation) -> _BestSoFar:
-    if goal.speedup or goal.macs or goal.params:
+    if any(getattr(goal, axis) for axis in _AXES):
         return _BestSoFar(
             metric_label(preparation.metric_name),
             "The line follows the best trial that meets the goal.",

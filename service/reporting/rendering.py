@@ -4,9 +4,14 @@ from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from service.reporting import wording
+from service.reporting import comparison, result_files, wording
 
 _FILTERS = (
+    comparison.describes_files,
+    comparison.side_by_side,
+    result_files.loaders,
+    result_files.shipped_files,
+    result_files.shipped_first,
     wording.ago,
     wording.amount,
     wording.budget_text,
@@ -16,11 +21,17 @@ _FILTERS = (
     wording.fixed,
     wording.goal_text,
     wording.headline,
+    wording.int8_advice,
     wording.interval,
     wording.latency_text,
     wording.loss,
+    wording.megabytes,
     wording.metric_label,
+    wording.precision_label,
+    wording.quantisation_text,
+    wording.runtime_label,
     wording.share,
+    wording.shipped_text,
 )
 
 
@@ -36,4 +47,5 @@ def template_environment(*packages: str) -> Environment:
     )
     environment.filters.update({function.__name__: function for function in _FILTERS})
     environment.globals.update(RUNGS=wording.RUNGS, ORIGINS=wording.ORIGINS, MISSING=wording.MISSING)
+    environment.globals.update(PURPOSES=result_files.PURPOSES, TORCH_FILE=result_files.TORCH_FILE)
     return environment

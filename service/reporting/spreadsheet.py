@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
+from service.reporting.trial_columns import optional_columns
 from service.schemas import JobTrial
 
 _COLUMNS = (
@@ -34,13 +35,15 @@ def trials_csv(job_name: str, trials: Sequence[JobTrial]) -> str:
 
 def _rows(job_name: str, trials: Sequence[JobTrial]) -> Iterator[list[object]]:
     groups = list(dict.fromkeys(group for trial in trials for group in trial.ratios))
-    yield ["job", *_COLUMNS, "dropped", "error", *(f"ratio:{group}" for group in groups)]
+    optional = optional_columns(trials)
+    yield ["job", *_COLUMNS, "dropped", "error", *optional, *(f"ratio:{group}" for group in groups)]
     for trial in trials:
         yield [
             job_name,
             *(getattr(trial, column) for column in _COLUMNS),
             " ".join(trial.dropped),
             trial.error.detail if trial.error else None,
+            *(read(trial) for read in optional.values()),
             *(trial.ratios.get(group) for group in groups),
         ]
 

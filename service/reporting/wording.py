@@ -4,13 +4,18 @@ import math
 from datetime import UTC, datetime
 
 from pruning.options import LatencyOptions
-from search.records import Interval, Report
+from search.records import Interval, Quantisation, Report, Trial
 from search.spec import DEFAULT_MINUTES, Budget, Goal
 
 MISSING = "\N{EN DASH}"
 RUNGS = ("Repaired", "Fine-tuned", "Finalist")
-ORIGINS = {"uniform": "Uniform cut", "allocated": "Allocation", "optuna": "Optuna"}
-_RUNTIME_LABELS = {"torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+ORIGINS = {"uniform": "Uniform cut", "allocated": "Allocation", "optuna": "Optuna", "int8": "int8 alone"}
+_RUNTIME_LABELS = {
+    "torch": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "inductor": "Compiled PyTorch",
+}
 
 
 def headline(report: Report) -> str:
@@ -23,12 +28,49 @@ def headline(report: Report) -> str:
         parts.append(f"{report.sparsity.zero_share:.0%} zeros")
     elif goal.params:
         parts.append(f"{share(report.pruned.params, report.dense.params)} of the parameters")
+    if goal.size_mb and report.pruned.size_mb:
+        parts.append(megabytes(report.pruned.size_mb))
+    if goal.latency_ms:
+        parts.append(figure(report.pruned.latency_ms, " ms"))
     parts.append(_speed(report.speedup))
     if report.drop is not None:
         parts.append(loss(report.drop, report.higher_is_better))
     if goal != Goal():
         parts.append("goal met" if report.goal_met else "goal not met")
     return ", ".join(parts)
+
+
+def shipped_text(report: Report) -> str:
+    """Such as "model.onnx: static int8 in 19 of 21 layers; shrinks its images to 75% inside the model"."""
+    parts = [quantisation_text(report.quantisation)]
+    if report.scale != 1:
+        parts.append(f"shrinks its images to {report.scale:.0%} inside the model")
+    return f"{report.shipped}: {'; '.join(parts)}"
+
+
+def quantisation_text(quantisation: Quantisation | None) -> str:
+    if quantisation is None:
+        return "float"
+    int8 = len(quantisation.int8_layers)
+    layers = counted(int8 + len(quantisation.float_layers), "layer")
+    return f"{quantisation.method} int8 in {int8:,} of {layers}{', with 7-bit weights' * quantisation.reduce_range}"
+
+
+def precision_label(trial: Trial) -> str:
+    return f"{trial.precision.method} int8" if trial.precision.is_int8 else "float"
+
+
+def int8_advice(report: Report) -> str:
+    """What int8 would add to a float result, with the flag in backticks. Empty where that was not measured."""
+    if (int8 := report.with_int8) is None:
+        return ""
+    measured = (
+        f"With int8 this model measured {int8.speedup:.2f}x in place of {report.speedup:.2f}x, "
+        f"{report.metric_name or 'metric'} {figure(int8.metric)} and {megabytes(int8.size_mb)}"
+    )
+    if int8.speedup <= report.speedup:
+        return f"{measured}. `--precision auto` uses int8 only in the layers where it pays."
+    return f"{measured}. To search with it, add `--precision auto`."
 
 
 def _speed(speedup: float) -> str:
@@ -53,10 +95,14 @@ def goal_text(goal: Goal, higher_is_better: bool | None = None) -> str:
     parts = []
     if goal.speedup:
         parts.append(f"{goal.speedup:g}x faster")
+    if goal.latency_ms:
+        parts.append(f"At most {goal.latency_ms:g} ms")
     if goal.macs:
         parts.append(f"Keep {goal.macs * 100:g}% of the MACs")
     if goal.params:
         parts.append(f"Keep {goal.params * 100:g}% of the parameters")
+    if goal.size_mb:
+        parts.append(f"{'a' if parts else 'A'} file of at most {goal.size_mb:g} MB")
     if goal.max_drop is not None:
         unit = {None: "", False: "%", True: " point" if goal.max_drop == 1 else " points"}[higher_is_better]
         parts.append(f"{'drop' if parts else 'Drop'} at most {goal.max_drop:g}{unit}")
@@ -93,6 +139,10 @@ def figure(value: float | None, unit: str = "") -> str:
     if value is None or math.isnan(value):
         return MISSING
     return (f"{value:#.3g}" if 0 < abs(value) < 1 else f"{value:,.2f}") + unit
+
+
+def megabytes(value: float | None) -> str:
+    return figure(value, " MB")
 
 
 def fixed(value: float | None, unit: str = "") -> str:

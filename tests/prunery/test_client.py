@@ -1,3 +1,4 @@
+import json
 import sys
 import threading
 import types
@@ -10,6 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import prunery
+from prunery._results import read_result
 from tests.service.fake_engine import Script
 from tests.service.servers import Server, fake_settings, free_port, wait_for
 
@@ -62,6 +64,23 @@ def test_a_job_is_followed_listed_extended_and_downloaded(client, files, tmp_pat
         job.download(out, trial=front)
     assert job.download(out, trial=front, overwrite=True).trial == front
     assert (out / "notes.txt").exists() and not (out / "model.onnx").exists()
+
+
+def test_an_int8_result_names_its_file_and_the_alternative(client, files, tmp_path):
+    options = {"precision": "int8", "runtime": "onnxruntime", "rescale": True, "latency_ms": 0.8, "size_mb": 0.09}
+    result = client.prune(*files(), **options, trials=2, out=tmp_path / "out", progress=False)
+    spec = result.report["spec"]
+    assert options.items() <= (spec | spec["goal"] | spec["latency"] | spec["cuts"]).items()
+    assert result.shipped == "model.onnx" and (result.folder / result.shipped).exists()
+    assert result.pruned.size_mb < result.baselines["int8"].size_mb < result.dense.size_mb
+
+
+def test_a_report_from_an_older_server_is_read(tmp_path):
+    figures = {"metric": 90, "macs": 2, "params": 2, "latency_ms": 1}
+    report = {"trial": 0, "goal_met": True, "verified": True, "metric_name": "accuracy", "speedup": 2, "warnings": []}
+    (tmp_path / "report.json").write_text(json.dumps(report | {"dense": figures, "pruned": figures}))
+    result = read_result(tmp_path)
+    assert (result.shipped, result.baselines, result.pruned.size_mb) == ("model.pt2", {}, None)
 
 
 def test_a_refused_job_raises_its_cause_and_leaves_no_upload(client, files, fake_server):

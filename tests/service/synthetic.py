@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from search.records import (
+    Baseline,
     BranchSummary,
     CurvePoint,
     Figures,
@@ -13,6 +14,7 @@ from search.records import (
     LockSummary,
     ModelSummary,
     Preparation,
+    Quantisation,
     Report,
     TensorSummary,
     Timing,
@@ -24,7 +26,7 @@ from service.schemas import JobTrial, RungResult
 from service.settings import Settings
 from service.state.backend import open_database
 from service.state.tables import JobRow, LogRow, TrialRow, UploadRow, new_id
-from tests.service.fake_engine.space import WIDTH, fake_space
+from tests.service.fake_engine.space import INT8, WIDTH, fake_space
 
 DENSE = Figures(metric=92.0, macs=40_000_000, params=270_000, latency_ms=2.0)
 
@@ -95,6 +97,24 @@ def synthetic_job(name: str = "made up", trials: int = 30, groups: int = 6) -> S
         warnings=preparation.warnings,
     )
     return SyntheticJob(name, spec, preparation, made, report)
+
+
+def synthetic_int8_job(name: str = "made up", **goal: float) -> SyntheticJob:
+    """For OpenVINO. Trial 0 is float and its latency predicted; the others are rescaled, and int8 but for one layer."""
+    job = synthetic_job(name, trials=8)
+    spec = JobSpec(goal=goal, precision="auto", latency={"runtime": "openvino"}, cuts={"rescale": True})
+    dense = DENSE.model_copy(update={"size_mb": 1.2})
+    baselines = {"int8": Baseline(metric=91.5, drop=0.5, speedup=1.25, latency_ms=1.6, size_mb=0.35)}
+    first, *others = (layer.name for layer in job.preparation.model.layers)
+    quantisation = Quantisation(method="static", reduce_range=False, int8_layers=others, float_layers=[first])
+    job.trials[0].timing.predicted = True
+    for trial in job.trials[1:]:
+        trial.precision, trial.quantisation, trial.scale, trial.size_mb = INT8, quantisation, 0.75, 0.3 / trial.speedup
+    shared = {"dense": dense, "baselines": baselines}
+    shipped = {"shipped": "model.xml", "quantisation": quantisation, "scale": 0.75, "spec": spec.model_dump()}
+    report = job.report.model_copy(update=shared | shipped)
+    report.pruned.size_mb = 0.2
+    return SyntheticJob(name, spec, job.preparation.model_copy(update=shared), job.trials, report)
 
 
 def _preparation(name: str, count: int) -> Preparation:

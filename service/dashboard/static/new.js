@@ -5,11 +5,12 @@ import { Upload } from "./upload.js";
 
 const form = document.getElementById("job");
 const byId = (id) => document.getElementById(id);
-const { carried, flags, needsToken } = JSON.parse(byId("form-data").textContent);
+const { carried, flags, int8Runtimes, needsToken } = JSON.parse(byId("form-data").textContent);
 const uploads = Object.fromEntries(
   [...form.querySelectorAll("[data-upload]")].map((field) => [field.dataset.upload, new Upload(field, update)]),
 );
 let submission = null;
+let wantedPrecision = byId("precision").value;
 
 const chosen = (name) => form.querySelector(`[name=${name}]:checked`).value;
 const hubName = () => (chosen("source") === "hub" ? byId("hub").value.trim() : null);
@@ -40,13 +41,21 @@ function valueOf(control) {
   return control.type === "number" ? Number(text) : text;
 }
 
+// Float while the runtime or the device has no int8, and the user's own choice again once it has.
+function matchPrecision() {
+  const hasInt8 = int8Runtimes.includes(byId("latency.runtime").value) && byId("latency.device").value === "cpu";
+  for (const option of byId("precision").options) option.disabled = !hasInt8 && option.value !== "float";
+  byId("precision").value = hasInt8 ? wantedPrecision : "float";
+}
+
 function update() {
+  matchPrecision();
   for (const part of form.querySelectorAll("[data-when]")) {
     const [name, values] = part.dataset.when.split("=");
     part.hidden = !values.split("|").includes(chosen(name));
     for (const control of part.querySelectorAll("input")) control.disabled = part.hidden;
   }
-  byId("goal.max_drop").required = chosen("kind") === "max_drop";
+  for (const kind of ["size_mb", "max_drop"]) byId(`goal.${kind}`).required = chosen("kind") === kind;
   const hub = hubName();
   const named = hub === null ? uploads : { ...uploads, model: { name: hub || "timm:NAME", hub: hub || "timm:NAME" } };
   byId("command").querySelector("pre").textContent =
@@ -107,5 +116,6 @@ form.addEventListener("submit", async (event) => {
     byId("start").disabled = false;
   }
 });
+byId("precision").addEventListener("input", ({ target }) => (wantedPrecision = target.value));
 form.addEventListener("input", update);
 update();

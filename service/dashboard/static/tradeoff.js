@@ -23,6 +23,7 @@ export function drawTradeoff(element, data, cost, onPoint) {
   });
   const captioned = (text, textposition) => ({ mode: "markers+text", text, textposition, textfont: { color: colour("ink") } });
   const front = points.filter((point) => point.front).sort((a, b) => a[cost] - b[cost]);
+  const int8 = data.int8 ? [data.int8] : [];
   const traces = [
     ...RUNGS.map(({ name, symbol, size, tone, opacity }, rung) =>
       trace(name, points.filter((point) => point.rung === rung), { symbol, size, opacity, color: colour(tone) }),
@@ -32,12 +33,13 @@ export function drawTradeoff(element, data, cost, onPoint) {
       line: { color: colour("bar"), width: 1.5 },
     }),
     trace("Uniform cut", points.filter((point) => point.uniform), { symbol: "triangle-up-open", size: 19, color: colour("ink"), line: { width: 1.5 } }),
+    ...int8.map((point) => trace(point.name, [point], { symbol: "x", size: 12, color: colour("red") }, captioned(point.name, "bottom center"))),
     trace("Best", points.filter((point) => point.number === data.best), {
       symbol: "star", size: 17, color: colour("gold"), line: { color: colour("ink"), width: 1 },
     }, captioned("Best", "top center")),
     trace("Dense", [data.dense], { symbol: "cross", size: 12, color: colour("ink") }, captioned("Dense", "top center")),
   ];
-  const [x, y] = goalBounds(data, cost, [data.dense, ...points]);
+  const [x, y] = goalBounds(data, cost, [data.dense, ...int8, ...points]);
   return draw(element, traces, {
     // Not `range`: Plotly lets a range that changes with the data override the user's zoom.
     xaxis: axis(data.axes[cost], { autorangeoptions: { include: x.range }, uirevision: cost }),
@@ -72,11 +74,17 @@ function goalRegion([x0, x1], [y0, y1], textposition) {
 }
 
 function describe(point, label) {
-  const title = point.number === undefined ? "<b>Dense</b>" : `<b>Trial ${point.number}</b> · ${RUNGS[point.rung].name}`;
-  const costs = [[point.speedup, 2, "x speed-up"], [point.macs, 1, "% of the MACs"], [point.params, 1, "% of the parameters"]]
+  const title = point.number === undefined ? `<b>${point.name}</b>` : `<b>Trial ${point.number}</b> · ${RUNGS[point.rung].name}`;
+  const costs = [
+    [point.speedup, 2, point.predicted ? "x speed-up, predicted" : "x speed-up"],
+    [point.latency_ms, 3, point.predicted ? " ms, predicted" : " ms"],
+    [point.macs, 1, "% of the MACs"],
+    [point.params, 1, "% of the parameters"],
+    [point.size_mb, 3, " MB"],
+  ]
     .filter(([value]) => value !== null)
     .map(([value, digits, words]) => value.toFixed(digits) + words);
-  return [title, `${label} ${point.metric?.toPrecision(4)}`, ...costs].join("<br>");
+  return [title, `${label} ${point.metric?.toPrecision(4)}`, ...costs, point.precision].filter(Boolean).join("<br>");
 }
 
 export function drawHistory(element, { label, points }, onPoint) {

@@ -10,3 +10,4 @@ def test_the_demo_trains_a_model_that_the_server_finds_accurate(server):
     finally:
         job.cancel()
     assert job.state["error"] is None and job.state["preparation"]["dense"]["metric"] > 95
+    assert job.state["preparation"]["baselines"]["int8"]["metric"] > 95

@@ -28,6 +28,30 @@ def test_a_met_goal_exits_0_with_a_table(cli, folder, fake_server):
     assert {"model.pt2", "model.onnx", "weights.safetensors", "recipe.json", "report.json"} <= set(os.listdir("out"))
 
 
+def test_an_int8_job_ends_with_int8_alone_beside_it(cli, folder, fake_server):
+    goal = ("--latency-ms", 0.8, "--size-mb", 0.09)
+    ran = cli(*RUN, "--precision", "auto", "--rescale", *goal, "--trials", 3, "--server", fake_server)
+    assert ran.code == 0
+    for line in (
+        r"Dense +int8 alone +Pruned \+ int8",
+        r"accuracy +90\.00 +89\.75 +\d\d\.\d\d",
+        r"Speed-up +1\.00x +2\.00x +\d\.\d\dx",
+        r"File size +0\.400 MB +0\.100 MB +0\.0\d+ MB",
+        r"Ship model\.onnx: static int8 in 2 of 3 layers\.",
+    ):
+        assert re.search(line, ran.out), ran.out
+    expected = JobSpec(
+        goal={"latency_ms": 0.8, "size_mb": 0.09}, budget={"trials": 3}, precision="auto", cuts={"rescale": True}
+    )
+    assert json.loads((folder / "out" / "report.json").read_text())["spec"] == expected.model_dump(mode="json")
+
+
+def test_a_float_job_ends_with_what_int8_would_add(cli, folder, fake_server):
+    ran = cli(*RUN, "--runtime", "onnxruntime", "--macs", 0.9, "--trials", 1, "--server", fake_server)
+    assert "int8 alone" not in ran.out and "Ship model.onnx: float." in ran.out
+    assert re.match(r"With int8 .* 2\.\d\dx in place of 1\.\d\dx.*89\.75.*--precision auto", ran.out.splitlines()[-1])
+
+
 def test_a_missed_goal_exits_3_and_still_writes_the_model(cli, folder, fake_server, monkeypatch):
     monkeypatch.setenv("PRUNERY_SERVER", fake_server)
     ran = cli(*RUN, "--macs", 0.01, "--trials", 1, "--json", "--name", "[bold]mine[/x]")
@@ -74,6 +98,9 @@ def test_every_field_of_the_spec_has_a_flag():
         ((*RUN, "--macs", 50), r"--macs: .*Did you mean 0\.5"),
         ((*RUN, "--macs", 0.5, "--speedup", 2), "Give one of them"),
         ((*RUN, "--runtime", "tensorrt"), "--runtime: .*'tensorrt'.*onnxruntime"),
+        ((*RUN, "--runtime", "inductor"), r"runtime inductor\.\nInstall a C\+\+ compiler"),
+        ((*RUN, "--runtime", "torch", "--precision", "int8"), "torch has no int8"),
+        ((*RUN, "--precision", "half"), "--precision: .*'auto'"),
         ((*RUN, "--mean", "grey"), "--mean: .*number"),
         ((*RUN, "--max-ratio", "0.5"), "gives no ratio"),
         ((*RUN, "--spec", "misspelt.yaml"), r"misspelt\.yaml, goal: .*Did you mean 'speedup'"),
@@ -86,7 +113,8 @@ def test_every_field_of_the_spec_has_a_flag():
         (("prune", "model.pt2", "--ratio", 30, "--out", "out"), r"Did you mean 0\.3"),
     ],
 )
-def test_bad_input_exits_2_before_anything_starts(arguments, message, cli, folder):
+def test_bad_input_exits_2_before_anything_starts(arguments, message, cli, folder, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
     (folder / "misspelt.yaml").write_text("goal:\n  speed_up: 2\n")
     ran = cli(*arguments)
     assert (ran.code, ran.out) == (2, "") and re.search(message, ran.err)

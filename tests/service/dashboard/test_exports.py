@@ -10,7 +10,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from service.reporting.studies import MIN_TRIALS, importances
 from tests.service.client import Api, refusal
-from tests.service.synthetic import synthetic_job
+from tests.service.synthetic import synthetic_int8_job, synthetic_job
 
 FORMULA = '=HYPERLINK("x","<b>")'
 
@@ -33,6 +33,18 @@ def test_the_csv_has_every_ratio_and_no_formula(site, api):
     assert (rows[4]["job"], rows[4]["dropped"]) == (f"'{FORMULA}", f"'{FORMULA}.block")
     assert rows[1]["drop"] == "-0.25"
     assert not any(cell.startswith("=") for row in rows for cell in (*row, *row.values()))
+
+
+def test_the_csv_has_precision_scale_and_size_only_where_the_job_does(site, api):
+    def rows(job):
+        return list(csv.DictReader(io.StringIO(api.get(f"/jobs/{job.store(site.settings)}/trials.csv").text)))
+
+    job, columns = synthetic_int8_job(), ("precision", "scale", "size_mb", "latency_predicted")
+    assert [[row[name] for name in columns] for row in rows(job)[:2]] == [
+        ["float", "1.0", "", "True"],
+        ["static", "0.75", str(job.trials[1].size_mb), "False"],
+    ]
+    assert rows(synthetic_job())[0].keys().isdisjoint(columns)
 
 
 def test_optuna_opens_the_study(site, api, tmp_path):

@@ -15,7 +15,7 @@ from service.reporting.html_report import render_report
 from tests.service.client import Api
 from tests.service.fake_engine import Script
 from tests.service.servers import Server, fake_settings
-from tests.service.synthetic import synthetic_job
+from tests.service.synthetic import synthetic_int8_job, synthetic_job
 
 MARKUP = "=1+1</script><img src=x onerror=alert(1)><u>'\"&amp;"
 PAGES = (
@@ -47,8 +47,9 @@ def column(page, position):
     return page.locator(f"#trials tbody tr > :nth-child({position})").all_text_contents()
 
 
-def test_names_stay_text_and_every_page_fits_a_phone(site, page, complaints, tmp_path):
-    job = synthetic_job(MARKUP)
+@pytest.mark.parametrize("make_job", [synthetic_job, synthetic_int8_job])
+def test_names_stay_text_and_every_page_fits_a_phone(make_job, site, page, complaints, tmp_path):
+    job = make_job(MARKUP)
     job.preparation.metric_name = "<u>Score</u>"
     report = tmp_path / "report.html"
     report.write_text(render_report(job.report, job.preparation, job.trials, job.name))
@@ -100,6 +101,7 @@ def test_jobs_are_filtered_and_paged(site, page, complaints):
     page.get_by_label("Filter by status").select_option("failed")
     expect(page.locator("#listing")).to_contain_text("No job matches")
     expect(page.locator("#workers")).to_contain_text("Fake CPU")
+    expect(page.locator("#workers")).to_contain_text("ONNX Runtime")
 
 
 def test_the_form_shows_each_error_beside_its_field(site, api, page, complaints):
@@ -129,9 +131,15 @@ def test_the_form_shows_each_error_beside_its_field(site, api, page, complaints)
     page.wait_for_url("**/jobs/*")
     job = api.ended(page.url.rpartition("/")[2])
     assert (job["model_name"], job["spec"]["goal"]["macs"], job["test"]) == ("timm:resnet18", 0.4, None)
+    assert (job["spec"]["precision"], job["spec"]["latency"]["runtime"]) == ("auto", "onnxruntime")
 
 
-def test_run_again_repeats_the_request_from_the_form_the_cli_and_curl(site, api, page, complaints):
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"goal": {"latency_ms": 0.8, "size_mb": 0.09}, "precision": "int8", "cuts": {"rescale": True}}],
+    ids=["float", "int8"],
+)
+def test_run_again_repeats_the_request_from_the_form_the_cli_and_curl(changes, site, api, page, complaints):
     settings = {
         "name": "it's $HOME",
         "goal": {"params": 0.3, "max_drop": 2},
@@ -141,7 +149,7 @@ def test_run_again_repeats_the_request_from_the_form_the_cli_and_curl(site, api,
         "cuts": {"keep": ["a.*", "b"], "max_ratio": {"c": 0.5}, "depth": False},
         "data": {"mean": [0.5, 0.25], "classes": "present"},
     }
-    first = api.ended(api.submit(trials=1, **settings))
+    first = api.ended(api.submit(trials=1, **settings | changes))
     page.goto(f"{site.url}/jobs/{first['id']}")
     page.get_by_role("link", name="Run again").click()
     expect(page.locator("#command pre")).to_contain_text("prunery run")

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from pruning.costs import Costs, Size, Term
+from pruning.plan import Precision
 from search.records import Figures
-from search.space import CostName, DimensionOptions, Effort, Space
+from search.space import CostName, DimensionOptions, Effort, PrecisionOption, Space
 
 WIDTH = 64
 OPTIONS = list(range(2, WIDTH + 1, 2))
+INT8 = Precision(method="static")
+INT8_SPEEDUP = 2
 
 
-def fake_space(names: Sequence[str], dense: Figures, cost: CostName) -> Space:
+def fake_space(names: Sequence[str], dense: Figures, cost: CostName, has_int8: bool = False) -> Space:
     units = WIDTH * len(names)
     return Space(
         dimensions=[
@@ -35,5 +38,7 @@ def fake_space(names: Sequence[str], dense: Figures, cost: CostName) -> Space:
             ],
         ),
         cost=cost,
+        precisions=[PrecisionOption(precision=INT8, latency_share=1 / INT8_SPEEDUP) if has_int8 else PrecisionOption()],
+        int8_alone=INT8 if has_int8 else None,
         effort=Effort(calibration=8, probe=8, validation=100, test=100, scoring_batch=8, training_batch=8, steps=80),
     )

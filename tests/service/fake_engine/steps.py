@@ -12,22 +12,26 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from prunery.errors import InputError
+from pruning.runtimes import runtimes
 from search.records import (
+    Baseline,
     CurvePoint,
     Figures,
     GroupSummary,
     LayerSummary,
     ModelSummary,
     Preparation,
+    Quantisation,
     Report,
     RunResult,
     TensorSummary,
     Timing,
 )
 from tests.service.fake_engine import Script
-from tests.service.fake_engine.space import WIDTH, fake_space
+from tests.service.fake_engine.space import INT8_SPEEDUP, WIDTH, fake_space
 
-DENSE = Figures(metric=90, macs=1_000_000, params=100_000, latency_ms=2)
+DENSE = Figures(metric=90, macs=1_000_000, params=100_000, latency_ms=2, size_mb=0.4)
+INT8_ALONE = Baseline(metric=89.75, drop=0.25, speedup=INT8_SPEEDUP, latency_ms=2 / INT8_SPEEDUP, size_mb=0.1)
 DIVERGED = 1e12
 """What the real scorer reports in place of NaN. Importing its constant would import torch."""
 served = []
@@ -69,12 +73,13 @@ def prepare(spec, model, data, validation, test, out, context):
         metric_name="accuracy",
         higher_is_better=True,
         dense=DENSE,
+        baselines=_baselines(spec),
         hardware=describe_hardware(spec.latency.device),
         samples={"train": 800, "validation": 100, "test": 100},
         sensitivity={f"layer{index}": 1 / (index + 1) for index in range(script.groups)},
         warnings=[],
         seconds=0,
-        space=fake_space([group.name for group in summary.groups], DENSE, cost),
+        space=fake_space([group.name for group in summary.groups], DENSE, cost, spec.precision != "float"),
     )
 
 
@@ -92,15 +97,21 @@ def run_trial(spec, model, prepared, order, previous, out, context):
 
     kept = sum(order.plan.widths.values()) / (WIDTH * script.groups)
     drop = 8 * (1 - kept) ** 2 * random.Random(order.trial).uniform(0.5, 1.5) / (1 + order.rung)
+    is_int8 = order.precision.is_int8
+    speedup, size_mb = (INT8_SPEEDUP if is_int8 else 1) / kept, (INT8_ALONE if is_int8 else DENSE).size_mb * kept
+    first, *others = (layer.name for layer in _summary(script).layers)
+    int8 = Quantisation(method="static", reduce_range=False, int8_layers=others, float_layers=[first])
     timing = Timing(
-        latency_ms=2 * kept,
-        latency_interval=(1.9 * kept, 2.1 * kept),
+        latency_ms=2 / speedup,
+        latency_interval=(1.9 / speedup, 2.1 / speedup),
         dense_latency_ms=2,
-        speedup=1 / kept,
-        speedup_interval=(0.95 / kept, 1.05 / kept),
+        speedup=speedup,
+        speedup_interval=(0.95 * speedup, 1.05 * speedup),
         hardware=describe_hardware(spec.latency.device),
     )
-    pruned = Figures(metric=90 - drop, macs=int(1e6 * kept), params=int(1e5 * kept), latency_ms=timing.latency_ms)
+    pruned = Figures(
+        metric=90 - drop, macs=int(1e6 * kept), params=int(1e5 * kept), latency_ms=timing.latency_ms, size_mb=size_mb
+    )
     # The noise is too small to change a ranking. It differs in every execution, which shows if a result is replaced.
     divergence = drop / 10 + 1e-9 * random.SystemRandom().random()
     report = Report(
@@ -113,6 +124,8 @@ def run_trial(spec, model, prepared, order, previous, out, context):
         drop=drop,
         speedup=timing.speedup,
         speedup_interval=timing.speedup_interval,
+        quantisation=int8 if is_int8 else None,
+        baselines=_baselines(spec),
         spec=spec.model_dump(),
         hardware=timing.hardware,
         versions={},
@@ -131,6 +144,8 @@ def run_trial(spec, model, prepared, order, previous, out, context):
         macs=pruned.macs,
         params=pruned.params,
         timing=timing if order.timed else None,
+        size_mb=size_mb,
+        quantisation=report.quantisation,
         has_files=True,
         seconds=time.monotonic() - started,
     )
@@ -141,9 +156,18 @@ def verify(spec, model, prepared, runs, winner, files, out, context):
     shutil.copytree(files, out, dirs_exist_ok=True)
     report = Report.model_validate_json((files / "report.json").read_text()).model_copy(update={"verified": True})
     assert report.trial == runs[winner].order.trial
+    runtime = runtimes()[spec.latency.runtime]
+    report.shipped = runtime.shipped
+    if spec.precision == "float" and runtime.int8_methods:
+        report.with_int8 = INT8_ALONE.model_copy(update={"speedup": report.speedup * INT8_SPEEDUP})
     (out / "report.json").write_text(report.model_dump_json())
-    (out / "model.onnx").write_text("The ONNX model.")
+    for name in {"model.onnx", runtime.shipped, *runtime.companions} - {"model.pt2"}:
+        (out / name).write_text(f"The file {name}.")
     return report
+
+
+def _baselines(spec):
+    return {} if spec.precision == "float" else {"int8": INT8_ALONE}
 
 
 def _script(path):

@@ -19,12 +19,14 @@ from tests.service.synthetic import synthetic_job
             "49% of the MACs, 0.88x the speed, 0.3 points gained, goal met",
         ),
         ({"max_drop": 5}, {"speedup": 2.3, "drop": 4, "higher_is_better": False}, "2.3x faster, 4.0% worse, goal met"),
+        ({"latency_ms": 2}, {"speedup": 2, "drop": 0}, "1.50 ms, 2.0x faster, nothing lost, goal met"),
+        ({"size_mb": 7}, {"speedup": 2, "drop": 0}, "6.80 MB, 2.0x faster, nothing lost, goal met"),
         ({}, {"speedup": 3, "drop": 0.04}, "3.0x faster, 0.04 points lost"),
     ],
 )
 def test_the_headline_says_what_was_reached(goal, figures, sentence):
     report = synthetic_job().report
-    pruned = report.pruned.model_copy(update={"macs": report.dense.macs * 49 // 100})
+    pruned = report.pruned.model_copy(update={"macs": report.dense.macs * 49 // 100, "latency_ms": 1.5, "size_mb": 6.8})
     changes = {"spec": {"goal": goal}, "pruned": pruned, "goal_met": True} | figures
     assert wording.headline(report.model_copy(update=changes)) == sentence
 
