@@ -28,7 +28,6 @@ from torch import nn
 import prunery
 from pruning.timing.hardware import describe_hardware
 from service.settings import Settings
-from service.state.queues import device_queue
 from service.tokens import create_token
 from tests.nets import digits
 from tests.service.client import Api, Json
@@ -88,12 +87,15 @@ def write_home(scratch: Path, target: Path) -> None:
 
 
 def restore_home(stored: Path, home: Path) -> None:
-    """A job is tied to the hardware that prepared it, so the database is given this machine's name."""
+    """A job is tied to the hardware that prepared it, so the database is given this machine's name.
+
+    Its tasks stay on a queue that no worker has, as they do when an upgrade changes how queues are named.
+    """
     hardware = describe_hardware("cpu")
     script = (stored / "database.sql").read_text().replace(HARDWARE, hardware)
     home.mkdir(exist_ok=True)
     with closing(sqlite3.connect(home / "prunery.db")) as connection:
-        connection.executescript(script.replace(QUEUE, device_queue("cpu", {"cpu": hardware})))
+        connection.executescript(script)
     with tarfile.open(stored / "store.tar.xz") as archive:
         archive.extractall(home / "store", filter="data")
 
