@@ -9,7 +9,7 @@ from typing import Any
 
 from pruning.timing.hardware import describe_hardware
 
-OUT = Path(__file__).parent / "out"
+OUT = Path(__file__).parent / "results"
 
 
 def save(name: str, results: dict[str, Any]) -> dict[str, Any]:

@@ -97,6 +97,10 @@ class Task(ABC):
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         """How far the outputs are from the dense model's: differentiable, and without labels."""
 
+    def label_loss(self, outputs: Sequence[Tensor], batch: Batch) -> Tensor | None:
+        """A differentiable loss against `batch.target`, which fine-tuning may add to the divergence."""
+        return None
+
     @abstractmethod
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         """One small item for each sample, on the CPU."""

@@ -71,6 +71,17 @@ class Classification(ClassScores):
     def targets(self, labels: np.ndarray, names: list[str] | None) -> Tensor:
         return torch.from_numpy(self._numbers(labels, names))
 
+    def label_loss(self, outputs: Sequence[Tensor], batch: Batch) -> Tensor | None:
+        if batch.target is None:
+            return None
+        logits = self._logits(outputs).float().clamp_min(-1e4)
+        logits = torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+        # A label outside the scored classes matches no column, and adds nothing.
+        is_label = batch.target[:, None] == torch.as_tensor(
+            self.classes or range(logits.shape[1]), device=logits.device
+        )
+        return -(logits.log_softmax(1) * is_label).sum(1).mean()
+
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         assert batch.target is not None
         return list(zip(self.predictions(outputs), batch.target.tolist(), strict=True))

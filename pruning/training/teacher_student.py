@@ -19,7 +19,10 @@ from pruning.training.layout import keep_gradient_layouts
 from pruning.training.norms import fold_narrow_norms
 
 _MOST_FEATURES = 9
-_FEATURES_TO_OUTPUTS = 3.0
+_FEATURES_TO_OUTPUTS, _LABELS_TO_OUTPUTS = 3.0, 1.0
+"""How much each counts beside the outputs' divergence. Labels buy accuracy with likeness to the dense model."""
+_MOST_LABEL_WEIGHT = 16.0
+"""Once the training rows are learnt their loss nears zero, and the few that are left must not take over."""
 _LOOK_UP, _LARGE_TABLE = torch.ops.aten.embedding.default, 2**20
 
 
@@ -30,6 +33,8 @@ class TeacherStudent:
         self, analysis: Analysis, cut: Cut, task: Task, train_norms: bool, channels_last: bool, mixed: bool
     ) -> None:
         self._mixed = mixed
+        # A gentle fine-tune has too few steps to match the teacher everywhere, so labels show it where that matters.
+        self._uses_labels = not train_norms
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
         self._usual: Tensor | None = None
         features = _choose_features(analysis, cut)
@@ -51,15 +56,21 @@ class TeacherStudent:
         """What to minimise, and the part of it that is the outputs' divergence."""
         shown, count = self._run(self.student, batch), self._outputs
         divergence = self._task.divergence(shown[:count], teacher_outputs[:count], batch)
-        if not self._kept:
-            return divergence, divergence
-        pairs = zip(shown[count:], teacher_outputs[count:], strict=True)
-        error = torch.stack([_relative_error(ours, theirs, batch.mask) for ours, theirs in pairs]).mean()
-        # Tasks measure divergence on scales of their own, so the two parts are balanced by their running means.
-        now = torch.stack([divergence.detach().float(), error.detach()]).nan_to_num(0, 0, 0)
-        self._usual = now if self._usual is None else self._usual.lerp(now, 0.05)
-        weight = _FEATURES_TO_OUTPUTS * self._usual[0] / self._usual[1].clamp_min(1e-12)
-        return divergence + weight * error, divergence
+        extras = []
+        if self._kept:
+            pairs = zip(shown[count:], teacher_outputs[count:], strict=True)
+            errors = [_relative_error(ours, theirs, batch.mask) for ours, theirs in pairs]
+            extras.append((torch.stack(errors).mean(), _FEATURES_TO_OUTPUTS, math.inf))
+        if self._uses_labels and (label_loss := self._task.label_loss(shown[:count], batch)) is not None:
+            extras.append((label_loss, _LABELS_TO_OUTPUTS, _MOST_LABEL_WEIGHT))
+        # Tasks measure divergence on scales of their own, so the parts are balanced by their running means.
+        now = torch.stack([part.detach().float() for part in (divergence, *(part for part, _, _ in extras))])
+        now = now.nan_to_num(0, 0, 0)
+        self._usual = usual = now if self._usual is None else self._usual.lerp(now, 0.05)
+        total = divergence
+        for (part, share, most), mean in zip(extras, usual[1:], strict=True):
+            total = total + (share * usual[0] / mean.clamp_min(1e-12)).clamp_max(most) * part
+        return total, divergence
 
     def _run(self, network: Network, batch: Batch) -> list[Tensor]:
         with torch.autocast(network.device.type, torch.bfloat16) if self._mixed else nullcontext():
@@ -84,8 +95,11 @@ def _large_tables(network: Network) -> list[Tensor]:
 def _relative_error(ours: Tensor, theirs: Tensor, mask: Tensor | None) -> Tensor:
     if mask is not None and ours.shape[:2] == mask.shape:
         ours, theirs = ours[mask], theirs[mask]
-    if ours.shape != theirs.shape:
-        # The student sees smaller images.
+    if ours.shape != theirs.shape and (ours.ndim != 4 or ours.shape[:2] != theirs.shape[:2]):
+        # The student sees smaller images. Where their pixels are not the last two axes, only the means can be compared.
+        pixels = [dim for dim in range(ours.ndim) if ours.shape[dim] != theirs.shape[dim]]
+        ours, theirs = ours.mean(pixels), theirs.mean(pixels)
+    elif ours.shape != theirs.shape:
         theirs = nn.functional.adaptive_avg_pool2d(theirs, (ours.shape[-2], ours.shape[-1]))
     if ours.ndim == 4 and ours.is_contiguous(memory_format=torch.channels_last):
         # The loss hands back its gradient in the default layout, and kernels are slow on mixed layouts.

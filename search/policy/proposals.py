@@ -17,7 +17,7 @@ from search.goals import GoalCheck
 from search.policy.cost_model import CostModel
 from search.policy.planner import TRENDS, Planner
 from search.policy.standings import allocated_standings, latest_sizes, latest_timings, standings
-from search.records import Origin, Run, TrialScore
+from search.records import Origin, Run, RunRequest, TrialScore
 from search.space import Space
 
 SPEED_MARGIN, LATENCY_MARGIN, SIZE_MARGIN = 1.03, 1.08, 1.01
@@ -31,6 +31,7 @@ _AIMS = (0.7, 4.0)
 """Drops to aim at, as multiples of `max_drop`. Fine-tuning brings many that are above it back within."""
 _ATTEMPTS = 8
 _RETRY_EVERY = 3
+_SCALE_STEP = 0.8
 _REMEMBERED = 200
 _COST_EXPONENT = 3.0
 
@@ -95,21 +96,27 @@ class Proposer:
             return "allocated", plain
         if self._space.cost not in ("latency", "size") or self._goal_check.target is None:
             return None
+        # Without a baseline trial, each of these comes one trial sooner.
+        turn = number + all(run.order.origin not in ("uniform", "int8") for run in self._first[1:])
+        best = self._best()
         # Probes judge these trade-offs worst, and a slow model gets too few trials to find that out.
-        if number == 2 and self._space.branches:
+        if turn == 2 and self._space.branches:
             return "allocated", plain | {"depth": TRENDS["depth"] if self._first[0].order.dropped else -1.0}
-        if number in (4, 5) and self._space.scales:
-            return "allocated", plain | {"scale": TRENDS["scale"] * (-1) ** number * 2 / 3}
-        return self._best_off_target() if number % _RETRY_EVERY == 0 or number == 1 else None
+        if turn in (4, 5) and self._space.scales:
+            return "allocated", (best.notes.params if best else plain) | {"scale": _SCALE_STEP * (-1) ** turn}
+        # A good plan that cost too much, or less than needed, is made again now that it has been measured.
+        if (
+            best
+            and turn % _RETRY_EVERY == 0
+            and abs(self._table[best.index].cost / self._budget(0) - 1) > self._margin - 1
+        ):
+            return "optuna" if best.origin == "optuna" else "allocated", best.notes.params
+        return None
 
-    def _best_off_target(self) -> tuple[Origin, dict[str, float]] | None:
-        """A good plan that cost too much, or less than needed, is made again now that it has been measured."""
+    def _best(self) -> RunRequest | None:
         values = self._objective()
         orders = [run.order for run in self._first if run.order.index in values and run.order.notes.params]
-        best = min(orders, key=lambda order: values[order.index], default=None)
-        if best is None or abs(self._table[best.index].cost / self._budget(0) - 1) < self._margin - 1:
-            return None
-        return best.origin, best.notes.params
+        return min(orders, key=lambda order: values[order.index], default=None)
 
     def _budget(self, position: int) -> float:
         if target := self._goal_check.target:

@@ -90,15 +90,19 @@ class _Round:
             return None
         brief, final = ([run.order for run in self._own if run.order.rung == rung] for rung in (1, 2))
         each = self._span * _BRIEF_SHARE * min(self._slots, _CONTENDERS) / _CONTENDERS
-        is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead or self._spec.goal.is_timed
+        is_worth_a_rung = each > _LEAST_TRIALS_OF_TUNING * self._overhead
         if self._goal_check.limit is not None:
             return None if self.open_runs else self._probe_limit(promoter, len(brief), len(final), is_worth_a_rung)
         taken = {order.trial for order in brief}
         wanted = max(_CONTENDERS, self._slots) if is_worth_a_rung and len(self._table) > 1 else 0
+        # However short the budget, a promised speed is timed for longer before the finalist gets the rest.
+        wanted = wanted or int(self._spec.goal.is_timed and len(self._table) > 1)
         if not final and (trial := promoter.contender(taken)) is not None:
             # If every contender missed the speed-up when timed for longer, more contenders are tried.
             all_too_slow = taken and not self.open_runs and not any(map(promoter.is_safe, taken))
-            if len(brief) < wanted or (all_too_slow and promoter.is_safe(trial) and len(brief) < 2 * wanted):
+            if len(brief) < wanted or (
+                all_too_slow and promoter.is_safe(trial) and len(brief) < 2 * max(wanted, _CONTENDERS)
+            ):
                 return self._promote(trial, 1, each)
         if final or self.open_runs:
             return None

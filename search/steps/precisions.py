@@ -20,7 +20,7 @@ from search.steps.prepared_job import INT8_FOLDER, PreparedJob
 
 _TIMING = Length(0.6, 5)
 _TIMING_NOISE = 1.04
-_HARMLESS, _NEGLIGIBLE = 0.02, 0.001
+_HARMLESS, _NEGLIGIBLE = 0.02, 0.005
 """Divergences, as shares of that between the outputs for two unrelated samples."""
 _HARMLESS_DROP = 1.0
 _HARM_REMOVED = (0.6, 0.9)
@@ -91,7 +91,8 @@ def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
     for other in others:
         consider(other, f"{other.method} quantisation")
     base = fastest()
-    if base.option.damage > _NEGLIGIBLE * probe.unrelated and (base.option.latency_share < 1 or job.spec.goal.size_mb):
+    is_hurt = base.option.damage > _NEGLIGIBLE * probe.unrelated or not base.is_harmless
+    if is_hurt and (base.option.latency_share < 1 or job.spec.goal.size_mb):
         for layers in _most_harmed(job, base):
             consider(with_float(base, layers), f"the {len(layers)} most sensitive layers in float")
     if job.spec.precision == "auto":
