@@ -23,7 +23,7 @@ BATCH, RATES, RATE_SHARE, BISECTIONS = 32, (0.003, 0.01, 0.03), 0.04, 5
 def prune_then_quantise(
     name: str, train: Labelled, validation: Labelled, dense_file: Path, speedup: float, seconds: float, path: Path
 ) -> None:
-    """The mildest global magnitude cut whose int8 file reaches the speed-up, trained on the labels for the time left."""
+    """The mildest global magnitude cut whose int8 file reaches the speed-up, then trained for the time left."""
     end, dense = time.monotonic() + seconds, timm.create_model(name.removeprefix("timm:"), pretrained=True).eval()
     (x, y), (held_x, held_y), dense_run = _tensors(train), _tensors(validation), stock.load(dense_file)
 

@@ -17,11 +17,14 @@ from pruning.onnx.files import is_large, transposed_pairs, write
 from pruning.onnx.selection import Selection, select_nodes
 from pruning.plan import Precision
 
+# Quantised dynamically, a convolution is slower than in float.
+_LAYERS = {"static": ("Conv", "MatMul", "Gemm"), "dynamic": ("MatMul", "Gemm", "Gather", "LSTM")}
+
 
 def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequence[Tensor]], path: Path) -> list[str]:
     """Write the model with int8 layers and float inputs and outputs. Returns those layers. Changes the model."""
     _store_transposes(model)
-    selection = select_nodes(model, precision)
+    selection = select_nodes(model, precision, _LAYERS[precision.method])
     if not selection.layers:
         write(model, path)
         return []

@@ -1,5 +1,6 @@
 """Which nodes of an ONNX graph a precision quantises."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -7,8 +8,6 @@ import onnx_ir as ir
 from pruning.onnx.layers import layer_name, weight_of
 from pruning.plan import Precision
 
-# Quantised dynamically, a convolution is slower than in float.
-_LAYERS = {"float": (), "static": ("Conv", "MatMul", "Gemm"), "dynamic": ("MatMul", "Gemm", "Gather", "LSTM")}
 # These run in int8 between int8 convolutions, which saves converting there and back.
 _JOINS = ("Add", "Mul", "Concat")
 _PASSES = ("Relu", "Clip", "LeakyRelu", "Sigmoid", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Pad")
@@ -28,8 +27,11 @@ class Selection:
         return list(dict.fromkeys(map(layer_name, self.layers)))
 
 
-def select_nodes(model: ir.Model, precision: Precision) -> Selection:
-    """What follows the last layer stays float: it may join values of unlike ranges, as box decoding does."""
+def select_nodes(model: ir.Model, precision: Precision, operators: Collection[str]) -> Selection:
+    """`operators` are the kinds of layer that the quantiser takes.
+
+    What follows the last layer stays float: it may join values of unlike ranges, as box decoding does.
+    """
     weights = {node: weight for node in model.graph if (weight := weight_of(node)) is not None}
     inner: set[ir.Node] = set()
     for node in reversed(model.graph):
@@ -41,7 +43,7 @@ def select_nodes(model: ir.Model, precision: Precision) -> Selection:
         if node in weights and layer_name(node) in precision.float_layers:
             selection.protected.append(node)
         elif node in weights:
-            if node.op_type in _LAYERS[precision.method] and weights[node].dtype == ir.DataType.FLOAT:
+            if node.op_type in operators and weights[node].dtype == ir.DataType.FLOAT:
                 selection.layers.append(node)
                 int8_values.update(node.outputs if node.op_type == "Conv" else ())
         elif node not in inner:

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from pruning.graph.network import Signature
     from pruning.onnx.selection import Selection
 
+_WEIGHTED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Gather")
+_LAYERS = {"float": (), "static": (*_WEIGHTED, "LSTM", "GRU"), "dynamic": _WEIGHTED}
+
 
 def import_without_telemetry(name: str) -> Any:
     """OpenVINO and NNCF report their use when imported, unless their telemetry package cannot be imported."""
@@ -49,7 +52,7 @@ class OpenVino(Runtime):
 
         openvino = import_without_telemetry("openvino")
         exported = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
-        selection = select_nodes(exported, source.precision)
+        selection = select_nodes(exported, source.precision, _LAYERS[source.precision.method])
         with tempfile.TemporaryDirectory() as scratch:
             save(exported, Path(scratch) / "model.onnx")
             try:
