@@ -1,4 +1,4 @@
-"""One picture of the results in benchmarks/out, with a panel for each table that has been run.
+"""One picture of the results in benchmarks/results, with a panel for each table that has been run.
 
 python -m benchmarks.plot [--out docs/images/benchmarks.png]
 """
@@ -27,7 +27,30 @@ TIMED = {
     "distilbert": "DistilBERT, torch",
 }
 PLANS = {"optuna": "Allocation + Optuna", "allocation": "Allocation", "uniform": "Uniform cut"}
+INT8 = {
+    "int8-resnet18": "ResNet-18, Imagenette, ONNX Runtime",
+    "int8-distilbert": "DistilBERT, SST-2, ONNX Runtime",
+    "int8-resnet18-openvino": "ResNet-18, Imagenette, OpenVINO",
+    "int8-distilbert-openvino": "DistilBERT, SST-2, OpenVINO",
+}
+FILES = {
+    "dense": "Dense float",
+    "int8": "int8 alone",
+    "torch-pruning": "Torch-Pruning, then int8",
+    "prunery": "Prunery",
+}
 Records = dict[str, Any]
+
+
+def against_int8(axes: Axes, records: Records) -> None:
+    ((name, record),) = records.items()
+    for key in (key for key in FILES if key in record["files"]):
+        file = record["files"][key]
+        bar = axes.barh(FILES[key], file["speedup"], 0.6, color=OURS if key == "prunery" else OTHERS)
+        axes.bar_label(
+            bar, [f"{file['speedup']:.2f}x, {file['accuracy']:.1f}% right, {file['size_mb']:.1f} MB"], padding=4
+        )
+    axes.set(title=INT8[name], xlabel="Speed-up over dense float, at batch 1 on one thread", xmargin=0.65)
 
 
 def half_macs(axes: Axes, records: Records) -> None:
@@ -61,17 +84,20 @@ def point(axes: Axes, label: str, value: float, colour: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--out", type=Path, default=OUT / "benchmarks.png")
+    parser.add_argument("--out", type=Path, default=Path("docs/images/benchmarks.png"))
     options = parser.parse_args()
-    panels: dict[Callable[[Axes, Records], None], Records] = {}
-    for draw, names in ((half_macs, HALF_MACS), (ablation, ["ablation"]), (timings, TIMED)):
+    panels: list[tuple[Callable[[Axes, Records], None], Records]] = []
+    leading = [(against_int8, [name]) for name in INT8]
+    for draw, names in (*leading, (half_macs, HALF_MACS), (ablation, ["ablation"]), (timings, TIMED)):
         files = [OUT / f"{name}.json" for name in names]
         if records := {file.stem: json.loads(file.read_text()) for file in files if file.exists()}:
-            panels[draw] = records
+            panels.append((draw, records))
     if not panels:
-        raise SystemExit(f"{OUT} holds no results. Run benchmarks.search, benchmarks.peers or benchmarks.ablation.")
-    figure = Figure((7.5, 2.5 * len(panels)), layout="constrained")
-    for axes, (draw, records) in zip(figure.subplots(len(panels), squeeze=False).flat, panels.items(), strict=True):
+        raise SystemExit(
+            f"{OUT} holds no results. Run benchmarks.int8, benchmarks.search, benchmarks.peers or benchmarks.ablation."
+        )
+    figure = Figure((7.5, 2.1 * len(panels)), layout="constrained")
+    for axes, (draw, records) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
         draw(axes, records)
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)

@@ -70,12 +70,12 @@ def distilbert(cifar: Cifar) -> Inputs:
     return Inputs("DistilBERT on SST-2", name, sst2 / "train.tsv", test=sst2 / "dev.tsv")
 
 
-def mobilenet(cifar: Cifar) -> Inputs:
+def mobilenet(cifar: Cifar, name: str = "mobilenet_v2") -> Inputs:
     """For timing only, so its weights are random. Its batch norms are fitted to some enlarged images."""
     torch.manual_seed(0)
-    model, images = torchvision.models.mobilenet_v2(), nn.functional.interpolate(cifar.arrays("train")[0][:96], 224)
+    model, images = torchvision.models.get_model(name), nn.functional.interpolate(cifar.arrays("train")[0][:96], 224)
     with torch.no_grad():
         torch.optim.swa_utils.update_bn(images[:32].split(16), model)
     np.savez(cifar.folder / "images.npz", x=images.numpy())
     exported = prunery.export(model.eval(), (images[:2],), cifar.folder / "mobilenet.pt2")
-    return Inputs("MobileNetV2", exported, cifar.folder / "images.npz")
+    return Inputs(name, exported, cifar.folder / "images.npz")

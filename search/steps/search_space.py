@@ -14,6 +14,7 @@ from search.steps.stopwatch import SHORT
 
 _QUICK_MODEL_MS = 20
 _WORTHWHILE_SAVING = 0.9
+_BESIDE_THE_CUT = 0.25
 _CLEARLY_FASTER = 0.6
 """int8 that takes more than this share of the dense time may lose to float once the layers are narrow."""
 
@@ -31,7 +32,7 @@ def make_space(
     if precisions:
         target = 1 / goal.speedup if goal.speedup else goal.latency_ms and goal.latency_ms / dense.latency_ms
         options = worth_searching(precisions, job, target)
-        options = options if cost in ("latency", "size") else [_settle_precision(job, precisions, options)]
+        options = options if cost in ("latency", "size") else [_settle_precision(job, sensitivity, precisions, options)]
     alignment, timings, overhead = spec.cuts.alignment, list[Timed](), 0.0
     if job.runtime.loading_adds_overhead and dense.latency_ms < _QUICK_MODEL_MS:
         overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
@@ -88,19 +89,26 @@ def _dimensions(job: PreparedJob, sensitivity: Sensitivity, alignment: int | Non
     return found
 
 
-def _settle_precision(job: PreparedJob, found: Precisions, options: Sequence[PrecisionOption]) -> PrecisionOption:
+def _settle_precision(
+    job: PreparedJob, sensitivity: Sensitivity, found: Precisions, options: Sequence[PrecisionOption]
+) -> PrecisionOption:
     """MACs and parameters are the same in every precision, so such a goal gets the fastest that does little harm."""
     goal = job.spec.goal
-    kept, harmless = goal.macs or goal.params or 1, [entry.option for entry in found.measured if entry.is_harmless]
+    kept = goal.macs or goal.params or 1
     if goal.size_mb:
         room = goal.size_mb / job.stopwatch.dense_size_mb
         options = [option for option in options if option.size_share * kept <= room] or options[:1]
+    typical = job.cutter.uniform(1 - math.sqrt(kept), COMPILED_ALIGNMENT // 2)
+    cut_damage = sum(sensitivity.damage(entry, [typical.widths[entry.name]])[0] for entry in job.cutter.dimensions)
+    # Harm is also little if it is small beside that of the cut which was asked for.
+    tolerated = _BESIDE_THE_CUT * cut_damage if goal.max_drop is None else 0
+    harmless = [entry.option for entry in found.measured if entry.is_harmless or entry.option.damage < tolerated]
     safe = [option for option in options if option in harmless] or [min(options, key=lambda option: option.damage)]
     best = min(safe, key=lambda option: option.latency_share)
     plain = next((option for option in safe if option.precision == FLOAT), best)
     if plain is best or best.latency_share < _CLEARLY_FASTER:
         return best
-    network = job.cutter.cut(job.cutter.uniform(1 - math.sqrt(kept), COMPILED_ALIGNMENT // 2)).network
+    network = job.cutter.cut(typical).network
     sources = [(option, job.source(network, option.precision, for_timing=True)) for option in (plain, best)]
     return max(sources, key=lambda entry: job.stopwatch.time_draft(entry[1], SHORT).speedup)[0]
 
