@@ -70,12 +70,14 @@ def main() -> None:
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--home", type=Path, help="keep the jobs here, to open them on the dashboard")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        with running_server(Settings(home=options.home or Path(scratch) / "home"), workers=1) as url:
-            for name in options.names:
-                (folder := Path(scratch) / name).mkdir()
-                inputs = MODELS[name](Cifar(options.data, options.models, folder))
-                print(name, save(f"auto-{name}", compare(inputs, prunery.Client(url), folder)), flush=True)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running_server(Settings(home=options.home or Path(scratch) / "home"), workers=1) as url,
+    ):
+        for name in options.names:
+            (folder := Path(scratch) / name).mkdir()
+            inputs = MODELS[name](Cifar(options.data, options.models, folder))
+            print(name, save(f"auto-{name}", compare(inputs, prunery.Client(url), folder)), flush=True)
 
 
 if __name__ == "__main__":
