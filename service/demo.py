@@ -23,7 +23,7 @@ def submit_demo(client: Client) -> Job:
         validation=validation,
         test=test,
         name="Demo: handwritten digits",
-        speedup=8,
+        macs=0.125,
         precision="auto",
         runtime="onnxruntime",
         trials=12,

@@ -10,7 +10,6 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +32,8 @@ from pruning.onnx.layers import name_layers
 from pruning.onnx.sessions import bind, open_session
 
 OPSET = 18
+_TOLERANCE = 1e-2
+_MISMATCH = "it gives other outputs than the network"
 
 aten = torch.ops.aten
 log = logging.getLogger(__name__)
@@ -44,22 +45,29 @@ def to_onnx(
     """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model."""
     network = network if network.device.type == "cpu" else network.to("cpu")
     inputs = tuple(tensor.cpu() for tensor in inputs)
-    other_inputs = sample_inputs(network.signature, 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1)
-    exporters = [partial(_by_export, network), partial(_by_tracing, network, inputs)]
+    exporters = [_by_export, _by_tracing]
     errors = {}
     with _quietly():
         for export in exporters[::-1] if is_draft else exporters:
             try:
-                model = export()
+                model = export(network, inputs)
                 # Stack traces would hold this machine's paths.
                 ClearMetadataAndDocStringPass()(model)
-                _require_match(model, network, other_inputs)
                 name_layers(model, network, layers)
                 return model
             except Exception as error:  # Neither exporter's errors share a base class.
                 log.debug("An ONNX export failed: %s", error)
                 errors[export] = error
     raise _inexpressible(_root_cause(errors[exporters[0]])) from errors[exporters[0]]
+
+
+def largest_difference(ones: Sequence[Tensor], others: Sequence[Tensor]) -> float:
+    """Between two models' outputs. What is not finite counts as zero."""
+    gaps = [
+        (a.double().nan_to_num(0, 0, 0) - b.double().nan_to_num(0, 0, 0)).abs()
+        for a, b in zip(ones, others, strict=True)
+    ]
+    return max((float(gap.max()) for gap in gaps if gap.numel()), default=0)
 
 
 def output_names(signature: Signature) -> list[str]:
@@ -88,10 +96,15 @@ def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
             for name, info in infos.items()
         },
     )
-    return ir.from_proto(onnx.load_from_string(file.getvalue()))
+    model = ir.from_proto(onnx.load_from_string(file.getvalue()))
+    # This exporter can be silently wrong, above all at another batch than the one that it traced.
+    other_inputs = sample_inputs(signature, 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1)
+    if not all(agree(*pair) for pair in zip(*_both_outputs(model, network, other_inputs), strict=True)):
+        raise ValueError(_MISMATCH)
+    return model
 
 
-def _by_export(network: Network) -> ir.Model:
+def _by_export(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
     program = torch.onnx.export(
         export_network(network, flat=True),
         dynamo=True,
@@ -100,6 +113,9 @@ def _by_export(network: Network) -> ir.Model:
         output_names=output_names(network.signature),
     )
     assert program is not None
+    for ours, theirs in zip(*_both_outputs(program.model, network, inputs), strict=True):
+        if largest_difference([ours], [theirs]) > _TOLERANCE * max(largest_difference([ours], [ours * 0]), 1):
+            raise ValueError(_MISMATCH)
     return program.model
 
 
@@ -148,16 +164,14 @@ def _diff(tensor: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append
     return tensor
 
 
-def _require_match(model: ir.Model, network: Network, inputs: tuple[Tensor, ...]) -> None:
-    """The TorchScript exporter can be silently wrong, and either can write what ONNX Runtime has no kernel for."""
+@torch.no_grad()
+def _both_outputs(model: ir.Model, network: Network, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """The network's and the model's. Either exporter can also write what ONNX Runtime has no kernel for."""
     with tempfile.TemporaryDirectory() as folder:
         write(model, Path(folder) / "model.onnx")
         session = open_session(Path(folder) / "model.onnx", torch.get_num_threads(), optimise=False)
         got = bind(session, dict(zip(network.signature.inputs, inputs, strict=True)))()
-    with torch.no_grad():
-        expected = network(*(tensor.clone() for tensor in inputs))
-    if not all(agree(ours, torch.from_numpy(theirs)) for ours, theirs in zip(expected, got, strict=True)):
-        raise ValueError("it gives other outputs than the network")
+    return network(*(tensor.clone() for tensor in inputs)), [torch.from_numpy(array) for array in got]
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ _LEAST_SHARED = 1024
 
 
 def save(model: ir.Model, path: Path) -> None:
-    """Write a float model to ship, with tied weights stored once. Changes the model."""
+    """Write a model to ship, with tied weights stored once. Changes the model."""
     DeduplicateHashedInitializersPass()(model)
     for copy, original in transposed_pairs(model):
         node = ir.node("Transpose", [original], {"perm": [1, 0]}, name=f"{copy.name}/Transpose")

@@ -12,8 +12,9 @@ from onnx_ir.passes.common import IdentityEliminationPass, RemoveUnusedNodesPass
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
 from torch import Tensor
 
+from prunery._export import first_lines
 from prunery.errors import PruneryError
-from pruning.onnx.files import is_large, transposed_pairs, write
+from pruning.onnx.files import is_large, save, transposed_pairs, write
 from pruning.onnx.selection import Selection, select_nodes
 from pruning.plan import Precision
 
@@ -26,7 +27,7 @@ def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequen
     _store_transposes(model)
     selection = select_nodes(model, precision, _LAYERS[precision.method])
     if not selection.layers:
-        write(model, path)
+        save(model, path)
         return []
     names = selection.layer_names
     tied = _tied_tables(model, selection)
@@ -56,13 +57,13 @@ def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequen
                     **settings,
                 )
         except Exception as error:  # The quantiser's errors share no base class.
-            detail = f"ONNX Runtime cannot quantise the model: {str(error).strip().partition(chr(10))[0][:300]}"
+            detail = f"ONNX Runtime cannot quantise the model: {first_lines(error)}"
             raise PruneryError("int8_unsupported", detail, "Choose precision float.") from error
-        result = ir.load(target)
+        result = ir.external_data.load_to_model(ir.load(target))
         for node, matrix in tied.items():
             _look_up_in(result, matrix, next(other for other in result.graph if other.name == node.name))
         RemoveUnusedNodesPass()(result)
-        write(result, path)
+        save(result, path)
     return names
 
 

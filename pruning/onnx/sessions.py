@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prunery.errors import InputError
+from prunery._export import first_lines
+from prunery.errors import InputError, PruneryError
 
 
 def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool = True) -> Any:
@@ -28,7 +29,11 @@ def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool 
                 "Install onnxruntime-gpu on the worker, or measure latency in torch or on the CPU.",
             )
         provider = ("CUDAExecutionProvider", {"device_id": torch.device(device).index or 0})
-    return onnxruntime.InferenceSession(model, settings, providers=[provider])
+    try:
+        return onnxruntime.InferenceSession(model, settings, providers=[provider])
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        detail = f"ONNX Runtime cannot load the model: {first_lines(error)}"
+        raise PruneryError("onnx_unsupported", detail, "Choose the runtime torch.") from error
 
 
 def bind(session: Any, inputs: Mapping[str, Tensor]) -> Callable[[], list]:

@@ -30,6 +30,7 @@ class Inductor(Runtime):
         import torch._inductor
         from torch.export.passes import move_to_device_pass
 
+        from prunery._export import first_lines
         from pruning.archive.writer import export_network
         from pruning.timing.clock import quiet
 
@@ -43,7 +44,7 @@ class Inductor(Runtime):
                     program, package_path=str(folder / self.shipped), inductor_configs={"freezing": True}
                 )
             except RuntimeError as error:
-                detail = f"Inductor cannot compile the model: {str(error).strip().splitlines()[0][:300]}"
+                detail = f"Inductor cannot compile the model: {first_lines(error)}"
                 raise PruneryError("inductor_unsupported", detail, "Choose another runtime.") from error
 
     def load(self, folder: Path, signature: Signature) -> Artifact:

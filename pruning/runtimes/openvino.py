@@ -46,6 +46,7 @@ class OpenVino(Runtime):
         return None if is_installed else 'Install Prunery with its openvino extra: pip install ".[openvino]".'
 
     def build(self, source: Source, folder: Path) -> list[str]:
+        from prunery._export import first_lines
         from pruning.onnx.export import to_onnx
         from pruning.onnx.files import save
         from pruning.onnx.selection import select_nodes
@@ -61,7 +62,11 @@ class OpenVino(Runtime):
                 detail = f"OpenVINO cannot convert the model: {str(error).strip().splitlines()[-1][:300]}"
                 raise PruneryError("openvino_unsupported", detail, "Choose the runtime onnxruntime.") from error
             if source.precision.is_int8:
-                model = _quantise(model, source, selection)
+                try:
+                    model = _quantise(model, source, selection)
+                except Exception as error:  # NNCF's errors share no base class.
+                    detail = f"NNCF cannot quantise the model: {first_lines(error)}"
+                    raise PruneryError("int8_unsupported", detail, "Choose precision float.") from error
             openvino.save_model(model, folder / self.shipped, compress_to_fp16=False)
         return selection.layer_names
 

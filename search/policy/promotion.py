@@ -65,8 +65,9 @@ class Promoter:
         cheaper = [trial for trial in curve if self._repaired[trial].cost < passed]
         if not cheaper:
             return None
-        # GoalCheck by the best-trained result nearest to the limit: later rungs recover more than earlier ones did.
-        order, result = min(self._results, key=lambda entry: (-entry[0].rung, abs(entry[1].drop_bound - limit)))
+        cut = [entry for entry in self._results if entry[0].trial in self._repaired]
+        # Go by the best-trained result nearest to the limit: later rungs recover more than earlier ones did.
+        order, result = min(cut, key=lambda entry: (-entry[0].rung, abs(entry[1].drop_bound - limit)))
         allowed = limit * _OPTIMISM_PER_RUNG ** (rung - order.rung) / max(result.drop_bound, limit / 5, 1e-6)
         ceiling = self._repaired[order.trial].divergence * allowed ** (1 / _RECOVERY_EXPONENT)
         return next((trial for trial in cheaper if self._repaired[trial].divergence <= ceiling), cheaper[-1])

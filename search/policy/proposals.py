@@ -82,6 +82,8 @@ class Proposer:
             return None if "uniform" in origins else Proposal(self._planner.plan(self._budget(0), None), "uniform", {})
         cost = self.model.predict(self._space.cost, self._int8_alone)
         can_win = self._space.cost in ("latency", "size") and cost < _INT8_WITHIN_REACH * (self._goal_check.target or 1)
+        # It is no option if another precision is both quicker and more faithful.
+        can_win &= self._space.option_for(self._int8_alone.precision) is not None
         return Proposal(self._int8_alone, "int8", {}) if can_win and "int8" not in origins else None
 
     @property
@@ -130,6 +132,10 @@ class Proposer:
         # Steps of the golden ratio cover a range evenly, however soon the search stops.
         place = (0.5 + position * 0.618034) % 1
         if (limit := self._goal_check.limit) is not None:
+            scores = self._table.values()
+            if len(scores) > 1 and not any(s.drop_bound <= limit and s.cost < top * _INT8_WITHIN_REACH for s in scores):
+                # That precision alone may lose too much, so slower ones come into range.
+                top = 1
             return max(floor, top * (self._near_limit(limit, place, top) if position else _FIRST_COST_UNDER_A_LIMIT))
         low, high = (floor + (top - floor) * share for share in _OPEN_RANGE)
         return low + (high - low) * place

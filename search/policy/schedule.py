@@ -144,7 +144,7 @@ class _Round:
         count, limit = len(self._trials), self._spec.budget.trials
         if count >= (limit or MAX_TRIALS) or any(run.order.rung for run in self._own):
             return False
-        if self._uncut_wins():
+        if self._uncut_wins() and (len(self._space.precisions) == 1 or count >= _TRIALS_AGAINST_ROUNDING):
             return False
         if not self._table:
             return sum(run.status == "failed" for run in self._own) < _MOST_FAILURES and (
@@ -165,9 +165,7 @@ class _Round:
             return False
         best = min(self._table, key=lambda index: self._goal_check.rank(self._table[index]))
         order = self._runs[best].order
-        least_rounding = min(self._space.precisions, key=lambda option: option.damage).precision
-        is_least = order.precision == least_rounding or len(self._trials) >= _TRIALS_AGAINST_ROUNDING
-        return is_least and self._space.is_uncut(order) and self._goal_check.meets(self._table[best])
+        return self._space.is_uncut(order) and self._goal_check.meets(self._table[best])
 
     def _predicted_timing(self, share: float) -> Timing:
         dense = self._goal_check.dense.latency_ms

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from prunery._export import first_lines
 from prunery.errors import InputError, PruneryError
 from pruning.graph.counting import node_macs
 from pruning.plan import Method, Precision
@@ -93,7 +94,12 @@ def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
     base = fastest()
     is_hurt = base.option.damage > _NEGLIGIBLE * probe.unrelated or not base.is_harmless
     if is_hurt and (base.option.latency_share < 1 or job.spec.goal.size_mb):
-        for layers in _most_harmed(job, base):
+        try:
+            sets = _most_harmed(job, base)
+        except RuntimeError as error:
+            sets = []
+            warnings.append(f"The layers that int8 harms most could not be found: {first_lines(error)}")
+        for layers in sets:
             consider(with_float(base, layers), f"the {len(layers)} most sensitive layers in float")
     if job.spec.precision == "auto":
         found.append(Measured(PrecisionOption(), True, []))

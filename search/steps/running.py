@@ -118,7 +118,7 @@ def _score(job: PreparedJob, order: RunRequest, cut: Cut, out: Path) -> tuple[Sc
 
 
 def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> list[CurvePoint]:
-    length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} seconds"
+    length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} s"
     job.context.progress(f"Fine-tuning trial {order.trial} for {length}")
     job.calibration.make_room()
     lesson = DistilConfig(

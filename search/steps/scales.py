@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from prunery._export import first_lines
 from prunery.errors import InputError
 from pruning.cutters.opening import open_cutter
 from pruning.graph.network import Network
@@ -35,7 +36,7 @@ def possible_scales(network: Network, images: Sequence[int], sample: Sequence[Te
         try:
             outputs = rescale(network, images, scale)(*(tensor.clone() for tensor in sample))
         except RuntimeError as error:
-            cause = f"it fails on images of {size} pixels ({str(error).splitlines()[0][:200]})"
+            cause = f"it fails on images of {size} pixels ({first_lines(error)})"
             continue
         if [output.shape for output in outputs] == shapes:
             found.append(scale)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from pruning.plan import FLOAT
 from search.records import Timing
 from search.space import CostName, DimensionOptions, Droppable, PrecisionOption, ScaleOption, Space, Timed
@@ -14,6 +16,8 @@ from search.steps.stopwatch import SHORT
 
 _QUICK_MODEL_MS = 20
 _WORTHWHILE_SAVING = 0.9
+_INT8_ALIGNMENT, _WIDE = 8, 64
+"""Without a timing, int8 layers get multiples of the first, if the typical layer is as wide as the second."""
 _BESIDE_THE_CUT = 0.25
 _CLEARLY_FASTER = 0.6
 """int8 that takes more than this share of the dense time may lose to float once the layers are narrow."""
@@ -45,6 +49,8 @@ def make_space(
         is_flat = min(timed.share for timed in timings) > _WORTHWHILE_SAVING
         if cost == "latency" and not goal.is_timed and is_flat:
             cost, alignment, options = "macs", spec.cuts.alignment, options[:1]
+    elif options[0].precision.is_int8 and cost == "size" and np.median(job.cutter.costs.widths or [0]) >= _WIDE:
+        alignment = alignment or _INT8_ALIGNMENT
     space = Space(
         dimensions=_dimensions(job, sensitivity, alignment),
         branches=[Droppable(name=name, damage=damage) for name, damage in sensitivity.branches.items()],
@@ -58,7 +64,11 @@ def make_space(
         effort=job.effort,
         unproven=job.cutter.unproven,
     )
-    if (kept := goal.macs or goal.params) and space.costs.share(cost)(*space.encode(space.smallest)) > kept:
+    kept = goal.macs or goal.params
+    if cost == "size" and goal.size_mb:
+        # Half, since the graph and the scales take room too.
+        kept = goal.size_mb / job.stopwatch.dense_size_mb / options[0].size_share / 2
+    if kept and space.costs.share("macs" if goal.macs else "params")(*space.encode(space.smallest)) > kept:
         # The goal comes before the widths that run fastest.
         space = space.model_copy(update={"dimensions": _dimensions(job, sensitivity, spec.cuts.alignment)})
     return space
@@ -98,7 +108,7 @@ def _settle_precision(
     if goal.size_mb:
         room = goal.size_mb / job.stopwatch.dense_size_mb
         options = [option for option in options if option.size_share * kept <= room] or options[:1]
-    typical = job.cutter.uniform(1 - math.sqrt(kept), COMPILED_ALIGNMENT // 2)
+    typical = job.cutter.uniform(1 - math.sqrt(kept), _INT8_ALIGNMENT)
     cut_damage = sum(sensitivity.damage(entry, [typical.widths[entry.name]])[0] for entry in job.cutter.dimensions)
     # Harm is also little if it is small beside that of the cut which was asked for.
     tolerated = _BESIDE_THE_CUT * cut_damage if goal.max_drop is None else 0

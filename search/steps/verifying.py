@@ -8,10 +8,12 @@ from pathlib import Path
 
 import torch
 
-from prunery.errors import InputError, PruneryError
+from prunery._export import first_lines
+from prunery.errors import PruneryError
 from pruning.archive.reader import read
-from pruning.checkpoint import MODEL_FILE, ONNX_FILE
+from pruning.checkpoint import MODEL_FILE, load_weights
 from pruning.graph.network import Network
+from pruning.onnx.export import largest_difference
 from pruning.runtimes.base import Source
 from pruning.runtimes.eager import Eager
 from pruning.runtimes.onnx_runtime import OnnxRuntime
@@ -24,8 +26,6 @@ from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
 from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
 from search.steps.stopwatch import BASELINE, final_length
 
-_ONNX_TOLERANCE = 1e-2
-
 
 def verify_winner(
     job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
@@ -34,15 +34,13 @@ def verify_winner(
     job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     pruned, scorer = read(out / MODEL_FILE), job.scorer_on(job.splits.test, job.test_rows)
-    # The file that was read has other node names, which the dense model's layers do not know.
-    source = replace(job.source(pruned), layers=())
+    # Other formats are built from the network as the trials held it, so that their files have the same size.
+    network = job.cutter.cut(order.plan).network
+    load_weights(network, out)
+    network = job.rescaled(network, order.scale)
     if not (out / runtime.shipped).exists():
-        runtime.build(source, out)
-    onnx = _check_onnx(source, out, is_int8=order.precision.is_int8 and runtime.shipped == ONNX_FILE)
-    if not (out / runtime.shipped).exists():
-        raise InputError(
-            "onnx_unsupported", f"There is no model.onnx to ship. {onnx.reason}", "Choose the runtime torch."
-        )
+        runtime.build(job.source(network), out)
+    onnx = _check_onnx(job.source(network), pruned, out)
     # Torch scores on this worker's device, wherever it is timed.
     if runtime.shipped == MODEL_FILE:
         scored = scorer.score(Eager(job.context.device).load(out, job.dense.signature)).comparison
@@ -67,9 +65,9 @@ def verify_winner(
         baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer)
     elif runtime.int8_methods and runtime.device == "cpu":
         try:
-            with_int8 = _quantised(job, pruned, scorer)
-        except PruneryError as error:
-            warnings.append(f"What int8 would add is not known. {error.detail}")
+            with_int8 = _quantised(job, network, scorer)
+        except Exception as error:  # An aside must not cost the result.
+            warnings.append(f"What int8 would add is not known. {first_lines(error)}")
     return write_report(
         out,
         Counts(preparation.dense.macs, preparation.dense.params, job.stopwatch.dense_size_mb),
@@ -100,34 +98,24 @@ def _measure(job: PreparedJob, folder: Path, scorer: Scorer) -> Baseline:
     return shipping.as_baseline(score, timing, job.runtime.size_mb(folder))
 
 
-def _quantised(job: PreparedJob, pruned: Network, scorer: Scorer) -> Baseline | None:
+def _quantised(job: PreparedJob, network: Network, scorer: Scorer) -> Baseline | None:
     with tempfile.TemporaryDirectory() as folder:
-        source = replace(job.source(pruned, possible_precisions(job)[0]), layers=(), is_draft=True)
+        source = replace(job.source(network, possible_precisions(job)[0]), is_draft=True)
         return _measure(job, Path(folder), scorer) if job.runtime.build(source, Path(folder)) else None
 
 
 @torch.no_grad()
-def _check_onnx(source: Source, out: Path, is_int8: bool) -> OnnxCheck:
+def _check_onnx(source: Source, pruned: Network, out: Path) -> OnnxCheck:
     """Every result gets a model.onnx if ONNX can express it, whichever runtime it was searched for."""
     runtime = OnnxRuntime()
     try:
-        if not (out / ONNX_FILE).exists():
+        if not (out / runtime.shipped).exists():
             runtime.build(source, out)
     except PruneryError as error:
         return OnnxCheck(written=False, reason=error.detail)
-    got = runtime.load(out, source.network.signature)(*source.inputs)
-    expected = source.network(*(tensor.clone() for tensor in source.inputs))
-    gaps = [
-        (a.double().nan_to_num(0, 0, 0) - b.double().nan_to_num(0, 0, 0)).abs()
-        for a, b in zip(got, expected, strict=True)
-    ]
-    largest = max((float(gap.max()) for gap in gaps if gap.numel()), default=0)
-    size = max((float(b.double().nan_to_num(0, 0, 0).abs().max()) for b in expected if b.numel()), default=0)
-    if not is_int8 and largest > _ONNX_TOLERANCE * max(size, 1):
-        for name in (ONNX_FILE, *runtime.companions):
-            (out / name).unlink(missing_ok=True)
-        return OnnxCheck(written=False, max_difference=largest, reason="Its outputs differ from those of model.pt2.")
-    return OnnxCheck(written=True, max_difference=largest)
+    got = runtime.load(out, pruned.signature)(*source.inputs)
+    expected = pruned(*(tensor.clone() for tensor in source.inputs))
+    return OnnxCheck(written=True, max_difference=largest_difference(got, expected))
 
 
 def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | None:

@@ -83,9 +83,10 @@ def test_each_exporter_keeps_batch_and_length_dynamic_and_stores_a_tied_matrix_o
     assert (tmp_path / "model.onnx").stat().st_size < 1.1 * model.embed.weight.nbytes
 
 
-def test_an_int8_file_stores_a_tied_matrix_once_too(build, tmp_path):
+@pytest.mark.parametrize("precision", [STATIC, DYNAMIC], ids=["static", "dynamic"])
+def test_an_int8_file_stores_a_tied_matrix_once_too(build, tmp_path, precision):
     model, ids = TiedLanguageModel(), torch.randint(2000, (3, 20))
-    run, int8 = build(model, ids, DYNAMIC)
+    run, int8 = build(model, ids, precision)
 
     assert (run(ids) - model(ids)).norm() < 0.03 * model(ids).norm()
     assert "mix" in int8
@@ -123,6 +124,14 @@ def test_weights_past_the_limit_go_into_a_second_file(build, tmp_path, monkeypat
 
     assert graph < weights
     assert OnnxRuntime().size_mb(tmp_path) == (graph + weights) / 1e6
+    assert run(images(9)).argmax(1).tolist() == trained()(images(9)).argmax(1).tolist()
+
+
+def test_an_int8_file_within_the_limit_is_whole_though_its_float_model_was_not(build, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_INLINE_BYTES", 60_000)
+    run, _ = build(trained(), images(64), STATIC)
+
+    assert not (tmp_path / "model.onnx.data").exists()
     assert run(images(9)).argmax(1).tolist() == trained()(images(9)).argmax(1).tolist()
 
 

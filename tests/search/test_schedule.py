@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from pruning.costs import Costs, Size, Term
-from pruning.plan import Plan
+from pruning.plan import Plan, Precision
 from search.policy.allocation import Allocator
 from search.policy.cost_model import CostModel
 from search.policy.schedule import decide
 from search.policy.standings import trial_of
 from search.records import Figures, Finish, ModelSummary, Preparation, Run, RunRequest, RunResult, Timing, Wait
-from search.space import DimensionOptions, Droppable, Effort, Space
+from search.space import DimensionOptions, Droppable, Effort, PrecisionOption, ScaleOption, Space
 from search.spec import JobSpec
 
 OPTIONS = list(range(4, 65, 4))
@@ -76,10 +76,12 @@ class World:
     def run(self, order):
         plan = order.plan
         macs, loss = (
-            float(self.space.costs.macs(*self.space.encode(plan))),
+            float(self.space.costs_at(plan.scale).macs(*self.space.encode(plan))),
             damage(self.space, plan) / (1 + order.rung),
         )
-        speedup = 1 / (0.3 + 0.7 * macs / 192000) / self.slowdown(order)
+        option = self.space.option_for(plan.precision)
+        loss += option.damage + sum(entry.damage for entry in self.space.scales if entry.scale == plan.scale)
+        speedup = 1 / (0.3 + 0.7 * macs / 192000) / self.slowdown(order) / option.latency_share
         timing = Timing(
             latency_ms=1,
             latency_interval=(1, 1),
@@ -198,6 +200,62 @@ def test_a_good_plan_that_misses_the_speed_is_made_again_nearer_to_it():
     assert world.runs[2].order.notes.params["depth"] != 0
     assert again.order.origin == "allocated"
     assert 1.5 <= again.outcome.timing.speedup < first.outcome.timing.speedup
+
+
+STATIC, MIXED = Precision(method="static"), Precision(method="static", float_layers=("a",))
+
+
+def with_int8(damage, mixed_damage=0.05, **spec):
+    """int8 alone is three times as fast, and twice with one layer in float."""
+    world = World("latency", **spec)
+    world.space.int8_alone = STATIC
+    world.space.precisions = [
+        PrecisionOption(precision=STATIC, damage=damage, latency_share=1 / 3),
+        PrecisionOption(precision=MIXED, damage=mixed_damage, latency_share=1 / 2),
+        PrecisionOption(),
+    ]
+    return world
+
+
+@pytest.mark.parametrize(
+    ("damage", "mixed_damage", "precision"), [(0.1, 0.05, STATIC), (30, 0.05, MIXED), (30, 20, Precision())]
+)
+def test_the_precision_that_loses_least_at_the_goal_wins(damage, mixed_damage, precision):
+    world = with_int8(damage, mixed_damage, goal={"speedup": 4 if damage < 1 else 2.2}, budget={"trials": 6})
+    winner = world.finish()
+
+    assert (winner.order.precision, winner.order.rung) == (precision, 2)
+    assert world.runs[winner.order.trial].outcome.timing.speedup >= world.spec.goal.speedup
+
+
+def test_a_job_that_int8_alone_satisfies_ends_without_fine_tuning():
+    world = with_int8(0.1, goal={"speedup": 2.5}, budget={"minutes": 10})
+
+    assert world.finish().order.origin == "int8"
+    assert world.elapsed < 40
+
+
+@pytest.mark.parametrize(("damage", "least_speedup"), [(0.1, 3.3), (5, 1.9)])
+def test_max_drop_builds_on_int8_or_falls_back_to_a_slower_precision(damage, least_speedup):
+    world = with_int8(damage, goal={"max_drop": 1}, budget={"minutes": 3})
+    winner = world.finish()
+
+    assert "int8" in [run.order.origin for run in world.runs]
+    assert winner.outcome.drop_bound <= 1
+    assert world.runs[winner.order.trial].outcome.timing.speedup > least_speedup
+
+
+@pytest.mark.parametrize(("damage", "scale"), [(0.01, 0.75), (50, 1)])
+def test_images_shrink_only_where_that_loses_less_than_narrowing(damage, scale):
+    world = World(goal={"macs": 0.4}, budget={"trials": 3})
+    smaller = make_space().costs
+    for term in smaller.terms:
+        term.constant *= 0.75**2
+    world.space.scales = [ScaleOption(scale=0.75, damage=damage, costs=smaller)]
+    winner = world.finish()
+
+    assert winner.order.scale == scale
+    assert 0.35 * 192000 < winner.outcome.macs <= 0.4 * 192000
 
 
 def test_several_workers_get_different_trials_and_wait_for_each_other():
