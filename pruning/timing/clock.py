@@ -14,7 +14,7 @@ import torch
 from pruning.timing.lock import alone_on
 
 Inference = Callable[[], object]
-_TURN_SECONDS = 0.005
+_TURN_SECONDS, _SLOW_SECONDS = 0.005, 0.02
 
 
 class Length(NamedTuple):
@@ -50,7 +50,10 @@ def time_paired(
 ) -> PairedTiming:
     """`overhead_ms` is added to every call of each."""
     with alone_on(device), quiet(threads), torch.no_grad():
-        calls = [_calls_per_turn(call, device) for call in (dense, candidate)]
+        took = [_warm_up(call, device) for call in (dense, candidate)]
+        # A quick model gets several calls a turn, since it finds the caches cold and takes a few to fill them.
+        turn = max(_TURN_SECONDS, min(max(took), _SLOW_SECONDS) * 2)
+        calls = [1 if seconds > _SLOW_SECONDS else max(3, round(turn / seconds)) for seconds in took]
         pairs: list[list[float]] = []
         deadline = time.perf_counter() + length.seconds
         while len(pairs) < length.turns or time.perf_counter() < deadline:
@@ -72,12 +75,10 @@ def quiet(threads: int) -> Iterator[None]:
             gc.enable()
 
 
-def _calls_per_turn(call: Inference, device: str) -> int:
-    """Also the warm-up. A quick model gets several calls a turn, since the first finds the caches cold."""
-    if _once(call, device) > 0.2 and not device.startswith("cuda"):
-        return 1
-    took = _turn(call, 3, device)
-    return 1 if took > 0.02 else max(3, round(_TURN_SECONDS / took))
+def _warm_up(call: Inference, device: str) -> float:
+    """Returns the seconds that a call takes."""
+    first = _once(call, device)
+    return first if first > 0.2 and not device.startswith("cuda") else _turn(call, 3, device)
 
 
 def _turn(call: Inference, count: int, device: str) -> float:

@@ -31,6 +31,8 @@ _AIMS = (0.7, 4.0)
 """Drops to aim at, as multiples of `max_drop`. Fine-tuning brings many that are above it back within."""
 _ATTEMPTS = 8
 _RETRY_EVERY = 3
+FAR_OFF, MOST_TRIALS_TO_AIM = 0.1, 5
+"""A best plan this share away from the target is made again at once, in a job's first few trials."""
 _SCALE_STEP = 0.8
 _REMEMBERED = 200
 _COST_EXPONENT = 3.0
@@ -104,15 +106,13 @@ class Proposer:
         # Probes judge these trade-offs worst, and a slow model gets too few trials to find that out.
         if turn == 2 and self._space.branches:
             return "allocated", plain | {"depth": TRENDS["depth"] if self._first[0].order.dropped else -1.0}
+        # A good plan that cost too much, or less than needed, is made again now that it has been measured.
+        off = abs(self._table[best.index].cost / self._budget(0) - 1) if best else 0
+        is_far_off = off > FAR_OFF and turn <= MOST_TRIALS_TO_AIM
+        if best and (is_far_off or (turn % _RETRY_EVERY == 0 and off > self._margin - 1)):
+            return "optuna" if best.origin == "optuna" else "allocated", best.notes.params
         if turn in (4, 5) and self._space.scales:
             return "allocated", (best.notes.params if best else plain) | {"scale": _SCALE_STEP * (-1) ** turn}
-        # A good plan that cost too much, or less than needed, is made again now that it has been measured.
-        if (
-            best
-            and turn % _RETRY_EVERY == 0
-            and abs(self._table[best.index].cost / self._budget(0) - 1) > self._margin - 1
-        ):
-            return "optuna" if best.origin == "optuna" else "allocated", best.notes.params
         return None
 
     def _best(self) -> RunRequest | None:

@@ -12,7 +12,7 @@ from typing import Any
 from pruning.runtimes import runtimes
 from search.goals import GoalCheck
 from search.policy.promotion import Promoter
-from search.policy.proposals import Proposer
+from search.policy.proposals import FAR_OFF, MOST_TRIALS_TO_AIM, Proposer
 from search.policy.standings import allocated_standings, best_run, latest_timings, standings, undominated
 from search.records import Finish, Preparation, Run, RunNotes, RunRequest, Timing, TrialScore, Wait
 from search.spec import MAX_TRIALS, JobSpec
@@ -180,9 +180,13 @@ class _Round:
         )
 
     def _is_far_from_goal(self) -> bool:
-        """Whether no trial reaches the target, or all lie on one side of the limit."""
+        """Whether no trial reaches the target, or all overshoot it, or all lie on one side of the limit."""
         if (limit := self._goal_check.limit) is None:
-            return all(self._goal_check.shortfall(entry) for entry in self._table.values())
+            reaching = [entry.cost for entry in self._table.values() if not self._goal_check.shortfall(entry)]
+            if reaching and (target := self._goal_check.target) and self._spec.goal.is_timed:
+                # Speed beyond the goal is paid for in accuracy.
+                return max(reaching) < target * (1 - FAR_OFF) and len(self._trials) < MOST_TRIALS_TO_AIM
+            return not reaching
         return len({entry.drop_bound <= limit for entry in allocated_standings(self._trials, self._table)}) < 2
 
     def _has_stalled(self) -> bool:

@@ -11,7 +11,6 @@ from pruning.plan import Plan
 from pruning.resources import yield_resources
 from search.space import PrecisionOption, Timed
 from search.steps.prepared_job import PreparedJob
-from search.steps.stopwatch import SHORT
 
 _ALIGNMENTS, _INT8_ALIGNMENTS = (16, 8, 4, 1), (16, 8)
 COMPILED_ALIGNMENT = 16
@@ -51,7 +50,7 @@ def probe_latency(
         named = {dimension.name: int(n) for dimension, n in zip(cutter.dimensions, widths, strict=True)}
         cut = cutter.cut(Plan(widths=named, dropped=names))
         source = job.source(job.rescaled(cut.network, scale), precision, for_timing=True)
-        share = 1 / job.stopwatch.time_draft(source, SHORT).speedup
+        share = 1 / job.stopwatch.time_draft(source).speedup
         timings.append(
             Timed(widths=widths.tolist(), dropped=dropped.tolist(), precision=precision, scale=scale, share=share)
         )

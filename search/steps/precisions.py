@@ -12,15 +12,14 @@ from prunery.errors import InputError, PruneryError
 from pruning.graph.counting import node_macs
 from pruning.plan import Method, Precision
 from pruning.ranking.rounding import rounding_harm
-from pruning.timing.clock import Length
 from pruning.timing.hardware import int8_saturates
 from search.records import Baseline
 from search.space import PrecisionOption
 from search.steps import shipping
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob
+from search.steps.stopwatch import LONG
 
-_TIMING = Length(0.6, 5)
-_TIMING_NOISE = 1.04
+_TIMING_NOISE, _WORTH_A_LARGER_FILE = 1.04, 1.12
 _HARMLESS, _NEGLIGIBLE = 0.02, 0.005
 """Divergences, as shares of that between the outputs for two unrelated samples."""
 _HARMLESS_DROP = 1.0
@@ -37,6 +36,8 @@ _MUCH = 0.1
 class Measured:
     option: PrecisionOption
     is_harmless: bool
+    is_faithful: bool
+    """Its damage is too small to be worth any speed."""
     int8_layers: list[str]
 
 
@@ -74,13 +75,13 @@ def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
         try:
             with tempfile.TemporaryDirectory() as folder:
                 measured = probe.measure(precision, Path(folder), is_draft=True)[0]
-            found.extend([measured] if measured.int8_layers else [])
+            if measured.int8_layers and all(_improves(measured, earlier, job) for earlier in found):
+                found.append(measured)
         except PruneryError as error:
             warnings.append(f"The search went without {what}. {error.detail}")
 
     def fastest() -> Measured:
-        best = min(entry.option.latency_share for entry in found)
-        return next(entry for entry in found if entry.option.latency_share < best * _TIMING_NOISE)
+        return min(found, key=lambda entry: entry.option.latency_share)
 
     def with_float(base: Measured, layers: list[str]) -> Precision:
         kept = base.option.precision
@@ -92,8 +93,7 @@ def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
     for other in others:
         consider(other, f"{other.method} quantisation")
     base = fastest()
-    is_hurt = base.option.damage > _NEGLIGIBLE * probe.unrelated or not base.is_harmless
-    if is_hurt and (base.option.latency_share < 1 or job.spec.goal.size_mb):
+    if not base.is_faithful and (base.option.latency_share < 1 or job.spec.goal.size_mb):
         try:
             sets = _most_harmed(job, base)
         except RuntimeError as error:
@@ -102,8 +102,17 @@ def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
         for layers in sets:
             consider(with_float(base, layers), f"the {len(layers)} most sensitive layers in float")
     if job.spec.precision == "auto":
-        found.append(Measured(PrecisionOption(), True, []))
+        found.append(Measured(PrecisionOption(), True, True, []))
     return Precisions(found, alone, baseline, warnings)
+
+
+def _improves(new: Measured, earlier: Measured, job: PreparedJob) -> bool:
+    """Whether it is clearly faster, more faithful or, where that is the goal, smaller."""
+    ours, theirs = new.option, earlier.option
+    gain = _WORTH_A_LARGER_FILE if ours.size_share > 1.5 * theirs.size_share else _TIMING_NOISE
+    is_smaller = job.spec.goal.size_mb is not None and ours.size_share < theirs.size_share
+    is_closer = not earlier.is_faithful and ours.damage < theirs.damage
+    return ours.latency_share * gain < theirs.latency_share or is_closer or is_smaller
 
 
 def worth_searching(found: Precisions, job: PreparedJob, speed_target: float | None) -> list[PrecisionOption]:
@@ -130,12 +139,12 @@ def worth_searching(found: Precisions, job: PreparedJob, speed_target: float | N
 class _Probe:
     def __init__(self, job: PreparedJob) -> None:
         self._job = job
-        self.unrelated = job.scorer.unrelated_divergence()
+        self._unrelated = job.scorer.unrelated_divergence()
 
     def measure(self, precision: Precision, folder: Path, is_draft: bool = False) -> tuple[Measured, Baseline]:
         job, limit = self._job, self._job.spec.goal.max_drop
         shipped = shipping.build(job, job.dense, precision, folder, is_draft)
-        score, timing = shipping.score_files(job, folder, job.scorer), job.stopwatch.time_files(folder, _TIMING)
+        score, timing = shipping.score_files(job, folder, job.scorer), job.stopwatch.time_files(folder, LONG)
         option = PrecisionOption(
             precision=precision,
             damage=score.divergence,
@@ -143,13 +152,16 @@ class _Probe:
             size_share=shipped.size_mb / job.stopwatch.dense_size_mb,
         )
         drop = score.comparison.drop
-        is_harmless = drop <= _HARMLESS_DROP or score.divergence < _HARMLESS * self.unrelated
+        is_harmless = drop <= _HARMLESS_DROP or score.divergence < _HARMLESS * self._unrelated
         layers = shipped.quantisation.int8_layers if shipped.quantisation else []
         job.context.progress(
             f"{precision.method.capitalize()} int8 in {len(layers)} layers of the dense model: "
             f"{timing.speedup:.2f}x, {job.splits.task.metric_name} {score.comparison.metric:.2f}"
         )
-        measured = Measured(option, is_harmless and (limit is None or drop <= limit), layers)
+        is_harmless &= limit is None or drop <= limit
+        measured = Measured(
+            option, is_harmless, is_harmless and score.divergence < _NEGLIGIBLE * self._unrelated, layers
+        )
         return measured, shipping.as_baseline(score, timing, shipped.size_mb)
 
 

@@ -17,7 +17,7 @@ from search.steps import shipping
 from search.steps.prepared_job import PreparedJob
 from search.steps.reports import Counts, write_report
 from search.steps.shipping import Shipped
-from search.steps.stopwatch import LONG, SHORT
+from search.steps.stopwatch import LONG, length_after
 
 _UNVERIFIED = "These figures are the search's own, on the validation data. They have not been verified on test data."
 _PREDICTED = "The latency is the cost model's prediction: this trial was not built and timed."
@@ -51,7 +51,10 @@ def run_rung(
         # A draft is timed only where it stands in well: a contender's speed decides the job.
         if not shipped and (job.runtime.builds_slowly or (order.rung and job.runtime.shipped != MODEL_FILE)):
             shipped = shipping.build(job, cut.network, order.precision, out)
-        job.stopwatch.overhead_ms, length = space.call_overhead_ms, LONG if order.rung else SHORT
+        job.stopwatch.overhead_ms, length = (
+            space.call_overhead_ms,
+            LONG if order.rung else length_after(time.monotonic() - start),
+        )
         timing = (
             job.stopwatch.time_files(out, length)
             if shipped

@@ -120,7 +120,7 @@ def _settle_precision(
         return best
     network = job.cutter.cut(typical).network
     sources = [(option, job.source(network, option.precision, for_timing=True)) for option in (plain, best)]
-    return max(sources, key=lambda entry: job.stopwatch.time_draft(entry[1], SHORT).speedup)[0]
+    return max(sources, key=lambda entry: job.stopwatch.time_draft(entry[1]).speedup)[0]
 
 
 def _call_overhead_ms(job: PreparedJob) -> float:

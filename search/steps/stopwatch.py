@@ -1,6 +1,7 @@
 """Timing candidates against a job's dense model."""
 
 import tempfile
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from search.spec import JobSpec
 
 SHORT, LONG, FINAL = Length(0.3, 3), Length(1.5, 7), Length(4.0, 13)
 BASELINE = Length(4.0, 9)
+_TIMING_SHARE = 0.1
 _FINAL_SHARE, _LONGEST_FINAL = 0.025, 30.0
 
 
@@ -23,6 +25,11 @@ def final_length(spec: JobSpec) -> Length:
     """A promised speed gets a share of the budget: on a busy host, a few turns can be 5% off."""
     wanted = _FINAL_SHARE * (spec.budget.seconds or 0) if spec.goal.is_timed else 0
     return Length(max(FINAL.seconds, min(wanted, _LONGEST_FINAL)), FINAL.turns)
+
+
+def length_after(seconds: float) -> Length:
+    """For a candidate that took so long to make. The dearer it was, the less a wrong timing can be afforded."""
+    return Length(min(max(SHORT.seconds, _TIMING_SHARE * seconds), LONG.seconds), SHORT.turns)
 
 
 class Stopwatch:
@@ -33,8 +40,10 @@ class Stopwatch:
         """Added to every call of a draft."""
         self._dense, self._folder = dense, folder
 
-    def time_draft(self, source: Source, length: Length) -> Timing:
-        return self.compare(self.dense_draft, self.runtime.draft(source), length, self.overhead_ms)
+    def time_draft(self, source: Source, length: Length | None = None) -> Timing:
+        dense, start = self.dense_draft, time.monotonic()
+        draft = self.runtime.draft(source)
+        return self.compare(dense, draft, length or length_after(time.monotonic() - start), self.overhead_ms)
 
     def time_files(self, folder: Path, length: Length) -> Timing:
         """Time a file against the dense model, built and loaded in the same way."""

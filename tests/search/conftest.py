@@ -22,10 +22,10 @@ def brief_timings(monkeypatch):
     for module, name in (
         ("stopwatch", "FINAL"),
         ("running", "LONG"),
-        ("running", "SHORT"),
-        ("alignment", "SHORT"),
+        ("stopwatch", "SHORT"),
+        ("stopwatch", "LONG"),
         ("verifying", "BASELINE"),
-        ("precisions", "_TIMING"),
+        ("precisions", "LONG"),
         ("preparing", "LONG"),
     ):
         monkeypatch.setattr(f"search.steps.{module}.{name}", Length(0.02, 3))
