@@ -1,6 +1,6 @@
 """Pruning and int8 together, against int8 alone and against pruning first and quantising afterwards.
 
-python -m benchmarks.int8 ROW --data DIR --keep DIR [--minutes 15] [--torch-pruning] [--home DIR]
+python -m benchmarks.int8 ROW --data DIR --keep DIR [--minutes 15] [--speedup X] [--torch-pruning] [--home DIR]
 
 The runtime's own quantiser goes first. The job's goal is a multiple of the speed-up that it reaches on this machine.
 Every file is then scored and timed by stock tools, in turns. A file that is already in --keep is not made again.
@@ -10,7 +10,6 @@ import argparse
 import csv
 import json
 import math
-import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -120,6 +119,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--keep", type=Path, required=True, help="the folder for every model file")
     parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--speedup", type=float, help="in place of the row's multiple of int8 alone")
     parser.add_argument("--torch-pruning", action="store_true", help="add that peer; for the row resnet18")
     parser.add_argument("--home", type=Path, help="keep the job here, to open it on the dashboard")
     options = parser.parse_args()
@@ -139,9 +139,13 @@ def main() -> None:
         else:
             stock.quantise_in_onnxruntime(files["dense"], files["int8"], None if work.is_text else calibration)
     if not (keep / "prunery").exists():
-        ms = stock.latencies_ms({name: stock.load(file) for name, file in files.items()}, timed, 5)
-        goal = math.ceil(100 * row.times_int8 * ms["dense"] / ms["int8"]) / 100
-        print(f"{time.strftime('%X')} int8 alone: {ms['dense'] / ms['int8']:.2f}x. The goal is {goal}x.", flush=True)
+        # On a shared host the factor drifts by a tenth, so the goal starts from the best of several timings.
+        timings = (
+            stock.latencies_ms({name: stock.load(file) for name, file in files.items()}, timed, 3) for _ in range(4)
+        )
+        factor = max(ms["dense"] / ms["int8"] for ms in timings)
+        goal = options.speedup or math.ceil(100 * row.times_int8 * factor) / 100
+        print(f"int8 alone: {factor:.2f}x. The goal is {goal}x.", flush=True)
         run_job(work, row.runtime, goal, options, keep / "prunery")
     report = json.loads((keep / "prunery" / "report.json").read_text())
     files["prunery"] = keep / "prunery" / report["shipped"]
