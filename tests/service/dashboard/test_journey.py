@@ -22,7 +22,8 @@ def empty_server(browser, tmp_path):
 
 def test_from_the_empty_page_to_a_model_that_loads(empty_server, page, complaints, tmp_path):
     torch.manual_seed(0)
-    dense = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3)).eval()
+    # Wide enough for that many different plans, also when the timings choose multiples of 16.
+    dense = nn.Sequential(nn.Linear(8, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 3)).eval()
     x = torch.randn(600, 8)
     prunery.export(dense, (x[:2],), tmp_path / "small.pt2")
     np.savez(tmp_path / "train.npz", x=x.numpy())
