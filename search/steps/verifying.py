@@ -62,10 +62,10 @@ def verify_winner(
     if order.origin == "int8":
         baselines["int8"] = shipping.as_baseline(Score(scored, 0), timing, size_mb)
     elif preparation.baselines:
-        baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer)
+        baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer, timing)
     elif runtime.int8_methods and runtime.device == "cpu":
         try:
-            with_int8 = _quantised(job, network, scorer)
+            with_int8 = _quantised(job, network, scorer, timing)
         except Exception as error:  # An aside must not cost the result.
             warnings.append(f"What int8 would add is not known. {first_lines(error)}")
     return write_report(
@@ -93,15 +93,17 @@ def verify_winner(
     )
 
 
-def _measure(job: PreparedJob, folder: Path, scorer: Scorer) -> Baseline:
+def _measure(job: PreparedJob, folder: Path, scorer: Scorer, main: Timing) -> Baseline:
+    """Its latency is scaled to the dense latency of the `main` timing, since the load may differ between the two."""
     score, timing = shipping.score_files(job, folder, scorer), job.stopwatch.time_files(folder, BASELINE)
+    timing = timing.model_copy(update={"latency_ms": main.dense_latency_ms / timing.speedup})
     return shipping.as_baseline(score, timing, job.runtime.size_mb(folder))
 
 
-def _quantised(job: PreparedJob, network: Network, scorer: Scorer) -> Baseline | None:
+def _quantised(job: PreparedJob, network: Network, scorer: Scorer, main: Timing) -> Baseline | None:
     with tempfile.TemporaryDirectory() as folder:
         source = replace(job.source(network, possible_precisions(job)[0]), is_draft=True)
-        return _measure(job, Path(folder), scorer) if job.runtime.build(source, Path(folder)) else None
+        return _measure(job, Path(folder), scorer, main) if job.runtime.build(source, Path(folder)) else None
 
 
 @torch.no_grad()
