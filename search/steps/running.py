@@ -48,18 +48,15 @@ def run_rung(
     timing = notes.timing
     is_contender = timing is None or order.rung > 0 or _is_best(goal_check, standing(timing), notes.rivals)
     if timing is None or (order.timed and (shipped or (is_contender and space.cost == "latency"))):
-        # A draft is timed only where it stands in well: a contender's speed decides the job.
+        # A contender's speed decides the job, so it is timed on the file to ship and not on a draft.
         if not shipped and (job.runtime.builds_slowly or (order.rung and job.runtime.shipped != MODEL_FILE)):
             shipped = shipping.build(job, cut.network, order.precision, out)
-        job.stopwatch.overhead_ms, length = (
-            space.call_overhead_ms,
-            LONG if order.rung else length_after(time.monotonic() - start),
-        )
-        timing = (
-            job.stopwatch.time_files(out, length)
-            if shipped
-            else job.stopwatch.time_draft(job.source(cut.network), length)
-        )
+        length = LONG if order.rung else length_after(time.monotonic() - start)
+        if shipped:
+            timing = job.stopwatch.time_files(out, length)
+        else:
+            job.stopwatch.overhead_ms = space.call_overhead_ms
+            timing = job.stopwatch.time_draft(job.source(cut.network), length)
 
     ours = standing(timing)
     has_files = order.rung > 0 or _is_best(goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
@@ -124,7 +121,7 @@ def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> list[CurvePoint
     length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} s"
     job.context.progress(f"Fine-tuning trial {order.trial} for {length}")
     job.calibration.make_room()
-    lesson = DistilConfig(
+    config = DistilConfig(
         data=job.splits.train,
         task=job.splits.task,
         batch=job.effort.training_batch,
@@ -133,7 +130,7 @@ def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> list[CurvePoint
         seed=job.spec.seed + order.index,
         masked=job.cutter.masked(order.plan),
     )
-    points = distil(job.analysis, cut, lesson)
+    points = distil(job.analysis, cut, config)
     return [CurvePoint(step=step, seconds=seconds, loss=loss) for step, seconds, loss in points]
 
 
