@@ -237,6 +237,8 @@ class RunResult(Record):
     has_files: bool
     seconds: float
     lock_wait_seconds: float = 0
+    warnings: list[str] = []
+    """What this run had to skip."""
 
 
 class Run(Record):
@@ -308,6 +310,10 @@ class Report(Record):
     goal_met: bool
     verified: bool
     """True when the figures come from the files, in a fresh process, on data that the search never saw."""
+    conclusive: bool | None = None
+    """False when the test data is too small or noisy to settle `max_drop`. None when the result is not verified."""
+    samples_to_settle: int | None = None
+    """When not conclusive: about how many test samples would settle it. None if no practical number would."""
     metric_name: str | None
     higher_is_better: bool = True
     dense: Figures

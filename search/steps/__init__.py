@@ -11,6 +11,7 @@ from pruning import libraries
 from pruning.checkpoint import MODEL_FILE
 from pruning.data.formats import describe
 from pruning.options import CutOptions
+from pruning.skips import noted_skips
 from pruning.timing.hardware import describe_hardware
 from search.records import ModelSummary, Preparation, Report, Run, RunRequest, RunResult
 from search.spec import JobSpec
@@ -58,7 +59,8 @@ def run_trial(
 ) -> RunResult:
     """`previous` holds the files of the run that the order carries on from."""
     with context.occupied():
-        return run_rung(*open_job(spec, model, prepared, context), order, previous, out)
+        result = run_rung(*open_job(spec, model, prepared, context), order, previous, out)
+        return result.model_copy(update={"warnings": noted_skips()})
 
 
 def verify(

@@ -11,6 +11,7 @@ from pruning.options import LatencyOptions
 from pruning.resources import yield_resources
 from pruning.runtimes import runtimes
 from pruning.runtimes.base import Runtime
+from pruning.skips import collecting_skips
 from pruning.timing.lock import working_on
 
 
@@ -25,7 +26,7 @@ class StepContext:
     def occupied(self) -> Iterator[None]:
         if self.threads:
             torch.set_num_threads(self.threads)
-        with working_on(self.device):
+        with working_on(self.device), collecting_skips():
             yield_resources()
             yield
 

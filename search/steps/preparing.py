@@ -11,6 +11,7 @@ from pruning.checkpoint import ONNX_FILE
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
+from pruning.skips import noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.timing.clock import Length
 from search.records import Figures, Preparation, Timing
@@ -115,6 +116,7 @@ def prepare(
             *job.cutter.warnings,
             *(precisions.warnings if precisions else []),
             *_search_warnings(job, space, sensitivity),
+            *noted_skips(),
         ],
         seconds=time.monotonic() - start,
         space=space,

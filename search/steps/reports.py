@@ -15,6 +15,7 @@ from pruning.cutters.base import Cutter
 from pruning.cutters.opening import analyse_at
 from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
+from pruning.skips import noted_skips
 from pruning.tasks import Task
 from pruning.tasks.intervals import Comparison
 from search.records import Figures, Report, Sparsity, Timing
@@ -36,6 +37,8 @@ def write_report(
     timing: Timing,
     scored: Comparison | None = None,
     task: Task | None = None,
+    *,
+    warnings: Sequence[str],
     **fields: Any,
 ) -> Report:
     """Every report is built here. `fields` are those of `Report` that follow from no measurement."""
@@ -61,6 +64,7 @@ def write_report(
         speedup_interval=timing.speedup_interval,
         hardware=timing.hardware,
         versions=_versions(),
+        warnings=list(dict.fromkeys([*warnings, *noted_skips()])),
         **fields,
     )
     (folder / REPORT_FILE).write_text(report.model_dump_json(indent=2), encoding="utf-8")

@@ -55,6 +55,7 @@ def verify_winner(
     )
     warnings = [
         *preparation.warnings,
+        *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
         *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
     ]
