@@ -15,10 +15,12 @@ from prunery._torch_internals import drop_guards, share_state
 from pruning.archive.calls import Call
 from pruning.archive.samples import sample_inputs
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
+from pruning.libraries.origin import ORIGIN_FILE
 
 
 def write(network: Network, path: Path | str) -> None:
-    save_program(export_network(network), Path(path), network.extras)
+    extras = {name: text for name, text in network.extras.items() if name != ORIGIN_FILE}
+    save_program(export_network(network), Path(path), extras)
 
 
 def export_network(network: Network, *, flat: bool = False) -> ExportedProgram:

@@ -14,6 +14,7 @@ from prunery.errors import InputError, ServerError
 from pruning.archive.reader import read
 from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, Preprocessing
 from pruning.data.shapes import fits
+from pruning.libraries.origin import ORIGIN_FILE, Origin
 
 _LARGE_SIDE = 256
 
@@ -30,11 +31,13 @@ class LoadedModel:
     keywords: bool = False
     smaller: dict[str, Tensor] | None = None
     """Stands in for a large example while sizes are dynamic, since exporting runs the model many times."""
+    origin: Origin | None = None
 
 
 def export_loaded(loaded: LoadedModel, path: Path) -> None:
     extras = {PREPROCESSING_FILE: loaded.preprocessing.as_text()}
     extras |= {TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}
+    extras |= {ORIGIN_FILE: loaded.origin.model_dump_json()} if loaded.origin else {}
     varying = {name: _size_axes(tensor) for name, tensor in loaded.example.items()}
     if (expected := _at_other_size(loaded)) is not None:
         args, kwargs = _call(loaded, loaded.smaller or loaded.example)
