@@ -6,6 +6,7 @@ import pytest
 
 from tests.service.backends import missing_programs, postgres_and_s3
 from tests.service.client import Api
+from tests.service.full_disk import CannotMount, small_disk
 from tests.service.servers import Server, fake_settings
 
 
@@ -44,3 +45,13 @@ def api(deployment):
         for status in ("queued", "running"):
             for job in client.read("/jobs", status=status)["items"]:
                 client.post(f"/jobs/{job['id']}/cancel")
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """A small disk of the test's own, which it can fill."""
+    try:
+        with small_disk(tmp_path / "disk") as mounted:
+            yield mounted
+    except CannotMount as error:
+        pytest.skip(f"needs to mount a tmpfs: {error}")
