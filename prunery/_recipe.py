@@ -1,24 +1,27 @@
 """A pruned model's sizes and weights, put back into the user's own module."""
 
-import inspect
 import json
 import os
-from dataclasses import dataclass
-from itertools import product
+import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from prunery._export import agree, eval_copy, first_lines, plain, tensors_in, unwrapped
+from prunery._editing import Changes, apply_edits, find_edits
+from prunery._export import unwrapped
 from prunery._load import load_program
-from prunery._resizing import Changes, Rescale, Way, find_tensor, literal_places, resize
+from prunery._reference import Reference
+from prunery._resizing import find
 from prunery.errors import InputError
 
 FORMAT_VERSIONS = (1, 2)
-MAX_PLACES_NAMED = 5
+_STALE_CONFIG = (
+    "The model's config still states the dense sizes, so what save_pretrained writes will not load. Save its "
+    "state_dict and apply the recipe before loading that, or start from the result's pretrained/ folder if it has one."
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -30,51 +33,15 @@ def apply_recipe(model: Model, folder: str | os.PathLike[str]) -> Model:
     Make the optimiser, and wrap the model for parallel training, afterwards. The caution at `load` applies here too.
     """
     own = unwrapped(model)
-    changes = _read_changes(Path(folder), own)
-    reference = _Reference.run(Path(folder))
-    failures = []
-    for way in _ways(changes):
-        candidate = eval_copy(own)
-        resize(candidate, changes, way)
-        if (failure := reference.compare(candidate)) is None:
-            resize(own, changes, way)
-            return model
-        failures.append(failure)
-    raise _cannot_apply(own, changes, failures[-1])
+    changes = read_changes(Path(folder), own)
+    edits = find_edits(own, changes, _reference(Path(folder)))
+    if (edits.shapes or edits.dropped) and any(hasattr(module, "save_pretrained") for module in own.modules()):
+        warnings.warn(_STALE_CONFIG, stacklevel=2)
+    apply_edits(own, changes, edits)
+    return model
 
 
-@dataclass(frozen=True)
-class _Reference:
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    names: list[str]
-    outputs: list[Tensor]
-
-    @classmethod
-    def run(cls, folder: Path) -> "_Reference":
-        program = load_program(folder)
-        args, kwargs = program.example_inputs
-        signature = program.module_call_graph[0].signature
-        names = (signature and signature.forward_arg_names) or []
-        with torch.no_grad():
-            return cls(args, kwargs, names, tensors_in(program.module()(*args, **kwargs)))
-
-    def compare(self, model: nn.Module) -> str | None:
-        """What went wrong, if anything. The model may return more than the export kept."""
-        # Arguments go by name where they can, since an export of a wrapper may have had them in another order.
-        by_name = set(self.names) <= inspect.signature(model.forward).parameters.keys()
-        named = dict(zip(self.names, self.args, strict=False)) if by_name else {}
-        try:
-            with torch.no_grad():
-                outputs = tensors_in(plain(model(*self.args[len(named) :], **named, **self.kwargs)))
-        except Exception as error:
-            return f"fails with {type(error).__name__}: {first_lines(error)}"
-        if all(any(agree(wanted, got.to(wanted.dtype)) for got in outputs) for wanted in self.outputs):
-            return None
-        return "gives other outputs than model.pt2"
-
-
-def _read_changes(folder: Path, model: nn.Module) -> Changes:
+def read_changes(folder: Path, model: nn.Module) -> Changes:
     try:
         recipe = json.loads((folder / "recipe.json").read_text("utf-8"))
         with safe_open(folder / "weights.safetensors", "pt") as file:
@@ -86,40 +53,62 @@ def _read_changes(folder: Path, model: nn.Module) -> Changes:
     if (version := recipe.get("format_version")) not in FORMAT_VERSIONS:
         raise InputError("recipe_unreadable", f"The recipe has format version {version}.", "Upgrade Prunery.")
 
-    prefix = _wrapper_prefix(model, list(weights))
-    dense_shapes = {name: tuple(entry["shape"]) for name, entry in recipe["tensors"].items()}
+    dense_shapes = {name: tuple(values.shape) for name, values in weights.items()}
+    dense_shapes |= {name: tuple(entry["shape"]) for name, entry in recipe["tensors"].items()}
+    called, rename = _match_names(model, dense_shapes)
     found = {}
     for name, values in weights.items():
-        own, wanted = find_tensor(model, name.removeprefix(prefix)), dense_shapes.get(name, tuple(values.shape))
         # The export also holds constants that `forward` makes for itself.
-        if own is not None and own.shape != wanted:
-            raise _another_model(f"{name} has the shape {list(own.shape)}, and the recipe starts from {list(wanted)}")
-        if own is not None:
-            found[name.removeprefix(prefix)] = values
-    dropped = {name.removeprefix(prefix) for branch in recipe["dropped"] for name in branch["tensors"]}
+        if not isinstance(own := find(model, rename(name)), Tensor):
+            continue
+        if own.shape != dense_shapes[name]:
+            wanted = list(dense_shapes[name])
+            raise _another_model(f"{name} has the shape {list(own.shape)}, and the recipe starts from {wanted}")
+        found[rename(name)] = values
+    dropped = {rename(name) for branch in recipe["dropped"] for name in branch["tensors"]}
     for name, _ in model.named_parameters():
         if name not in found and name not in dropped:
             raise _another_model(f"the result has no weights for {name}")
     rewrites = [
-        {**rewrite, "module": f"{rewrite['module'] or ''}.".removeprefix(prefix).rstrip(".")}
-        for rewrite in recipe["rewrites"]
+        {**rewrite, "module": rename(f"{rewrite['module'] or ''}.").strip(".")} for rewrite in recipe["rewrites"]
     ]
-    rescale = Rescale(**recipe["rescale"]) if "rescale" in recipe else None
-    return Changes(found, dropped, [branch["name"] for branch in recipe["dropped"]], rewrites, rescale)
+    branches = [branch["name"] for branch in recipe["dropped"]]
+    return Changes(found, dropped, branches, rewrites, recipe.get("rescale"), called)
 
 
-def _wrapper_prefix(model: nn.Module, names: list[str]) -> str:
-    """What the names gained if the model was exported inside a wrapper."""
-    own = dict(model.named_parameters()).keys()
-    prefixes = {"".join(f"{step}." for step in name.split(".")[:depth]) for name in names for depth in range(3)}
-    return max(sorted(prefixes), key=lambda prefix: len(own & {name.removeprefix(prefix) for name in names}))
+def _reference(folder: Path) -> Reference:
+    program = load_program(folder)
+    signature = program.module_call_graph[0].signature
+    return Reference(program.module(), *program.example_inputs, (signature and signature.forward_arg_names) or [])
 
 
-def _ways(changes: Changes) -> list[Way]:
-    """The least intrusive first."""
-    attributes = (False, True) if changes.rewrites else (False,)
-    blocks = (False, True) if changes.dropped else (False,)
-    return [Way(*choice) for choice in product(attributes, blocks)]
+def _match_names(model: nn.Module, shapes: dict[str, tuple[int, ...]]) -> tuple[str, Callable[[str], str]]:
+    """The path of the module that was exported, and the model's name for each of the recipe's.
+
+    Either may be inside a wrapper that the other lacks, as a transformer is inside a SentenceTransformer.
+    """
+    own = {(name, tuple(parameter.shape)) for name, parameter in model.named_parameters()}
+
+    def matches(prefixes: tuple[str, str]) -> int:
+        ours, theirs = prefixes
+        return len(own & {(ours + name.removeprefix(theirs), shape) for name, shape in shapes.items()})
+
+    pairs = [("", prefix) for prefix in _prefixes(list(shapes))]
+    ours, theirs = max([*pairs, *((prefix, "") for prefix in _prefixes([name for name, _ in own]))], key=matches)
+
+    def rename(name: str) -> str:
+        # The later steps of such a wrapper are exported under one attribute of the module.
+        later = name.partition(".")[2]
+        is_later = ours and find(model, ours + name) is None and isinstance(find(model, later), Tensor)
+        return later if is_later else ours + name.removeprefix(theirs)
+
+    return ours.rstrip("."), rename
+
+
+def _prefixes(names: list[str]) -> list[str]:
+    return sorted(
+        {"".join(f"{step}." for step in name.split(".")[:-1][:depth]) for name in names for depth in range(3)}
+    )
 
 
 def _another_model(cause: str) -> InputError:
@@ -127,18 +116,4 @@ def _another_model(cause: str) -> InputError:
         "recipe_mismatch",
         f"The recipe is for another model: {cause}.",
         "Pass the dense model that was pruned, to which no recipe has been applied yet.",
-    )
-
-
-def _cannot_apply(model: nn.Module, changes: Changes, failure: str) -> InputError:
-    places = literal_places(model, changes)
-    lines = [f"After resizing, the model {failure}"]
-    if places:
-        lines += ["These sizes in its code no longer hold:", *(f"  {place}" for place in places[:MAX_PLACES_NAMED])]
-    if changes.branches:
-        lines.append(f"The result leaves out these branches: {', '.join(changes.branches)}")
-    return InputError(
-        "recipe_needs_code",
-        "\n".join(lines),
-        "Compute such sizes from the tensors, or search again with keep_code (--keep-code), or use prunery.load.",
     )

@@ -1,20 +1,22 @@
-"""Swap a module's tensors for smaller ones, and bring what its layers believe about their sizes up to date."""
+"""Give a module the shapes of a pruned model. This needs only torch: a result's pretrained/ folder carries a copy."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_CHANNEL_NORMS = (
-    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
-    *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
-)
-# Heads are cut whole, so a head's size never changes, even when it happens to equal their number.
-_HEAD_SIZES = ("head_dim", "head_size", "dim_head", "d_head", "d_kv", "dim_per_head")
+
+@dataclass
+class Edits:
+    """All that differs from the dense module, but for the values of its weights. It can be stored as JSON."""
+
+    dropped: list[str] = field(default_factory=list)
+    """The modules, and the lone parameters, of the residual branches that were removed."""
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """New values by path, such as `blocks.0.attention.num_heads`."""
+    rescale: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,154 +36,87 @@ class Rescale:
         return nn.functional.interpolate(images, scale_factor=self.scale, mode="bilinear")
 
 
-@dataclass(frozen=True)
-class Changes:
-    """A recipe, under the names of the user's model."""
-
-    weights: dict[str, Tensor]
-    dropped: set[str]
-    """The tensors of the dropped branches."""
-    branches: list[str]
-    rewrites: list[dict[str, Any]]
-    rescale: Rescale | None
-
-
-class Way(NamedTuple):
-    """What a recipe does not say about the user's code. The caller tries each way and checks the outputs."""
-
-    set_attributes: bool
-    """Whether integer attributes that equal a rewritten size, such as `num_heads`, take its new value."""
-    drop_blocks: bool
-    """Whether a dropped branch is replaced by whole blocks, not layer by layer."""
-
-
 class Dropped(nn.Module):
-    """Stands in for a layer of a residual branch that was removed."""
+    """Stands in for a part of a residual branch that was removed, and gives zeros.
 
-    def forward(self, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return torch.zeros_like(tensor)
+    Other code may look at the part, as in `self.proj.weight.dtype`. So this keeps its settings and its children's
+    names, and a single zero for each parameter.
+    """
+
+    tuple_length = 0
+    """Of the part's result, or 0 if that was a tensor."""
+    zeros_axis, zeros_width, zeros_stride = -1, 0, 1
+    """Where the zeros are not shaped like the input: the axis of features, its size, and a convolution's stride."""
+
+    def __init__(self, part: nn.Module | None = None, persistent: bool = False) -> None:
+        super().__init__()
+        if part is None:
+            return
+        for name, value in vars(part).items():
+            if not name.startswith("_") and isinstance(value, int | float | str | tuple | None):
+                setattr(self, name, value)
+        for name, parameter in part._parameters.items():
+            self.register_buffer(name, None if parameter is None else _zero(parameter), persistent)
+        for name, child in part.named_children():
+            self.add_module(name, Dropped(child, persistent))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        given = [*args, *kwargs.values()]
+        tensor = next(value for value in given if isinstance(value, Tensor))
+        shape = [*tensor.shape[:2], *((size - 1) // self.zeros_stride + 1 for size in tensor.shape[2:])]
+        shape[self.zeros_axis] = self.zeros_width or shape[self.zeros_axis]
+        for cache in given if self.tuple_length and hasattr(self, "layer_idx") else ():
+            # transformers counts the tokens so far by the length of a layer's keys, so these must go on growing.
+            if hasattr(cache, "get_seq_length") and not hasattr(cache, "cross_attention_cache"):
+                keys = tensor.new_zeros(shape[0], 1, shape[1], 1)
+                cache.update(keys, keys, self.layer_idx)
+        zeros = tensor.new_zeros(shape)
+        return (zeros, *[None] * (self.tuple_length - 1)) if self.tuple_length else zeros
 
 
-def resize(model: nn.Module, changes: Changes, way: Way) -> None:
-    _drop_branches(model, "", changes.dropped, way.drop_blocks)
-    _replace_tensors(model, changes.weights)
-    if way.set_attributes:
-        for module, attribute, value in [found for rewrite in changes.rewrites for found in _holders(model, rewrite)]:
-            setattr(module, attribute, value)
-    for rewrite in changes.rewrites:
-        _rewrite_layer(_find(model, rewrite["module"]), rewrite)
-    for module in model.modules():
-        _refresh_sizes(module)
-    if changes.rescale:
-        model.register_forward_pre_hook(changes.rescale, with_kwargs=True)
+def resize(model: nn.Module, edits: Edits, persistent: bool = False) -> None:
+    """Resized tensors are left without values. `persistent` puts them and the stand-ins' in the state dict."""
+    for path in edits.dropped:
+        part = find(model, path)
+        is_module = isinstance(part, nn.Module)
+        assign(model, path, Dropped(part, persistent) if is_module else nn.Parameter(_zero(part), requires_grad=False))
+    replace_tensors(model, {name: torch.empty(shape) for name, shape in edits.shapes.items()})
+    for owner, _, name in (path.rpartition(".") for path in edits.shapes if persistent):
+        find(model, owner)._non_persistent_buffers_set.discard(name)
+    for path, value in edits.attributes.items():
+        assign(model, path, tuple(value) if isinstance(find(model, path), tuple) else value)
+    if edits.rescale:
+        model.register_forward_pre_hook(Rescale(**edits.rescale), with_kwargs=True)
 
 
-def find_tensor(model: nn.Module, name: str) -> Tensor | None:
-    found = _find(model, name)
-    return found if isinstance(found, Tensor) else None
+def replace_tensors(model: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Each keeps its device, type, memory format and ties."""
+    originals = {name: find(model, name) for name in tensors}
+    replacements: dict[int, Tensor] = {}
+    for name, old in originals.items():
+        if id(old) not in replacements:
+            new = tensors[name].to(old.device, old.dtype, copy=True, memory_format=_memory_format(old))
+            replacements[id(old)] = nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
+        assign(model, name, replacements[id(old)])
 
 
-def literal_places(model: nn.Module, changes: Changes) -> list[str]:
-    """The lines whose sizes changed, beginning with those that no attribute accounts for."""
-    places: dict[str, str] = {}
-    for rewrite in sorted(changes.rewrites, key=lambda rewrite: any(_holders(model, rewrite))):
-        if not isinstance(_find(model, rewrite["module"]), (*_CONVOLUTIONS, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)):
-            place = rewrite["source"] or rewrite["module"] or "forward"
-            change = f"{rewrite['argument']} of {rewrite['operator']}: {rewrite['before']} -> {rewrite['after']}"
-            places.setdefault(place, f"{place} ({change})")
-    return list(places.values())
-
-
-def _find(model: nn.Module, path: str) -> Any:
+def find(model: nn.Module, path: str) -> Any:
     found: Any = model
     for step in filter(None, path.split(".")):
         found = getattr(found, step, None)
     return found
 
 
-def _drop_branches(module: nn.Module, prefix: str, dropped: set[str], blocks: bool) -> None:
-    for name, parameter in list(module.named_parameters(recurse=False)):
-        # A branch's own scale, such as ConvNeXt's, now multiplies zeros.
-        if prefix + name in dropped:
-            setattr(module, name, nn.Parameter(parameter.new_zeros([1] * parameter.ndim), requires_grad=False))
-    for name, child in list(module.named_children()):
-        parameters = {f"{prefix}{name}.{inner}" for inner, _ in child.named_parameters()}
-        is_layer = not any(True for inner in child.children() for _ in inner.parameters())
-        if parameters and parameters <= dropped and (is_layer or blocks):
-            setattr(module, name, Dropped())
-        elif parameters & dropped:
-            _drop_branches(child, f"{prefix}{name}.", dropped, blocks)
+def assign(model: nn.Module, path: str, value: Any) -> None:
+    owner, _, name = path.rpartition(".")
+    setattr(find(model, owner), name, value)
 
 
-def _replace_tensors(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """Each keeps its device, type, memory format and ties."""
-    originals = {name: find_tensor(model, name) for name in weights}
-    replacements: dict[int, Tensor] = {}
-    for name, old in originals.items():
-        if old is None:
-            continue
-        if id(old) not in replacements:
-            new = weights[name].to(old.device, old.dtype, copy=True, memory_format=_memory_format(old))
-            replacements[id(old)] = nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
-        owner, _, leaf = name.rpartition(".")
-        setattr(_find(model, owner), leaf, replacements[id(old)])
+def _zero(like: Tensor) -> Tensor:
+    return like.detach().new_zeros([1] * like.ndim)
 
 
 def _memory_format(tensor: Tensor) -> torch.memory_format:
     if tensor.ndim in (4, 5) and not tensor.is_contiguous() and tensor.stride(1) == 1:
         return torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
     return torch.contiguous_format
-
-
-def _holders(model: nn.Module, rewrite: dict[str, Any]) -> Iterator[tuple[nn.Module, str, int]]:
-    """The attributes of the calling module that hold a rewritten size, each with its new value."""
-    module = _find(model, rewrite["module"])
-    if not isinstance(module, nn.Module) or isinstance(module, (*_CONVOLUTIONS, nn.GroupNorm)):
-        return
-    for old, new in zip(_sizes(rewrite["before"]), _sizes(rewrite["after"]), strict=False):
-        for attribute, value in vars(module).items():
-            if type(value) is int and value == old != new and new > 0 and not attribute.endswith(_HEAD_SIZES):
-                yield module, attribute, new
-
-
-def _sizes(text: str) -> list[int]:
-    """The sizes in text such as `[batch, 12, 64]`, with -1 for one that is computed."""
-    return [int(size) if size.isdecimal() else -1 for size in re.findall(r"[-\w]+", text)]
-
-
-def _rewrite_layer(module: Any, rewrite: dict[str, Any]) -> None:
-    """The arguments of torch's own layers that their tensors do not show."""
-    argument, after = rewrite["argument"], _sizes(rewrite["after"])
-    if argument == "groups" and isinstance(module, _CONVOLUTIONS):
-        module.groups = after[0]
-    elif argument == "num_groups" and isinstance(module, nn.GroupNorm):
-        module.num_groups = after[0]
-    elif argument == "normalized_shape" and isinstance(module, nn.LayerNorm | nn.RMSNorm):
-        module.normalized_shape = tuple(after)
-    elif argument == "sizes" and isinstance(module, nn.Unflatten):
-        module.unflattened_size = tuple(after)
-
-
-def _refresh_sizes(module: Any) -> None:
-    if isinstance(module, _CONVOLUTIONS):
-        sizes = module.weight.shape[1] * module.groups, module.weight.shape[0]
-        module.in_channels, module.out_channels = sizes[::-1] if module.transposed else sizes
-    elif isinstance(module, nn.Linear):
-        module.out_features, module.in_features = module.weight.shape
-    elif isinstance(module, nn.Embedding | nn.EmbeddingBag):
-        module.num_embeddings, module.embedding_dim = module.weight.shape
-    elif isinstance(module, _CHANNEL_NORMS):
-        sized = module.weight if module.running_mean is None else module.running_mean
-        module.num_features = module.num_features if sized is None else len(sized)
-    elif isinstance(module, nn.GroupNorm) and module.weight is not None:
-        module.num_channels = len(module.weight)
-    elif isinstance(module, nn.PReLU):
-        module.num_parameters = len(module.weight)
-    elif isinstance(module, nn.RNNBase):
-        module.input_size = module.get_parameter("weight_ih_l0").shape[1]
-        if module.proj_size:
-            module.proj_size, module.hidden_size = module.get_parameter("weight_hr_l0").shape
-        else:
-            module.hidden_size = module.get_parameter("weight_hh_l0").shape[1]
-    elif isinstance(module, nn.RNNCellBase):
-        module.input_size, module.hidden_size = module.weight_ih.shape[1], module.weight_hh.shape[1]

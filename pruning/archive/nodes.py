@@ -217,6 +217,7 @@ def _read_origin(metadata: Any) -> dict[str, Any]:
     innermost = expect(metadata.get("nn_module_stack", ""), str).rpartition(";")[2].split(",")
     if len(innermost) == 3 and innermost[1].isprintable():
         origin["module"] = innermost[1][:500]
+        origin["torch_layer"] = innermost[2].startswith("torch.nn.modules.")
     frames = _FRAME.findall(expect(metadata.get("stack_trace", ""), str)[-4000:])
     frames = [frame for frame in frames if "/torch/" not in frame[0].replace("\\", "/")] or frames
     if frames:

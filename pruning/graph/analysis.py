@@ -30,8 +30,6 @@ class Group:
     """The layers whose outputs it holds."""
     mixed: bool
     """Something normalises or reduces across it."""
-    literal: bool
-    """Cutting it changes a size argument, which the model's code may hold as a literal."""
 
     @property
     def width(self) -> int:
@@ -130,7 +128,6 @@ def _find_groups(ledger: Ledger, units: Units) -> list[Group]:
     """Groups in the order of the layers that first produce them, and named after those."""
     marks = _axis_marks(ledger, units)
     mixed = _on_any(units, ledger.mixed)
-    literal = _on_any(units, [axis for rewrites in ledger.rewrites.values() for axes, _ in rewrites for axis in axes])
     members: dict[int, Ids] = {}
     layers: dict[int, dict[str, None]] = {}
     for layer in ledger.layers:
@@ -145,7 +142,7 @@ def _find_groups(ledger: Ledger, units: Units) -> list[Group]:
         name = next(iter(layers[mark]))
         names[name] += 1
         name += f"#{names[name]}" if names[name] > 1 else ""
-        groups.append(Group(name, found, tuple(layers[mark]), bool(mixed[found[0]]), bool(literal[found[0]])))
+        groups.append(Group(name, found, tuple(layers[mark]), bool(mixed[found[0]])))
     return groups
 
 

@@ -7,17 +7,18 @@ from fnmatch import fnmatchcase
 
 from prunery.errors import InputError
 from pruning.graph.analysis import Analysis
+from pruning.graph.literals import groups_fixed_by_code
 from pruning.options import CutOptions
 
 
 def restrict(analysis: Analysis, options: CutOptions) -> Analysis:
     """Lock the groups, and keep the branches, that the options protect."""
     caps = ratio_caps(analysis, options)
-    reasons = {}
+    reasons, fixed = {}, groups_fixed_by_code(analysis) if options.keep_code else set()
     for group in analysis.groups:
         if kept := [layer for layer in group.layers if caps.get(layer) == 0]:
             reasons[group.name] = f"the job's options keep {kept[0]} whole"
-        elif options.keep_code and group.literal:
+        elif group.name in fixed:
             reasons[group.name] = "cutting it changes a size in the model's code, and keep_code is set"
     may_drop = options.depth and not options.keep_code
     branches = [branch for branch in analysis.branches if all(caps.get(layer, 1) == 1 for layer in branch.layers)]

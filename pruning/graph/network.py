@@ -65,8 +65,8 @@ class Network:
 
     The graph holds only placeholders, `get_attr` and `call_function` nodes; arguments stand in schema order, and
     keyword-only ones in `kwargs`. Tensors live in `module` under their original names. Tied names hold one object,
-    which the graph reads by one name. Nodes may carry `meta["module"]` (the path of the module that made the call)
-    and `meta["source"]` (file, line and text of the call).
+    which the graph reads by one name. Nodes may carry `meta["module"]` (the path of the module that made the call),
+    `meta["torch_layer"]` (whether that is one of torch's own) and `meta["source"]` (file, line and text of the call).
     """
 
     module: fx.GraphModule

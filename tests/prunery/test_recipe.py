@@ -13,13 +13,14 @@ from pruning.archive.reader import read
 from pruning.checkpoint import write_checkpoint
 from pruning.cutters.structured import StructuredCutter
 from pruning.graph.analysis import analyse
+from pruning.graph.controls import restrict
 from pruning.options import CutOptions
 
 
-def pruned(model, folder, *args, drop=(), **kwargs):
-    """Cut every group by half, and drop the branches whose names start with one of `drop`."""
+def pruned(model, folder, *args, drop=(), ratio=0.5, keep_code=False, **kwargs):
+    """Cut every group by `ratio`, and drop the branches whose names start with one of `drop`."""
     dense = read(prunery.export(model, args, folder / "dense.pt2", kwargs=kwargs))
-    analysis = analyse(dense)
+    analysis = restrict(analyse(dense), CutOptions(keep_code=keep_code))
     cutter = StructuredCutter(analysis, CutOptions(criterion="l2"))
     with torch.no_grad():
         for dimension in cutter.dimensions:
@@ -27,7 +28,10 @@ def pruned(model, folder, *args, drop=(), **kwargs):
     dropped = [branch.name for branch in analysis.branches if branch.name.startswith(drop)]
     assert bool(dropped) == bool(drop), [branch.name for branch in analysis.branches]
     write_checkpoint(
-        cutter.cut(cutter.uniform(0.5).model_copy(update={"dropped": dropped})), dense, "structured", folder / "result"
+        cutter.cut(cutter.uniform(ratio).model_copy(update={"dropped": dropped})),
+        dense,
+        "structured",
+        folder / "result",
     )
     return folder / "result"
 
@@ -69,10 +73,11 @@ def distilbert(_name):
     return hf.DistilBertForSequenceClassification(config), (), inputs
 
 
+@pytest.mark.filterwarnings("ignore:The model's config")
 @pytest.mark.parametrize(
     ("build", "name", "drop"),
     [
-        (from_torchvision, "resnet18", ("layer1.1",)),
+        (from_torchvision, "resnet18", ("layer1.1", "layer3.0")),
         (from_torchvision, "mobilenet_v2", ("features.3",)),
         (distilbert, "distilbert", ("distilbert.transformer.layer.1",)),
     ],
@@ -183,3 +188,123 @@ def test_another_model_and_another_folder_are_refused(literal_result, tmp_path):
         prunery.apply_recipe(nn.Sequential(nn.Linear(2, 2)), literal_result)
     with pytest.raises(prunery.InputError, match=r"Cannot read recipe\.json"):
         prunery.apply_recipe(Literal(), tmp_path)
+
+
+class Downsample(nn.Module):
+    """As in diffusers, it asserts its width, and may have no weights to show the new one."""
+
+    def __init__(self, channels, convolve):
+        super().__init__()
+        self.channels = channels
+        self.step = nn.Conv2d(channels, channels, 3, 2, 1) if convolve else nn.AvgPool2d(2)
+
+    def forward(self, x):
+        assert x.shape[1] == self.channels
+        return self.step(x)
+
+
+@pytest.mark.parametrize("keep_code", [False, True])
+def test_a_width_that_only_an_assert_reads_is_updated(tmp_path, keep_code):
+    layers = nn.Conv2d(3, 16, 3), nn.GroupNorm(4, 16), Downsample(16, True), Downsample(16, False), nn.Conv2d(16, 3, 1)
+    model, x = nn.Sequential(*layers), torch.randn(2, 3, 10, 10)
+    assert_round_trip(model, pruned(model, tmp_path, x, keep_code=keep_code), x)
+    assert (model[2].channels, model[3].channels) == (8, 8)
+
+
+class Shuffled(nn.Module):
+    """It has an attribute to update, a harmless reshape, and between them an assert that no edit can satisfy."""
+
+    def __init__(self):
+        super().__init__()
+        self.width, self.first, self.last = 32, nn.Conv2d(3, 32, 3), nn.Linear(32, 3)
+
+    def forward(self, x):
+        x = self.first(x).relu().view(-1, self.width, 6, 6)
+        assert x.shape[1] % 4 == 0
+        return self.last(x.reshape(x.shape[0], x.shape[1], -1).mean(2))
+
+
+class Folded(Literal):
+    def forward(self, x):
+        rows = self.conv(x).view(-1, 128)
+        return self.fc(rows)
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "ratio", "line"),
+    [(Shuffled, 8, 0.3, "assert x.shape[1] % 4 == 0"), (Folded, 4, 0.5, "rows = self.conv(x).view(-1, 128)")],
+)
+def test_the_one_line_at_fault_is_named(tmp_path, kind, side, ratio, line):
+    with pytest.raises(prunery.InputError) as caught:
+        prunery.apply_recipe(kind(), pruned(kind(), tmp_path, torch.randn(2, 3, side, side), ratio=ratio))
+    (named,) = [text for text in caught.value.detail.splitlines() if "test_recipe.py" in text]
+    assert line in named
+
+
+class WindowBlock(nn.Module):
+    """As in SwinIR: the view takes its width from the tensor, but attention takes its own from the stream."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads, self.embed, self.qkv, self.out = 4, nn.Linear(3, 16), nn.Linear(16, 48), nn.Linear(16, 16)
+        self.up, self.down = nn.Linear(16, 256), nn.Linear(256, 3)
+
+    def forward(self, x):
+        x = self.embed(x)
+        batch, length, width = x.shape
+        q, k, v = self.qkv(x).reshape(batch, length, 3, self.heads, width // self.heads).permute(2, 0, 3, 1, 4)
+        x = x + self.out(nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        hidden = self.up(x).relu()
+        batch, _, inner = hidden.shape
+        return self.down(hidden.view(batch, 3, 2, inner))
+
+
+def test_keep_code_cuts_sizes_that_come_from_tensors_and_attributes_but_no_others(tmp_path):
+    model, x = WindowBlock(), torch.randn(2, 6, 3)
+    assert_round_trip(model, pruned(model, tmp_path, x, keep_code=True), x)
+    assert (model.up.out_features, model.qkv.out_features, model.embed.out_features) == (128, 48, 16)
+
+    model, x = Attention(), torch.randn(3, 5, 16)
+    assert_round_trip(model, pruned(model, tmp_path, x, keep_code=True), x)
+
+    model = Literal()
+    prunery.apply_recipe(model, pruned(model, tmp_path, torch.randn(2, 3, 4, 4), keep_code=True))
+    assert model.conv.out_channels == 32
+
+
+@pytest.mark.parametrize(("keep_code", "drop"), [(True, ()), (False, ("transformer.h.0.attn",))])
+def test_gpt2_generates_with_its_cache_and_says_that_its_config_is_stale(tmp_path, keep_code, drop):
+    hf = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    config = hf.GPT2Config(vocab_size=50, n_positions=16, n_embd=32, n_layer=2, n_head=4, initializer_range=0.3)
+    model, ids = hf.GPT2LMHeadModel(config), torch.randint(50, (2, 5))
+    folder = pruned(model, tmp_path, input_ids=ids, keep_code=keep_code, drop=drop)
+    with pytest.warns(UserWarning, match="config still states the dense sizes"):
+        prunery.apply_recipe(model.eval(), folder)
+    assert (model.transformer.h[1].attn.split_size, model.transformer.h[1].mlp.c_fc.nf) == (16, 64)
+    past = model(ids[:, :3]).past_key_values
+    assert_close(model(ids[:, 3:], past_key_values=past).logits, prunery.load(folder)(input_ids=ids)["logits"][:, 3:])
+
+
+def test_a_model_in_bfloat16_inside_a_wrapper_that_the_export_lacked(tmp_path):
+    inner, x = Attention(), torch.randn(3, 5, 16)
+    folder = pruned(inner, tmp_path, x)
+    prunery.apply_recipe(nn.ModuleDict({"steps": nn.ModuleList([inner])}).bfloat16(), folder)
+    assert_close(inner(x.bfloat16()).float(), prunery.load(folder)(x), atol=0.02, rtol=0.02)
+
+
+def test_other_code_may_look_at_the_layers_of_a_dropped_branch(tmp_path):
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branch = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 8, bias=False))
+
+        def forward(self, x):
+            last = self.branch.get_submodule("2")
+            assert last.bias is None and last.in_features == 32
+            return x + self.branch(x.to(last.weight.dtype))
+
+    model, x = nn.Sequential(nn.Linear(3, 8), Residual(), nn.Linear(8, 2)), torch.randn(2, 3)
+    assert_round_trip(model, pruned(model, tmp_path, x, drop=("1.branch",)), x)
+    assert model.double()(x.double()).dtype == torch.float64
+    assert list(model.state_dict()) == ["0.weight", "0.bias", "2.weight", "2.bias"]

@@ -49,7 +49,7 @@ def test_a_dropped_branch_leaves_its_shortcut(model, analysis):
         ({"keep": ["blocks.1"]}, ["blocks.0.conv1"], ["blocks.0"]),
         ({"keep_operators": ["Conv2d"]}, [], []),
         ({"depth": False}, ["stem", "blocks.0.conv1", "blocks.1.conv1"], []),
-        ({"keep_code": True}, ["blocks.0.conv1", "blocks.1.conv1"], []),
+        ({"keep_code": True}, ["stem", "blocks.0.conv1", "blocks.1.conv1"], []),
     ],
 )
 def test_options_protect_groups_and_branches(analysis, options, groups, branches):
