@@ -23,6 +23,7 @@ x-worker: &worker
   environment:
     <<: *settings
     TMPDIR: /shared-tmp
+    HF_TOKEN: ${HF_TOKEN:-}
   volumes: [shared-tmp:/shared-tmp]
 
 services:

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from prunery._progress import Display
 from prunery.errors import InputError
+from prunery.libraries.adapters import merge_adapter
+from prunery.libraries.folders import ADAPTER_CONFIG, SETTINGS, WEIGHTS, check_folder, matching
 
 HUB_PREFIXES = ("timm:", "hf:", "torchvision:")
 
@@ -26,7 +28,7 @@ def pack(
     module = None if isinstance(model, str | os.PathLike) else model
     packed: dict[str, Path | str] = {}
     if module is None:
-        packed["model"] = model if isinstance(model, str) and model.startswith(HUB_PREFIXES) else existing_file(model)
+        packed["model"] = pack_model(model, scratch, display)
     paths = {role: existing(source) for role, source in sources.items() if isinstance(source, str | os.PathLike)}
     if module is not None and example is None and "dataset" in paths:
         raise InputError(
@@ -65,22 +67,38 @@ def existing(path: str | os.PathLike[str]) -> Path:
     return found
 
 
-def existing_file(model: str | os.PathLike[str]) -> Path:
-    if not os.path.isfile(Path(model).expanduser()):
+def pack_model(model: str | os.PathLike[str], scratch: Path, display: Display) -> Path | str:
+    """A hub name stays text. Of a library's folder, only the settings and the weights are packed."""
+    if isinstance(model, str) and model.startswith(HUB_PREFIXES):
+        return model
+    if not os.path.exists(Path(model).expanduser()):
         raise InputError(
             "file_not_found",
             f"There is no model file {model}.",
-            "Give a .pt2 file, or a name such as timm:resnet18, hf:distilbert/distilgpt2 or torchvision:resnet18.",
+            "Give a .pt2 file, a folder, or a name such as timm:resnet18 or hf:distilbert/distilgpt2.",
         )
-    return existing(model)
+    source = existing(model)
+    if not source.is_dir():
+        return source
+    title, target = str(source), scratch / f"{source.resolve().name or 'model'}.zip"
+    if (source / ADAPTER_CONFIG).exists():
+        display.show(f"Merging the adapter in {source}")
+        merge_adapter(source, scratch / "merged")
+        source = scratch / "merged"
+    names = [path.relative_to(source).as_posix() for path in (*source.glob("*"), *source.glob("*/*")) if path.is_file()]
+    check_folder(names, title)
+    return _zip(source, [source / name for name in sorted(matching(names, SETTINGS + WEIGHTS))], target, display)
 
 
 def _zip_folder(source: Path, folder: Path, display: Display) -> Path:
-    target = folder / f"{source.resolve().name or 'data'}.zip"
     files = list(_files_in(source, frozenset({folder.parent.resolve()})))
     if not files:
         raise InputError("data_empty", f"The folder {source} holds no files.", "Check the path.")
-    # Images are compressed already, so storing is as small and much quicker.
+    return _zip(source, files, folder / f"{source.resolve().name or 'data'}.zip", display)
+
+
+def _zip(source: Path, files: list[Path], target: Path, display: Display) -> Path:
+    # Images are compressed already and weights hardly shrink, so storing is as small and much quicker.
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
         for done, file in enumerate(files):
             display.show(f"Packing {source}", done / len(files))

@@ -1,16 +1,18 @@
 """The shapes of requests and responses."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from pruning.options import Options
 from search.records import Baseline, Failure, Figures, ModelSummary, Record, Report, Status, Trial
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
 from service.records import File, Stage, UploadStatus
 
-HubName = Annotated[str, StringConstraints(max_length=200, pattern=r"^(timm|hf|torchvision):[A-Za-z0-9][\w./-]*$")]
+_HUB_NAME = r"^(timm(:hf[-_]hub)?|hf|torchvision):[A-Za-z0-9][\w./@-]*$"
+HubName = Annotated[str, StringConstraints(max_length=200, pattern=_HUB_NAME)]
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-z]{1,32}$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 DeviceKind = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[ -~]*$")]
@@ -19,7 +21,14 @@ Item = TypeVar("Item")
 
 class HubModelRequest(Options):
     name: HubName
-    """`timm:NAME`, `hf:NAME` or `torchvision:NAME`."""
+    """`timm:NAME`, `timm:hf-hub:NAME`, `hf:NAME`, `hf:NAME@REVISION` or `torchvision:NAME`."""
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _explain_the_pattern(cls, name: Any) -> Any:
+        if isinstance(name, str) and not re.fullmatch(_HUB_NAME, name):
+            raise ValueError("Write it like timm:resnet18.a1_in1k, hf:distilbert/distilgpt2 or torchvision:resnet18.")
+        return name
 
 
 class JobRequest(JobSpec):

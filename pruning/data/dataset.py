@@ -58,6 +58,8 @@ def _values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
 
 def _pixels(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
     pixels = torch.from_numpy(reader.read(rows)).permute(0, 3, 1, 2).contiguous().float().div_(feed.scale)
+    if feed.bgr:
+        pixels = pixels.flip(1)
     if feed.mean:
         pixels -= torch.tensor(feed.mean).view(-1, 1, 1)
     if feed.std:

@@ -20,8 +20,12 @@ class Preprocessing(BaseModel):
     size: tuple[Side, Side] | None = None
     """Height and width. With `resize` "shortest": the shortest side, and the limit for the longest."""
     resize: Resize | None = None
-    crop_share: float = Field(default=1, ge=0.1, le=1)
-    """The share of the resized image's side that the centre crop keeps."""
+    crop_share: float = Field(default=1, ge=0.1, le=2)
+    """The share of the resized image's side that the centre crop keeps. Above 1, the rest is black."""
+    crop_after_stretch: bool = False
+    """Whether `crop_share` also applies with `resize` "stretch"."""
+    bgr: bool = False
+    """Whether the model takes blue first. `mean` and `std` are in the model's order."""
     interpolation: Interpolation = "bilinear"
     mean: list[float] | None = Field(default=None, min_length=1)
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
@@ -48,6 +52,8 @@ def preprocessing_of(extras: Mapping[str, str], options: DataOptions) -> Preproc
     given = options.model_dump(include={"resize", "mean", "std", "max_length"}, exclude_none=True)
     if carried.resize == "shortest" and carried.size and options.resize not in (None, "shortest"):
         given["size"] = (carried.size[0], carried.size[0])
+    if options.resize:
+        given["crop_after_stretch"] = False
     if options.size:
         given["size"] = (options.size[0], options.size[-1])
         if len(options.size) == 1 and (options.resize or carried.resize) == "shortest":

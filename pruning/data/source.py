@@ -39,6 +39,7 @@ class Feed(BaseModel):
     mean: list[float] | None = None
     std: list[float] | None = None
     channels_first: bool = True
+    bgr: bool = False
 
 
 class Decoded(BaseModel):

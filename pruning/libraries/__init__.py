@@ -1,38 +1,58 @@
-"""Models by hub name. Importing this does not import torch."""
+"""Models by hub name, or as a library's folder. Importing this does not import torch."""
 
 import os
 import re
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from prunery.errors import InputError
 
-__all__ = ["fetch", "is_hub_name"]
+__all__ = ["as_archive", "fetch", "is_hub_name"]
 
-_LIBRARIES = {"timm": "timm", "hf": "transformers", "torchvision": "torchvision"}
 _WORD = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+_REPOSITORY = rf"{_WORD}(/{_WORD})?(@{_WORD}(/{_WORD})*)?"
+_NAME = re.compile(rf"(hf|timm:hf[-_]hub):(?P<repository>{_REPOSITORY})|(?P<library>timm|torchvision):{_WORD}")
 
 
 def is_hub_name(text: str) -> bool:
-    hub, colon, _ = text.partition(":")
-    return bool(colon) and hub in _LIBRARIES
+    return text.startswith(("timm:", "hf:", "torchvision:"))
+
+
+def as_archive(source: str | Path, target: Path) -> Path:
+    """The `.pt2` file of a model: the source itself, or `target`, to which a hub name or a folder is exported."""
+    if isinstance(source, str) and is_hub_name(source):
+        fetch(source, target)
+        return target
+    from pruning.libraries.folders import export_folder
+
+    return target if export_folder(Path(source), target) else Path(source)
 
 
 def fetch(name: str, path: Path) -> None:
     """Export the named model to `path`, with its preprocessing, tokenizer and class names inside."""
-    hub, _, model = name.partition(":")
-    if (
-        not is_hub_name(name)
-        or not re.fullmatch(f"{_WORD}(/{_WORD})?" if hub == "hf" else _WORD, model)
-        or ".." in model
-    ):
-        remedy = "Write it like timm:resnet18.a1_in1k, hf:distilbert/distilgpt2 or torchvision:resnet18."
+    if not (parts := _NAME.fullmatch(name)) or ".." in name:
+        remedy = "Write it like timm:resnet18.a1_in1k, hf:distilbert/distilgpt2@main or torchvision:resnet18."
         raise InputError("bad_model_name", f"{name[:200]!r} is not the name of a hub model.", remedy)
-    if find_spec(_LIBRARIES[hub]) is None:
-        detail = f"A {hub}: model needs {_LIBRARIES[hub]}, which is not installed where the worker runs."
-        raise InputError("needs_hub_extra", detail, "Install Prunery with its hub extra: pip install '.[hub]'.")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    require(parts["library"] or "huggingface_hub", name)
+    if parts["repository"]:
+        from pruning.libraries.hub import export_repository
+
+        export_repository(parts["repository"], name, path)
+        return
     from pruning.libraries.exporting import export_loaded
 
-    export_loaded(import_module(f"pruning.libraries.from_{_LIBRARIES[hub]}").load(model), path)
+    if parts["library"] == "timm":
+        from pruning.libraries.from_timm import load
+    else:
+        from pruning.libraries.from_torchvision import load
+    export_loaded(load(name.partition(":")[2]), path)
+
+
+def require(library: str, title: str) -> None:
+    """Call this before importing the library, which reads these variables then."""
+    if find_spec(library) is None:
+        detail = f"{title} needs {library}, which is not installed where the worker runs."
+        raise InputError("needs_hub_extra", detail, "Install Prunery with its hub extra: pip install '.[hub]'.")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Some architectures would download a kernel and run it.
+    os.environ["USE_HUB_KERNELS"] = "NO"

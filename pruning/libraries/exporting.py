@@ -1,4 +1,4 @@
-"""From a hub's model to a `.pt2` with dynamic sizes wherever the model allows them."""
+"""From a library's model to a `.pt2` with dynamic sizes wherever the model allows them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import prunery
+from prunery._export import first_lines
 from prunery.errors import InputError, ServerError
 from pruning.archive.reader import read
 from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, Preprocessing
@@ -17,6 +18,7 @@ from pruning.data.shapes import fits
 from pruning.libraries.origin import ORIGIN_FILE, Origin
 
 _LARGE_SIDE = 256
+EXPORT_IT = "Load the model in your own code and export it with prunery.export."
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,28 @@ def downloading(name: str) -> Iterator[None]:
         statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
         said = str(error).strip().partition("\n")[0][:300]
         if statuses & {401, 403, 404}:
-            remedy = "Check the name. For a private or gated model, set HF_TOKEN where the worker runs."
+            what = "the name and the revision" if "@" in name else "the name"
+            remedy = f"Check {what}. For a private or gated model, set HF_TOKEN where the worker runs."
             raise InputError("model_not_found", f"The hub does not offer {name}.", remedy) from error
         if isinstance(error, OSError) or type(error).__module__.startswith("http"):
             remedy = "Check the worker's network, or export the model yourself and upload the .pt2."
             raise ServerError("hub_unreachable", f"{name} could not be downloaded: {said}", remedy) from error
-        remedy = "Load the model in your own code and export it with prunery.export."
-        raise InputError("model_unsupported", f"{name} could not be loaded: {said}", remedy) from error
+        raise InputError("model_unsupported", f"{name} could not be loaded: {said}", EXPORT_IT) from error
+
+
+@contextmanager
+def loading(title: str) -> Iterator[None]:
+    """Report what a library makes of files that it cannot use as an InputError."""
+    try:
+        yield
+    except (prunery.PruneryError, MemoryError):
+        raise
+    except Exception as error:  # Libraries raise nearly every kind on settings and weights that are off.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise InputError(
+            "model_unsupported", f"{title} could not be loaded: {first_lines(error)}", EXPORT_IT
+        ) from error
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

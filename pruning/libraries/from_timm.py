@@ -1,14 +1,22 @@
-"""`timm:NAME`"""
+"""`timm:NAME`, or a folder that timm's `save_for_hf` wrote."""
 
 import inspect
 from difflib import get_close_matches
+from typing import Any
 
 import timm
-from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
+from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset, resolve_model_data_config
 
 from prunery.errors import InputError
+from pruning.data.options import Resize
 from pruning.data.preprocessing import Preprocessing
-from pruning.libraries.exporting import LoadedModel, downloading, other_images, random_images
+from pruning.libraries.exporting import LoadedModel, downloading, loading, other_images, random_images
+from pruning.libraries.folders import Staged
+from pruning.libraries.origin import Origin
+from pruning.libraries.processors import mismatch
+
+_RESIZES: dict[str, Resize] = {"center": "crop", "squash": "stretch", "border": "pad"}
+"""By timm's `crop_mode`."""
 
 
 def load(name: str) -> LoadedModel:
@@ -19,20 +27,45 @@ def load(name: str) -> LoadedModel:
         raise InputError("model_not_found", f"timm has no pretrained model {name!r}.", remedy)
     with downloading(f"timm:{name}"):
         model = timm.create_model(name, pretrained=True, exportable=True)
+    return _describe(model, f"timm:{name}")
+
+
+def load_folder(staged: Staged) -> LoadedModel:
+    with loading(staged.title):
+        return _describe(
+            timm.create_model(f"local-dir:{staged.folder}", pretrained=True, exportable=True), staged.title
+        )
+
+
+def preprocessing_for(config: dict[str, Any], title: str) -> tuple[Preprocessing, list[str]]:
+    """For one of timm's data configs, with a warning if it cannot be followed."""
+    preprocessing = Preprocessing(
+        size=config["input_size"][1:],
+        resize=_RESIZES[config["crop_mode"]],
+        crop_share=config["crop_pct"],
+        crop_after_stretch=config["crop_mode"] == "squash",
+        interpolation=config["interpolation"],
+        mean=config["mean"],
+        std=config["std"],
+    )
+    transform, mode = create_transform(**config), {1: "L", 3: "RGB"}.get(config["input_size"][0])
+    if mode is None:
+        return preprocessing, []
+    return preprocessing, mismatch(preprocessing, lambda image: transform(image.convert(mode)).numpy(), title)
+
+
+def _describe(model: Any, title: str) -> LoadedModel:
     config = resolve_model_data_config(model)
     labels, ids = list(model.pretrained_cfg.get("label_names") or ()), []
     if not labels and (subset := infer_imagenet_subset(model)):
         classes = ImageNetInfo(subset)
         labels, ids = classes.label_descriptions(detailed=False), classes.label_names()
-    preprocessing = Preprocessing(
-        size=config["input_size"][1:],
-        resize="crop" if config["crop_mode"] == "center" else "stretch",
-        crop_share=min(config["crop_pct"], 1),
-        interpolation=config["interpolation"],
-        mean=config["mean"],
-        std=config["std"],
-        labels=labels,
-        label_ids=ids,
-    )
+    preprocessing, warnings = preprocessing_for(config, title)
     argument, shape = next(iter(inspect.signature(model.forward).parameters)), config["input_size"]
-    return LoadedModel(model, {argument: random_images(*shape)}, {argument: other_images(*shape)}, preprocessing)
+    return LoadedModel(
+        model,
+        {argument: random_images(*shape)},
+        {argument: other_images(*shape)},
+        preprocessing.model_copy(update={"labels": list(map(str, labels)), "label_ids": ids}),
+        origin=Origin(library="timm", class_name=model.pretrained_cfg["architecture"], warnings=warnings),
+    )

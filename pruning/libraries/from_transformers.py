@@ -1,122 +1,183 @@
-"""`hf:OWNER/NAME`: weights and settings only. No code of the repository is downloaded, let alone run."""
+"""A transformers or sentence-transformers folder. Only transformers' own classes are used, never the folder's code."""
 
 import inspect
 import json
+import math
 import re
-from pathlib import Path
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from PIL import Image
+from safetensors import safe_open
 from torch import Tensor
 
+from prunery._export import first_lines
 from prunery.errors import InputError
-from pruning.data.preprocessing import Preprocessing
+from prunery.libraries.folders import CONFIG, MODULES, TOKENIZER, matching
+from pruning.data.preprocessing import TOKENIZER_FILE, Interpolation, Preprocessing
 from pruning.data.text.tokens import USUAL_MAX_LENGTH
+from pruning.libraries import sentences
 from pruning.libraries.exporting import (
+    EXPORT_IT,
     LoadedModel,
-    downloading,
     imagenet_ids,
+    loading,
     other_images,
     random_images,
     smaller_images,
 )
+from pruning.libraries.folders import Staged
+from pruning.libraries.origin import Dtype, Origin
+from pruning.libraries.processors import measure, mismatch
 
-_SETTINGS = ["*.json", "*.txt", "*.model"]
-_EXPORT_IT = "Load the model in your own code and export it with prunery.export."
-
-
-def load(name: str) -> LoadedModel:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with downloading(f"hf:{name}"):
-        folder = Path(snapshot_download(name, allow_patterns=_SETTINGS, ignore_patterns=["*/*"]))
-        _architecture(folder, name)
-        snapshot_download(name, revision=folder.name, allow_patterns=["model*.safetensors"], ignore_patterns=["*/*"])
-        if not any(folder.glob("model*.safetensors")):
-            # transformers opens these with torch's weights-only loader.
-            snapshot_download(name, revision=folder.name, allow_patterns=["pytorch_model*.bin"])
-        return load_folder(folder, name)
+_DTYPES: dict[str, Dtype] = {"F16": "float16", "BF16": "bfloat16", "float16": "float16", "bfloat16": "bfloat16"}
+_INTERPOLATIONS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 3: "bicubic"}
+"""By Pillow's number for each."""
+_USUAL_IMAGE_SIZE = 224
 
 
-def load_folder(folder: Path, name: str) -> LoadedModel:
-    kind = _architecture(folder, name)
-    # Naming the attention keeps a config from asking for a kernel, which transformers would fetch from the hub.
-    attention = "sdpa" if kind._supports_sdpa else "eager"
-    model = kind.from_pretrained(
-        folder, trust_remote_code=False, weights_only=True, attn_implementation=attention, dtype=torch.float32
-    )
-    names = [str(label) for _, label in sorted(getattr(model.config, "id2label", {}).items())]
-    numbered = all(re.fullmatch(r"LABEL_\d+", label) for label in names)
-    labels = Preprocessing(labels=[] if numbered else names, label_ids=imagenet_ids(names))
-    if model.main_input_name == "input_ids":
-        return _with_text(model, folder, labels)
-    if model.main_input_name == "pixel_values":
-        return _with_images(model, folder, labels)
-    detail = f"hf:{name} takes {model.main_input_name}; only models of text or images load by name."
-    raise InputError("model_unsupported", detail, _EXPORT_IT)
-
-
-def _architecture(folder: Path, name: str) -> Any:
-    if not (folder / "config.json").is_file():
-        raise InputError("model_unsupported", f"hf:{name} is not a transformers model: it has no config.", _EXPORT_IT)
-    config = json.loads((folder / "config.json").read_bytes())
-    kind = getattr(transformers, str((config.get("architectures") or ["?"])[0]), None)
+def architecture(config: dict[str, Any], title: str) -> Any:
+    """The class that a config names."""
+    names = config.get("architectures")
+    kind = getattr(transformers, str(names[0]), None) if isinstance(names, list) and names else None
     if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
-        detail = f"hf:{name} is not one of transformers' own architectures, and Prunery never runs a repository's code."
-        raise InputError("model_unsupported", detail, _EXPORT_IT + " For one of timm's, write timm:NAME.")
+        detail = f"{title} is not one of transformers' own architectures, and Prunery never runs a repository's code."
+        raise InputError("model_unsupported", detail, EXPORT_IT)
     if config.get("quantization_config"):
-        raise InputError("model_unsupported", f"hf:{name} is quantised.", "Prune the original, then quantise that.")
+        raise InputError("model_unsupported", f"{title} is quantised.", "Prune the original, then quantise that.")
     return kind
 
 
-def _with_text(model: Any, folder: Path, labels: Preprocessing) -> LoadedModel:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+def load_folder(kind: Any, staged: Staged) -> LoadedModel:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with loading(staged.title):
+        steps, warnings = sentences.read_steps(staged) if MODULES in staged.texts else (None, [])
+        if steps:
+            # sentence-transformers runs the bare encoder, whatever head the config names.
+            encoders = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+            kind = (encoders if kind.config_class in encoders else transformers.MODEL_MAPPING)[kind.config_class]
+        model = _load_weights(kind, staged, warnings)
+        names = [str(label) for _, label in sorted((getattr(model.config, "id2label", None) or {}).items())]
+        numbered = all(re.fullmatch(r"LABEL_\d+", label) for label in names)
+        labels = {"labels": [] if numbered else names, "label_ids": imagenet_ids(names)}
+        if model.main_input_name == "input_ids":
+            loaded = _with_text(model, staged)
+        elif model.main_input_name == "pixel_values":
+            loaded = _with_images(model, staged, warnings)
+        else:
+            detail = f"{staged.title} takes {model.main_input_name}; only models of text or images load this way."
+            raise InputError("model_unsupported", detail, EXPORT_IT)
+        _require_one_call(loaded, staged.title)
+        if steps:
+            loaded = sentences.attach(loaded, steps, staged, warnings)
+        origin = Origin(
+            library="sentence-transformers" if steps else "transformers",
+            class_name=kind.__name__,
+            dtype=_stored_dtype(staged),
+            files=({TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}) | staged.texts,
+            weight_folders={"": ""} | (sentences.weight_folders(steps) if steps else {}),
+            warnings=warnings,
+        )
+        return replace(loaded, preprocessing=loaded.preprocessing.model_copy(update=labels), origin=origin)
+
+
+def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
+    model, found = kind.from_pretrained(
+        staged.folder,
+        trust_remote_code=False,
+        weights_only=True,
+        attn_implementation="sdpa" if kind._supports_sdpa else "eager",
+        dtype=torch.float32,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    missing, misfits = sorted(found["missing_keys"]), sorted(name for name, *_ in found["mismatched_keys"])
+    if misfits or len(missing) > len(model.state_dict()) / 2:
+        fault = f"{misfits[0]} has another shape" if misfits else f"{missing[0]} and most others are missing"
+        detail = f"The weights of {staged.title} do not fit its config: {fault}."
+        raise InputError("model_damaged", detail, "Save the model again with save_pretrained.")
+    if missing:
+        shown = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
+        warnings.append(f"{staged.title} holds no weights for {shown}, so transformers filled them at random.")
+    return model.eval()
+
+
+def _stored_dtype(staged: Staged) -> Dtype:
+    """That of most of the values. A config's own word is often out of date, so it counts only for pickles."""
+    values = Counter[str]()
+    for path in staged.folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            for tensor in map(file.get_slice, file.keys()):
+                values[tensor.get_dtype()] += math.prod(tensor.get_shape())
+    config = json.loads(staged.texts[CONFIG])
+    stated = str(config.get("dtype") or config.get("torch_dtype"))
+    return _DTYPES.get(values.most_common(1)[0][0] if values else stated, "float32")
+
+
+def _require_one_call(loaded: LoadedModel, title: str) -> None:
+    """Some encoder-decoders make their decoder's input themselves, as BART and DETR do. The others cannot run."""
+    if getattr(loaded.model.config, "is_encoder_decoder", False):
+        try:
+            with torch.no_grad():
+                loaded.model(**loaded.other_size if "input_ids" in loaded.example else loaded.smaller or loaded.example)
+        except ValueError as error:
+            detail = (
+                f"{title} is an encoder-decoder, whose decoder needs the target text as a second input. "
+                f"Prunery has no task for that. It said: {first_lines(error)}"
+            )
+            remedy = "Export its encoder, or a module that takes both inputs, with prunery.export, and give arrays."
+            raise InputError("model_unsupported", detail, remedy) from error
+
+
+def _with_text(model: Any, staged: Staged) -> LoadedModel:
+    """Without a tokenizer the model can still be given token ids."""
+    tokenizer = None
+    # From a folder without these, transformers would silently build an empty tokenizer.
+    if matching((path.name for path in staged.folder.iterdir()), TOKENIZER):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(staged.folder, trust_remote_code=False)
     accepted = inspect.signature(model.forward).parameters
-    pads = (getattr(model.config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
-    pad_id = next(pad for pad in pads if isinstance(pad, int))
+    sources = ((model.config, "pad_token_id"), (tokenizer, "pad_token_id"), (tokenizer, "eos_token_id"))
+    pad_id = next((pad for source in sources if isinstance(pad := getattr(*source, None), int) and pad >= 0), 0)
+
+    def tokens(words: int) -> list[int]:
+        return tokenizer(" ".join(["a"] * words))["input_ids"] if tokenizer else [int(pad_id == 0)] * words
 
     def call(words: int) -> dict[str, Tensor]:
         """One row is padded, so that tracing cannot conclude that the mask does nothing."""
-        full, short = (tokenizer(" ".join(["a"] * count))["input_ids"] for count in (words, words // 2))
+        full, short = tokens(words), tokens(words // 2)
         ids = torch.tensor([short + [pad_id] * (len(full) - len(short)), full])
         inputs = {
             "input_ids": ids,
             "attention_mask": (torch.arange(len(full)) < torch.tensor([[len(short)], [len(full)]])).long(),
         }
-        if "token_type_ids" in tokenizer.model_input_names:
+        if tokenizer and "token_type_ids" in tokenizer.model_input_names:
             inputs["token_type_ids"] = torch.zeros_like(ids)
         return {name: tensor for name, tensor in inputs.items() if name in accepted}
 
-    limits = (tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", None), USUAL_MAX_LENGTH)
-    preprocessing = labels.model_copy(update={"max_length": min(filter(None, limits)), "pad_id": pad_id})
+    limits = (getattr(tokenizer, "model_max_length", 0), getattr(model.config, "max_position_embeddings", 0))
+    longest = min([USUAL_MAX_LENGTH, *(limit for limit in limits if limit and limit > 0)])
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    example, other = call(30), call(11)
-    return LoadedModel(model, example, other, preprocessing, backend.to_str() if backend else None, keywords=True)
+    preprocessing = Preprocessing(max_length=longest, pad_id=pad_id)
+    return LoadedModel(model, call(30), call(11), preprocessing, backend.to_str() if backend else None, keywords=True)
 
 
-def _with_images(model: Any, folder: Path, labels: Preprocessing) -> LoadedModel:
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    normalises = getattr(processor, "do_normalize", False)
-    resample = getattr(processor, "resample", None)
-    preprocessing = Preprocessing.model_validate(
-        labels.model_dump()
-        | _resize_settings(processor)
-        | {
-            "interpolation": "bicubic" if resample == Image.Resampling.BICUBIC else "bilinear",
-            "mean": _per_channel(processor.image_mean) if normalises else [0],
-            "std": _per_channel(processor.image_std) if normalises else [1],
-        }
-    )
+def _with_images(model: Any, staged: Staged, warnings: list[str]) -> LoadedModel:
+    channels = getattr(model.config, "num_channels", 3)
+    if {"preprocessor_config.json", "processor_config.json"} & staged.texts.keys():
+        processor = transformers.AutoImageProcessor.from_pretrained(staged.folder, trust_remote_code=False)
+        preprocessing, differences = preprocessing_for(processor, channels, staged.title)
+        warnings += differences
+    else:
+        side = getattr(model.config, "image_size", None) or _USUAL_IMAGE_SIZE
+        preprocessing = Preprocessing(size=(side, side) if isinstance(side, int) else side)
+        warnings.append(f"{staged.title} has no image processor. Save it there too, or set size, mean and std.")
     assert preprocessing.size is not None
     height, width = preprocessing.size
-    shape = (
-        getattr(model.config, "num_channels", 3),
-        height,
-        height + 64 if preprocessing.resize == "shortest" else width,
-    )
+    shape = (channels, height, height + 64 if preprocessing.resize == "shortest" else width)
 
     def call(pixels: Tensor) -> dict[str, Tensor]:
         if "pixel_mask" not in inspect.signature(model.forward).parameters or preprocessing.resize != "shortest":
@@ -129,18 +190,13 @@ def _with_images(model: Any, folder: Path, labels: Preprocessing) -> LoadedModel
     return LoadedModel(model, example, other, preprocessing, keywords=True, smaller=smaller)
 
 
-def _resize_settings(processor: Any) -> dict[str, Any]:
-    size = {key: value for key, value in dict(processor.size).items() if value}
-    side = size.get("shortest_edge") or size["height"]
-    if "longest_edge" in size:
-        return {"size": (side, size["longest_edge"]), "resize": "shortest"}
-    if getattr(processor, "do_center_crop", False):
-        crop = dict(processor.crop_size)
-        return {"size": (crop["height"], crop["width"]), "resize": "crop", "crop_share": min(crop["height"] / side, 1)}
-    if "height" in size:
-        return {"size": (size["height"], size["width"]), "resize": "stretch"}
-    return {"size": (side, side), "resize": "crop", "crop_share": getattr(processor, "crop_pct", None) or 1}
+def preprocessing_for(processor: Any, channels: int, title: str) -> tuple[Preprocessing, list[str]]:
+    """For one of transformers' image processors, with a warning if it cannot be followed."""
 
+    def process(image: Image.Image) -> Any:
+        image = image.convert("L") if channels == 1 else image
+        return processor(image, return_tensors="pt")["pixel_values"][0].float().numpy()
 
-def _per_channel(values: Any) -> list[float]:
-    return [values] if isinstance(values, int | float) else list(values)
+    interpolation = _INTERPOLATIONS.get(getattr(processor, "resample", 2), "bilinear")
+    preprocessing = measure(process, interpolation, dict(getattr(processor, "size", None) or {}).get("longest_edge"))
+    return preprocessing, mismatch(preprocessing, process, title)

@@ -45,13 +45,15 @@ class Origin(BaseModel):
     """The source's config, tokenizer, processor and so on, by their path in its folder."""
     weight_folders: dict[str, Folder] = Field(default={"": ""}, max_length=MAX_FILES)
     """By the prefix of tensors' names in the archive: the folder whose weights they are. See `locate`."""
+    warnings: list[Annotated[str, StringConstraints(max_length=2000)]] = Field(default=[], max_length=20)
+    """Where the archive differs from the model in its library."""
 
     @field_validator("files")
     @classmethod
     def _keep_data_only(cls, files: dict[str, str]) -> dict[str, str]:
         if sum(map(len, files.values())) > MAX_CHARACTERS:
             raise ValueError(f"they hold more than {MAX_CHARACTERS // 10**6} MB of text")
-        return {path: _as_data(path, text) if _SETTINGS_FILE.search(path) else text for path, text in files.items()}
+        return {path: as_data(path, text) for path, text in files.items()}
 
     def locate(self, tensor: str) -> tuple[str, str]:
         """The folder that an archive's tensor belongs to, and its name in the state dict of that folder's module.
@@ -75,16 +77,20 @@ def origin_of(extras: Mapping[str, str]) -> Origin | None:
     try:
         return Origin.model_validate_json(extras[ORIGIN_FILE])
     except ValidationError as error:
-        detail = f"The {ORIGIN_FILE} inside the model is not valid: {first_fault(error)}."
+        detail = f"The {ORIGIN_FILE} inside the model is not valid: {_first_fault(error)}."
         raise InputError("bad_origin", detail, "Submit the model's own folder or hub name instead.") from error
 
 
-def first_fault(error: ValidationError) -> str:
+def _first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     return f"{'.'.join(map(str, fault['loc']))[:200] or 'its text'}: {fault['msg'].removeprefix('Value error, ')}"
 
 
-def _as_data(path: str, text: str) -> str:
+def as_data(path: str, text: str) -> str:
+    """A file's text without the settings that name code or other files. Raises `ValueError` for broken settings."""
+    if not _SETTINGS_FILE.search(path):
+        return text
+
     def keep(settings: dict[str, Any]) -> dict[str, Any]:
         for key in ("backbone", "architecture"):
             # timm reads `hf-hub:NAME` and `local-dir:PATH` as the place to load from.

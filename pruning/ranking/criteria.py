@@ -13,6 +13,8 @@ from pruning.graph.ledger import Axis, Ids
 from pruning.ranking.grams import Gram
 
 _ELIMINATION_ROUNDS = 48
+_WIDEST_BATCHED = 64
+"""Wider blocks are solved one by one: from about 150, batched LU breaks with several threads (pytorch#142815)."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,12 @@ class _Reader:
         units, each = len(self._weights) // self._each, self._each
         blocks = self._inverse.view(units, each, units, each).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
         weights = self._weights.view(units, each, -1)
-        solved = weights / blocks if each == 1 else torch.linalg.solve_ex(blocks, weights).result
+        if each == 1:
+            solved = weights / blocks
+        elif each <= _WIDEST_BATCHED:
+            solved = torch.linalg.solve_ex(blocks, weights).result
+        else:
+            solved = torch.stack([torch.linalg.solve_ex(*pair).result for pair in zip(blocks, weights, strict=True)])
         return (solved * weights).sum((1, 2)).abs().nan_to_num(0).double()
 
     def remove(self, units: Ids) -> float:

@@ -65,10 +65,12 @@ class OutputAgreement(SummedTask):
     @classmethod
     def of(cls, evidence: Evidence) -> Self:
         rows, chosen = len(evidence.batch.inputs[0]), evidence.output
+        # A sentence-transformers model's other outputs are only steps on the way.
+        alone = evidence.options.output is not None or list(evidence.outputs)[chosen] == "sentence_embedding"
 
         def variance(place: int, output: Tensor) -> float:
             per_sample = output.is_floating_point() and output.shape[:1] == (rows,) and output.numel() > 0
-            if place != chosen and (evidence.options.output is not None or not per_sample):
+            if place != chosen and (alone or not per_sample):
                 return 0
             values = real_tokens(output, evidence.batch.mask).float().nan_to_num(0, 0, 0)
             # The variance of a handful of values is unreliable, so use their mean square.

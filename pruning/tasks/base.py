@@ -66,7 +66,7 @@ class Evidence:
         if not real:
             detail = "No output of the model holds scores or real values, so nothing can guide the repair."
             raise InputError("no_scores", detail, "Export the model without its final argmax or threshold.")
-        return names.index(next((name for name in ("logits", "out") if name in real), real[0]))
+        return names.index(next((name for name in ("logits", "out", "sentence_embedding") if name in real), real[0]))
 
     @property
     def prediction(self) -> Tensor:

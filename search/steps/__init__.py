@@ -26,13 +26,9 @@ __all__ = ["StepContext", "analyse_dataset", "analyse_model", "describe_hardware
 
 
 def analyse_model(source: str, out: Path, context: StepContext) -> ModelSummary:
-    """`source` is a file, or a hub name, whose model is written to `out`."""
+    """`source` is a `.pt2` file; or a hub name or an archive of a library's folder, whose model is written to `out`."""
     with context.occupied():
-        if not libraries.is_hub_name(source):
-            return inspect_model(Path(source), CutOptions())
-        out.mkdir(parents=True, exist_ok=True)
-        libraries.fetch(source, out / MODEL_FILE)
-        return inspect_model(out / MODEL_FILE, CutOptions())
+        return inspect_model(libraries.as_archive(source, out / MODEL_FILE), CutOptions())
 
 
 def analyse_dataset(path: Path, context: StepContext) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pruning.graph.analysis import Analysis
 from pruning.graph.counting import node_macs
 from pruning.graph.network import Dynamic, Network, TensorInfo
 from pruning.graph.stepping import Stepper
+from pruning.libraries.origin import origin_of
 from pruning.options import CutOptions
 from pruning.timing.clock import quiet
 from pruning.timing.lock import alone_on
@@ -82,7 +83,8 @@ def why_nothing_can_be_cut(analysis: Analysis) -> str:
 
 
 def model_warnings(analysis: Analysis) -> list[str]:
-    found = []
+    origin = origin_of(analysis.network.extras)
+    found = list(origin.warnings) if origin else []
     if batch := analysis.network.signature.fixed_batch:
         found.append(
             f"The model was exported with a fixed batch of {batch}. The result keeps it and is timed at that batch; "

@@ -30,7 +30,7 @@ def _body(content: dict[str, Any]) -> dict[str, Any]:
 
 @router.post("/models", status_code=201, tags=["models"], openapi_extra=_body(FORM | HUB_NAME))
 async def add_model(request: Request, backend: BackendDep) -> Model:
-    """Upload a `.pt2` file, or name a hub model. A job may name the id at once."""
+    """Upload a `.pt2` file or an archive of a library's folder, or name a hub model. A job may name the id at once."""
     if is_multipart(request) or not await request.body():
         model_id = await _receive(backend, "model", request)
     else:

@@ -6,21 +6,23 @@ import sys
 import zipfile
 from pathlib import Path
 
-from prunery._packing import HUB_PREFIXES, existing, existing_file
+from prunery._packing import existing, pack_model
+from prunery._progress import open_display
 from prunery.errors import InputError
 from service.cli.output import echo_stderr
 from service.cli.specs import split_numbers
 
 
 def resolve_model(model: str, scratch: Path, input_shape: str | None, data: Path | None = None) -> Path | str:
-    """A `.pt2` file, exported into `scratch` if `model` names a factory. A hub name stays text."""
+    """One file, made in `scratch` if `model` names a factory or a folder. A hub name stays text."""
     file, _, factory = model.rpartition(":")
     if file.endswith(".py") and factory.isidentifier():
         shape = _parse_shape(input_shape) if input_shape else _shape_in(data)
         return _export(existing(file), factory, scratch / f"{factory}.pt2", shape)
     if model.endswith(".py"):
         raise InputError("bad_factory", f"{model} names no factory.", f"Add the function's name: {model}:build.")
-    return model if model.startswith(HUB_PREFIXES) else existing_file(model)
+    with open_display(Path(model).is_dir()) as display:
+        return pack_model(model, scratch, display)
 
 
 def _export(file: Path, factory: str, out: Path, shape: list[int] | None) -> Path:

@@ -11,6 +11,7 @@ import typer
 
 from prunery._results import check_destination, staged
 from prunery.errors import InputError
+from pruning.libraries import as_archive
 from search.spec import JobSpec
 from service.cli import flags
 from service.cli.models import resolve_model
@@ -87,8 +88,5 @@ def _model_file(model: str, input_shape: str | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, redirect_stdout(sys.stderr):
         source = resolve_model(model, Path(scratch), input_shape)
         if isinstance(source, str):
-            from pruning.libraries import fetch
-
             echo_stderr(f"Fetching {source}")
-            fetch(source, Path(scratch, "model.pt2"))
-        yield source if isinstance(source, Path) else Path(scratch, "model.pt2")
+        yield as_archive(source, Path(scratch, "model.pt2"))

@@ -11,7 +11,7 @@ from service.jobs.rows import advance_clock, lock_job, open_tasks, publish_chang
 from service.records import File
 from service.state.backend import Backend
 from service.state.database import now
-from service.state.files import set_owner
+from service.state.files import release_files, set_owner
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
 
 MAX_FAILURES = 3
@@ -73,6 +73,9 @@ def mark_queued(db: Session, task: TaskRow, job: JobRow | None, why: str) -> Non
 
 def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, result: StepResult) -> None:
     task.status = "succeeded"
+    if task.upload_id and result.files:
+        # A library's folder gives way to the model that was exported from it.
+        release_files(db, [task.upload_id])
     set_owner(db, result.reserved, task.upload_id or task.id)
     if job is None:
         upload = db.get_one(UploadRow, task.upload_id)

@@ -3,12 +3,14 @@
 import io
 import warnings
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from prunery.errors import InputError
 from pruning.data.options import MAX_SIDE, Resize
+from pruning.data.preprocessing import Preprocessing
 from pruning.data.shapes import channel_axis, describe_sizes, dtype_name, fits
 from pruning.data.source import DecodeContext, Feed
 from pruning.data.store import Column
@@ -75,6 +77,11 @@ class ImageTransform:
     crop_share: float
     resample: Image.Resampling
 
+    @classmethod
+    def of(cls, preprocessing: Preprocessing, height: int, width: int, channels: int, resize: Resize) -> Self:
+        share = preprocessing.crop_share if resize == "crop" or preprocessing.crop_after_stretch else 1
+        return cls(height, width, channels, resize, share, Image.Resampling[preprocessing.interpolation.upper()])
+
     def place(self, width: int, height: int) -> Placement:
         canvas = (self.width, self.height)
         if self.resize == "shortest":
@@ -82,9 +89,11 @@ class ImageTransform:
             size = (max(1, int(width * scale + 1e-6)), max(1, int(height * scale + 1e-6)))
             return Placement(size, (0, 0), size)
         # An image of exactly the right size was prepared for the model already, and is not cropped again.
-        if self.resize == "stretch" or (width, height) == canvas:
+        if (width, height) == canvas:
             return Placement(canvas, (0, 0), canvas)
-        if self.resize == "crop":
+        if self.resize == "stretch":
+            size = (int(self.width / self.crop_share), int(self.height / self.crop_share))
+        elif self.resize == "crop":
             scale = max(int(self.width / self.crop_share) / width, int(self.height / self.crop_share) / height)
             size = (int(width * scale + 1e-6), int(height * scale + 1e-6))
         else:
@@ -100,7 +109,8 @@ class ImageTransform:
             image = (image.convert("RGBA") if "transparency" in image.info else image).convert(_MODES[self.channels])
         except ValueError as error:
             raise UnreadableImage(str(error)[:100]) from error
-        return np.atleast_3d(self.place(*image.size).apply(image, self.resample, _LETTERBOX_GREY))
+        fill = _LETTERBOX_GREY if self.resize == "pad" else 0
+        return np.atleast_3d(self.place(*image.size).apply(image, self.resample, fill))
 
 
 def transform_for(info: TensorInfo, context: DecodeContext, usual: Resize) -> ImageTransform:
@@ -122,8 +132,7 @@ def transform_for(info: TensorInfo, context: DecodeContext, usual: Resize) -> Im
         remedy = f"Set the size option to suit the model (at most {MAX_SIDE}), or export the model again."
         raise InputError("data_shape", detail, remedy)
     context.preprocessing = preprocessing.model_copy(update={"size": (height, width), "resize": resize})
-    resample = Image.Resampling[preprocessing.interpolation.upper()]
-    return ImageTransform(height, width, channels, resize, preprocessing.crop_share, resample)
+    return ImageTransform.of(preprocessing, height, width, channels, resize)
 
 
 def pixel_feed(column: Column, info: TensorInfo, context: DecodeContext, scale: float) -> Feed:
@@ -142,4 +151,4 @@ def pixel_feed(column: Column, info: TensorInfo, context: DecodeContext, scale: 
             raise InputError("bad_preprocessing", detail, f"Did you mean {[round(v / 255, 4) for v in values]}?")
     if not mean and not std:
         context.warn("Pixels were scaled to 0-1 and not normalised. If the model expects it, set mean and std.")
-    return feed.model_copy(update={"scale": scale, "mean": mean, "std": std})
+    return feed.model_copy(update={"scale": scale, "mean": mean, "std": std, "bgr": context.preprocessing.bgr})

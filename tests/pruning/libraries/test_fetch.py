@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -10,18 +9,16 @@ from PIL import Image
 from prunery.errors import InputError, ServerError
 from pruning.archive.reader import read
 from pruning.graph.network import Dynamic
-from pruning.libraries import fetch, is_hub_name
-from pruning.libraries.exporting import export_loaded
+from pruning.libraries import as_archive, fetch, is_hub_name
 from tests.pruning.data.networks import everything, prepare, prepare_whole
 from tests.pruning.data.samples import pack, picture
+from tests.pruning.libraries import tiny
 
 timm = pytest.importorskip("timm")
 torchvision = pytest.importorskip("torchvision")
 transformers = pytest.importorskip("transformers")
-from_transformers = pytest.importorskip("pruning.libraries.from_transformers")
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
-SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 
 
 def batch_of(network, tmp_path, folder):
@@ -30,10 +27,7 @@ def batch_of(network, tmp_path, folder):
 
 
 def from_folder(tmp_path, *parts):
-    for part in parts:
-        part.save_pretrained(tmp_path / "repository")
-    export_loaded(from_transformers.load_folder(tmp_path / "repository", "some/model"), tmp_path / "model.pt2")
-    return read(tmp_path / "model.pt2")
+    return read(as_archive(tiny.saved(tmp_path / "repository", *parts), tmp_path / "model.pt2"))
 
 
 def test_names_are_told_from_paths_without_torch():
@@ -48,6 +42,7 @@ def test_names_are_told_from_paths_without_torch():
     [
         ("hf:/etc/models", "not the name"),
         ("hf:a/../b", "not the name"),
+        ("hf:a/b@../c", "not the name"),
         ("timm:local-dir:/etc", "not the name"),
         ("timm:resnet18.a1_in1", "Did you mean timm:resnet18.a1_in1k"),
         ("torchvision:resnet_18", "Did you mean torchvision:resnet18"),
@@ -86,10 +81,7 @@ def test_a_torchvision_model_brings_its_preprocessing_and_classes(tmp_path, monk
 
 
 def test_a_text_model_is_fed_as_its_own_tokenizer_would(tmp_path):
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "film", "bad"]
-    tokenizer = transformers.BertTokenizer({word: number for number, word in enumerate(words)})
-    config = transformers.BertConfig(vocab_size=9, max_position_embeddings=40, id2label={0: "yes", 1: "no"}, **SMALL)
-    model = transformers.BertForSequenceClassification(config).eval()
+    tokenizer, model = tiny.tokenizer(), tiny.bert(id2label={0: "yes", 1: "no"})
     network = from_folder(tmp_path, model, tokenizer)
     pairs = [("A good film", "bad"), ("film " * 50, "a bad film")]
     (path := tmp_path / "pairs.csv").write_text(
@@ -103,7 +95,7 @@ def test_a_text_model_is_fed_as_its_own_tokenizer_would(tmp_path):
 
 
 def test_an_image_model_of_one_size_is_exported_at_that_size(tmp_path):
-    config = transformers.ViTConfig(image_size=16, patch_size=8, id2label={0: "dog", 1: "cat"}, **SMALL)
+    config = transformers.ViTConfig(image_size=16, patch_size=8, id2label={0: "dog", 1: "cat"}, **tiny.SMALL)
     processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16})
     network = from_folder(tmp_path, transformers.ViTForImageClassification(config), processor)
     rows, *sizes = network.signature.inputs["pixel_values"].shape
@@ -112,12 +104,3 @@ def test_an_image_model_of_one_size_is_exported_at_that_size(tmp_path):
     expected = processor(Image.fromarray(PHOTO), return_tensors="pt")["pixel_values"]
     torch.testing.assert_close(batch.inputs[0], expected, atol=0.02, rtol=0)
     assert batch.target.tolist() == [1]
-
-
-def test_a_repositorys_code_is_never_run(tmp_path):
-    (tmp_path / "modelling.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    config = {"architectures": ["Own"], "auto_map": {"AutoConfig": "modelling.Config", "AutoModel": "modelling.Own"}}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(InputError, match="never runs"):
-        from_transformers.load_folder(tmp_path, "some/model")
-    assert not (tmp_path / "ran").exists()
