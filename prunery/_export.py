@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from prunery._torch_internals import drop_guards, pytree
+from prunery._other_sizes import at_other_sizes, distinct_axes
+from prunery._torch_internals import any_recurrent_length, drop_guards, drop_loop_symbols, line_that_fixed, pytree
 from prunery.errors import InputError
 
 # A model that caches by input shape is pinned to the batch it last saw, so it warms up at another than it is traced at.
@@ -37,8 +38,8 @@ def export(
     """Write `model` to `path` as a `.pt2` file, and check it against the model at several batch sizes.
 
     `args` and `kwargs` are an example call, with the batch on the first axis; one row is enough. The batch is dynamic
-    where the model allows it. `dynamic` names further axes that vary, by argument: `{"input_ids": [1]}`. `extras` are
-    text files to carry inside the archive. The model itself is left as it is.
+    where the model allows it. `dynamic` names further axes that vary, by argument: `{"input_ids": [1]}`. Each is
+    checked at a second size. `extras` are text files to carry inside the archive. The model itself is left as it is.
     """
     model = eval_copy(model)
     example = pytree.tree_map_only(
@@ -52,6 +53,13 @@ def export(
     except InputError as reason:
         program = _export_fixed_batch(model, example, varying)
         warnings.warn(f"The export is fixed to the example's batch size. {reason.detail}", stacklevel=2)
+    _compare_at_other_sizes(model, program, example, varying)
+    if numbers := [f"{name}={value!r}" for name, value in _by_name(model, example).items() if _has_number(value)]:
+        warnings.warn(
+            f"The export is fixed to {', '.join(numbers)}, since a Python number becomes a constant. "
+            "Pass a tensor for a value that varies.",
+            stacklevel=2,
+        )
     save_program(program, Path(path), extras or {})
     return Path(path)
 
@@ -119,7 +127,7 @@ def _export_any_batch(model: nn.Module, example: Inputs, varying: Mapping[str, S
     traced = _with_batch(example, TRACED_BATCH)
     program = _trace(model, traced, varying, batched=_batched(example))
     # Guards such as "the batch is not 1" come from tracing, not from the model: the comparison below decides.
-    drop_guards(program, lambda guard: guard.endswith("!= 1"))
+    drop_guards(program, lambda guard: guard.endswith("!= 1") or (guard.endswith("!= 0") and "size()[0]" in guard))
     _compare(model, program, [_with_batch(example, batch) for batch in CHECKED_BATCHES])
     return program
 
@@ -144,19 +152,32 @@ def _trace(
     shapes = torch.export.ShapesCollection()
     for tensor in tensors_in(inputs):
         shapes[tensor] = dict.fromkeys(axes[id(tensor)], Dim.DYNAMIC)
-    hook = model.register_forward_hook(lambda _module, _args, result: plain(result))
+    traced: list[Tensor] = []
+    hooks = [
+        model.register_forward_pre_hook(lambda _module, *call: traced.extend(tensors_in(call)), with_kwargs=True),
+        model.register_forward_hook(lambda _module, _args, result: plain(result)),
+    ]
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), any_recurrent_length():
             warnings.simplefilter("ignore")
-            return torch.export.export(model, *inputs, dynamic_shapes=shapes)
+            program = torch.export.export(model, *inputs, dynamic_shapes=shapes)
     except Exception as error:
+        if line := next(filter(None, map(line_that_fixed, traced)), None):
+            raise InputError(
+                "export_failed",
+                f"A size that should vary becomes a constant at {line.filename}:{line.lineno}: {line.line}",
+                "Compute sizes from the tensors with // and without int(), or take the axis out of dynamic.",
+            ) from error
         raise InputError(
             "export_failed",
             f"torch.export cannot trace the model: {first_lines(error)}",
             "Leave steps that branch on tensor values, such as NMS or generation, outside the model.",
         ) from error
     finally:
-        hook.remove()
+        for hook in hooks:
+            hook.remove()
+    drop_loop_symbols(program)
+    return program
 
 
 def _compare(model: nn.Module, program: ExportedProgram, calls: list[Inputs]) -> None:
@@ -170,6 +191,46 @@ def _compare(model: nn.Module, program: ExportedProgram, calls: list[Inputs]) ->
                 f"{[tuple(tensor.shape) for tensor in tensors_in(inputs)]}.",
                 "Make sure that the model in eval mode draws no random numbers and keeps no state between calls.",
             )
+
+
+def _compare_at_other_sizes(
+    model: nn.Module, program: ExportedProgram, example: Inputs, varying: Mapping[str, Sequence[int]]
+) -> None:
+    tensors, named = tensors_in(example), _by_name(model, example)
+    owners = {id(tensor): name for name in varying for tensor in tensors_in(named[name])}
+    dynamic = [(at, axis) for at, tensor in enumerate(tensors) for axis in varying.get(owners.get(id(tensor), ""), ())]
+    for at, axis in distinct_axes(tensors, dynamic):
+        where = f"axis {axis} of {owners[id(tensors[at])]}"
+        calls = (_with_tensors(example, others) for others in at_other_sizes(tensors, dynamic, (at, axis)))
+        if (call := next((call for call in calls if _accepts(model, call)), None)) is None:
+            warnings.warn(f"The model ran at no other size of {where}, so that axis is unchecked.", stacklevel=3)
+            continue
+        try:
+            _compare(model, program, [call])
+        except InputError as error:
+            raise InputError(
+                "export_differs",
+                f"The model runs with {tensors_in(call)[at].shape[axis]} on {where}, but its export does not match it "
+                f"there, so tracing fixed that size. {error.detail}",
+                "Compute sizes from the tensors with // and without branches, or take the axis out of dynamic.",
+            ) from error
+
+
+def _accepts(model: nn.Module, inputs: Inputs) -> bool:
+    try:
+        _run(model, inputs)
+    except InputError:
+        return False
+    return True
+
+
+def _has_number(argument: Any) -> bool:
+    return any(type(leaf) in (int, float) for leaf in pytree.tree_leaves(argument))
+
+
+def _with_tensors(example: Inputs, tensors: Sequence[Tensor]) -> Inputs:
+    remaining = iter(tensors)
+    return pytree.tree_map_only(Tensor, lambda _: next(remaining), example)
 
 
 def agree(expected: Tensor, got: Tensor) -> bool:

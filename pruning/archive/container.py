@@ -43,6 +43,9 @@ class Container:
     def names_under(self, folder: str) -> list[str]:
         return [name.removeprefix(folder) for name in self._members if name.startswith(folder)]
 
+    def size_of(self, name: str) -> int:
+        return self._entry(name).file_size
+
     def read_bytes(self, name: str) -> bytes:
         entry = self._entry(name)
         if entry.file_size > MAX_TEXT_BYTES:

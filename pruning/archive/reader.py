@@ -15,6 +15,7 @@ from torch import Tensor, fx
 from prunery._modes import set_training
 from pruning.archive.calls import Slot, read_call
 from pruning.archive.container import Container, open_container
+from pruning.archive.examples import read_examples
 from pruning.archive.grammar import identifier
 from pruning.archive.nodes import Scope, read_constant
 from pruning.archive.refusals import damaged, expect, quote, unsupported, variant
@@ -66,7 +67,8 @@ def _read_network(container: Container) -> Network:
     outputs = {path: node.meta["info"] for path, node in zip(call.output_paths(), results, strict=True)}
     if len(outputs) != len(results):
         raise unsupported("Two of the model's outputs have the same path.", "Rename one, and export it again.")
-    signature = Signature(inputs, outputs, _read_ranges(program["range_constraints"], inputs), call)
+    ranges = _read_ranges(program["range_constraints"], inputs)
+    signature = Signature(inputs, outputs, ranges, call, read_examples(container, model, inputs))
     return Network.build(scope.graph, tensors, signature, _read_extras(container))
 
 

@@ -1,16 +1,19 @@
-"""Random inputs that a model accepts."""
+"""Inputs that a model accepts: random, but for the integers that its export's example gave."""
 
 import torch
 from torch import Tensor
 
+from prunery._other_sizes import resized
 from pruning.graph.network import Dynamic, Signature, TensorInfo
 
 
 def sample_inputs(signature: Signature, batch: int | None = None, seed: int = 0) -> tuple[Tensor, ...]:
     """Inputs of the export's example sizes, with `batch` rows where the batch is dynamic."""
-    resized = {} if batch is None else dict.fromkeys(_batch_symbols(signature), batch)
+    symbols = {} if batch is None else dict.fromkeys(_batch_symbols(signature), batch)
     generator = torch.Generator().manual_seed(seed)
-    return tuple(_sample(name, info, resized, generator) for name, info in signature.inputs.items())
+    return tuple(
+        _sample(name, info, symbols, signature.examples.get(name), generator) for name, info in signature.inputs.items()
+    )
 
 
 def _batch_symbols(signature: Signature) -> set[str]:
@@ -21,8 +24,15 @@ def _batch_symbols(signature: Signature) -> set[str]:
     return {size.expression for size in leading if isinstance(size, Dynamic) and size.hint == batch.hint}
 
 
-def _sample(name: str, info: TensorInfo, resized: dict[str, int], generator: torch.Generator) -> Tensor:
-    sizes = [resized.get(size.expression, size.hint) if isinstance(size, Dynamic) else size for size in info.shape]
+def _sample(
+    name: str, info: TensorInfo, symbols: dict[str, int], example: Tensor | None, generator: torch.Generator
+) -> Tensor:
+    sizes = [symbols.get(size.expression, size.hint) if isinstance(size, Dynamic) else size for size in info.shape]
+    # A matrix of zeros is a placeholder, on which the proofs could not tell one position from another.
+    if example is not None and (example.ndim < 2 or example.any()):
+        for axis, size in enumerate(sizes):
+            example = resized(example, axis, size)
+        return example.clone()
     # A row that is masked out entirely turns attention into NaN.
     if "mask" in name:
         return torch.full(sizes, "padding" not in name, dtype=info.dtype)

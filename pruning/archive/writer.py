@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from prunery._export import save_program
-from prunery._torch_internals import drop_guards, share_state
+from prunery._torch_internals import any_recurrent_length, drop_guards, drop_loop_symbols, share_state
 from pruning.archive.calls import Call
 from pruning.archive.samples import sample_inputs
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
@@ -32,11 +32,12 @@ def export_network(network: Network, *, flat: bool = False) -> ExportedProgram:
     shapes = torch.export.ShapesCollection()
     for tensor, info in zip(inputs, signature.inputs.values(), strict=True):
         shapes[tensor] = _dynamic_axes(info, signature)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), any_recurrent_length():
         warnings.simplefilter("ignore")
         program = torch.export.export(_as_module(_on_cpu(network), call), args, kwargs, dynamic_shapes=shapes)
     # The graph has no branches, so its guards only record which kernel was chosen, and some would refuse batch 1.
     drop_guards(program)
+    drop_loop_symbols(program)
     _drop_metadata_assertions(program)
     return program
 

@@ -9,7 +9,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
+from pruning.graph.applied_weights import applied_weights
 from pruning.graph.branches import Branch, find_branches
 from pruning.graph.coupling import Coupling, couple
 from pruning.graph.ledger import Axis, Ids, Layer, Ledger
@@ -62,6 +64,10 @@ class Analysis:
         for layer in self.ledger.layers:
             first.setdefault(layer.name, layer)
         return list(first.values())
+
+    @cached_property
+    def applied_weights(self) -> dict[str, Tensor]:
+        return applied_weights(self.network)
 
     def locate(self, axis: Axis) -> tuple[Ids, Ids]:
         """For each index of an axis: its group's position (-1 if locked), and its unit's number in that group."""

@@ -46,6 +46,8 @@ class Signature:
     """The least and greatest size of each symbol."""
     call: Any = None
     """Argument names, nesting and constant leaves. Only `pruning.archive` looks inside."""
+    examples: Mapping[str, Tensor] = field(default_factory=dict, compare=False, repr=False)
+    """The values of integer inputs in the export's example, where they are known."""
 
     @property
     def fixed_batch(self) -> int | None:

@@ -46,9 +46,11 @@ def to_onnx(
     network = network if network.device.type == "cpu" else network.to("cpu")
     inputs = tuple(tensor.cpu() for tensor in inputs)
     exporters = [_by_export, _by_tracing]
+    # The current exporter fixes the length of an LSTM or a GRU.
+    is_recurrent = any(node.target in (aten.lstm.input, aten.gru.input) for node in network.graph.nodes)
     errors = {}
     with _quietly():
-        for export in exporters[::-1] if is_draft else exporters:
+        for export in exporters[::-1] if is_draft or is_recurrent else exporters:
             try:
                 model = export(network, inputs)
                 # Stack traces would hold this machine's paths.
@@ -113,10 +115,21 @@ def _by_export(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
         output_names=output_names(network.signature),
     )
     assert program is not None
+    _widen_scatter_indices(program.model)
     for ours, theirs in zip(*_both_outputs(program.model, network, inputs), strict=True):
         if largest_difference([ours], [theirs]) > _TOLERANCE * max(largest_difference([ours], [ours * 0]), 1):
             raise ValueError(_MISMATCH)
     return program.model
+
+
+def _widen_scatter_indices(model: ir.Model) -> None:
+    """ONNX wants them in int64, and the exporter leaves those of an overlap-add (istft) in int32."""
+    for node in list(model.graph):
+        if node.op_type == "ScatterND" and (indices := node.inputs[1]) and indices.dtype != ir.DataType.INT64:
+            cast = ir.node("Cast", [indices], {"to": ir.DataType.INT64}, name=f"{node.name}/Cast")
+            cast.outputs[0].name = f"{node.name}/indices"
+            model.graph.insert_before(node, cast)
+            node.replace_input_with(1, cast.outputs[0])
 
 
 def _with_traceable_sizes(network: Network) -> Network:

@@ -5,9 +5,12 @@ from typing import Any
 
 from torch import fx
 
-from pruning.graph.ledger import Axis
+from pruning.graph.ledger import Axes, Axis
 from pruning.operators.op import Op, UnsupportedError
 from pruning.operators.registry import couples
+
+_MOST_COORDINATES = 4
+"""A point in space, in homogeneous form."""
 
 
 @couples("linear")
@@ -57,6 +60,14 @@ def _multiply(op: Op, left: Any, right: Any, bias: Any = None, plain: bool = Tru
     else:
         op.mixes(a[-1])
         op.heads(*batch)
+        _keep_coordinates(op, a, b)
+
+
+def _keep_coordinates(op: Op, *operands: Axes) -> None:
+    """A small square matrix that the model predicts is a transform of points, whose axes are not features."""
+    for matrix in (shape[-2:] for shape in operands if len(shape) > 1):
+        if not any(axis.dynamic for axis in matrix) and 1 < matrix[0].size == matrix[1].size <= _MOST_COORDINATES:
+            op.lock(*matrix, why="transforms coordinates")
 
 
 @couples("einsum")
@@ -80,6 +91,8 @@ def einsum(op: Op) -> None:
         op.macs("matmul", *(same[0] for same in axes.values()))
 
     weighted = [(node, term) for node, term in zip(operands, terms, strict=True) if op.is_weight(node)]
+    if len(operands) == 2 and not weighted and set(axes) - set(result):
+        _keep_coordinates(op, *map(op.of, operands))
     for letter, same in axes.items():
         holders = sum(letter in term for term in terms)
         weight = next(((node, term.index(letter)) for node, term in weighted if letter in term), None)

@@ -122,7 +122,7 @@ def _places(analysis: Analysis, group: Group, axis: Axis) -> Ids | None:
 
 def _unit_weights(analysis: Analysis, group: Group) -> list[Tensor]:
     """For each axis of a weight that the group lies on, [unit, its weights]."""
-    found, tensors = [], analysis.network.tensors
+    found, tensors = [], analysis.applied_weights
     for name, axes in analysis.coupling.tensors.items():
         tensor = tensors[name]
         if tensor.squeeze().ndim < 2 or not isinstance(tensor, nn.Parameter):

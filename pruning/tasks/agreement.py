@@ -16,6 +16,8 @@ from pruning.tasks.losses import are_probabilities, real_tokens
 from pruning.tasks.registry import task
 
 _VALUES_KEPT = 1024
+_LEAST_SIGNAL = 64
+"""A shorter output may have the size of the input, or of no layer, by chance."""
 _NOT_CLASSES = re.compile("embed|hidden|pool|feature")
 
 
@@ -33,7 +35,7 @@ class Agreement(ClassScores):
             return None
         width, name = class_count(evidence.prediction), list(evidence.outputs)[evidence.output]
         alone = len(evidence.outputs) == 1 or name == "logits" or evidence.options.output is not None
-        if width is None or width < 2 or not alone or _NOT_CLASSES.search(name):
+        if width is None or width < 2 or not alone or _NOT_CLASSES.search(name) or _is_signal(evidence, width):
             return OutputAgreement.of(evidence)
         return cls(evidence.output, are_probabilities(evidence.prediction.reshape(-1, width)))
 
@@ -45,6 +47,14 @@ class Agreement(ClassScores):
 
     def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
         return np.stack([np.equal(items, dense_items), np.ones(len(items))], 1)
+
+
+def _is_signal(evidence: Evidence, width: int) -> bool:
+    """A waveform is as long as the input, or at least has no layer with a row for each of its samples."""
+    if width < _LEAST_SIGNAL or are_probabilities(evidence.prediction.reshape(-1, width)):
+        return False
+    like_input = any(x.is_floating_point() and x[0].numel() == width for x in evidence.batch.inputs if x.ndim)
+    return like_input or (evidence.widths is not None and width not in evidence.widths)
 
 
 @task(rank=90)

@@ -52,6 +52,8 @@ class Evidence:
     preprocessing: Preprocessing
     run: Callable[[tuple[Tensor, ...]], list[Tensor]]
     warn: Callable[[str], None]
+    widths: frozenset[int] | None = None
+    """The sizes of the axes of the model's parameters."""
 
     @property
     def output(self) -> int:

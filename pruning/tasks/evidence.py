@@ -43,6 +43,7 @@ def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Ev
         preprocessing=context.preprocessing,
         run=partial(_run, network, "the data"),
         warn=context.warn,
+        widths=frozenset(size for parameter in network.module.parameters() for size in parameter.shape),
     )
 
 

@@ -21,6 +21,7 @@ from pruning.scoring import Score, Scorer
 from search.goals import GoalCheck
 from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing, TrialScore
 from search.steps import shipping
+from search.steps.dynamic_axes import check_dynamic_axes
 from search.steps.precisions import possible_precisions
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
 from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
@@ -58,6 +59,7 @@ def verify_winner(
         *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
         *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
+        *check_dynamic_axes(job, out),
     ]
     baselines, with_int8 = {}, None
     if order.origin == "int8":

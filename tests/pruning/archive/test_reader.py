@@ -1,5 +1,6 @@
 import operator
 import zipfile
+from dataclasses import replace
 
 import pytest
 import torch
@@ -155,6 +156,9 @@ def test_every_listed_operator_exists_and_none_touches_files():
 def test_samples_follow_the_batch_and_the_seed(text):
     signature = read(text[1]).signature
     ids, mask = sample_inputs(signature, 5)
-    assert ids.shape == mask.shape == (5, 6) and mask.all() and ids.max() == 1
+    assert ids.shape == mask.shape == (5, 6) and mask.all() and torch.equal(ids[:2], signature.examples["ids"])
+    signature = replace(signature, examples={})
+    ids = sample_inputs(signature, 5)[0]
+    assert ids.max() == 1
     assert torch.equal(ids, sample_inputs(signature, 5)[0])
     assert not torch.equal(ids, sample_inputs(signature, 5, seed=1)[0])

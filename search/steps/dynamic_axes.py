@@ -1,0 +1,74 @@
+"""Checking that a result's files work at a second size of every axis that the dense file calls dynamic."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from prunery._export import first_lines
+from prunery._other_sizes import at_other_sizes, distinct_axes
+from pruning.graph.network import Dynamic, Network, Signature
+from pruning.runtimes.onnx_runtime import OnnxRuntime
+from search.steps.prepared_job import PreparedJob, sample_of
+
+Model = Callable[..., list[Tensor]]
+
+
+def check_dynamic_axes(job: PreparedJob, out: Path) -> list[str]:
+    """Warnings about the shipped file in `out`, and about its model.onnx."""
+    runtimes = {
+        runtime.shipped: runtime for runtime in (OnnxRuntime(), job.runtime) if (out / runtime.shipped).exists()
+    }
+    files = {name: runtime.load(out, job.dense.signature) for name, runtime in runtimes.items()}
+    return dynamic_axis_warnings(job.dense, files, sample_of(job.dense, job.splits))
+
+
+@torch.no_grad()
+def dynamic_axis_warnings(dense: Network, files: Mapping[str, Model], sample: Sequence[Tensor]) -> list[str]:
+    """Each of the loaded `files` must run where the dense model does, and give outputs of the same shapes."""
+    signature, found = dense.signature, []
+    infos, names = list(signature.inputs.values()), list(signature.inputs)
+    dynamic = [
+        (at, axis) for at, info in enumerate(infos) for axis, n in enumerate(info.shape) if isinstance(n, Dynamic)
+    ]
+    for at, axis in distinct_axes(sample, dynamic):
+        where, size = f"axis {axis} of {names[at]}", sample[at].shape[axis]
+        trials = at_other_sizes(sample, dynamic, (at, axis), smaller_first=True)
+        allowed = [inputs for inputs in trials if _within_ranges(signature, inputs)]
+        for inputs in allowed:
+            if isinstance(expected := _output_shapes(dense, [x.to(dense.device) for x in inputs]), str):
+                continue
+            for name, model in files.items():
+                if (got := _output_shapes(model, inputs)) != expected:
+                    cause = got if isinstance(got, str) else f"its outputs have the shapes {got}, not {expected}"
+                    found.append(
+                        f"{name} was measured with {size} on {where}, and fails with {inputs[at].shape[axis]}: {cause}"
+                    )
+            break
+        else:
+            if allowed:
+                found.append(
+                    f"The dense file calls {where} dynamic, but ran at no other size that was tried. "
+                    f"Expect the result to need {size} there too."
+                )
+    return found
+
+
+def _within_ranges(signature: Signature, inputs: Sequence[Tensor]) -> bool:
+    for info, tensor in zip(signature.inputs.values(), inputs, strict=True):
+        for size, given in zip(info.shape, tensor.shape, strict=True):
+            least, greatest = (
+                signature.ranges.get(size.expression, (1, None)) if isinstance(size, Dynamic) else (0, None)
+            )
+            if not least <= given <= (greatest or given):
+                return False
+    return True
+
+
+def _output_shapes(model: Model, inputs: Sequence[Tensor]) -> list[list[int]] | str:
+    """Or why it failed."""
+    try:
+        return [list(output.shape) for output in model(*(tensor.clone() for tensor in inputs))]
+    except Exception as error:  # The runtimes' errors share no base class.
+        return first_lines(error)
