@@ -1,7 +1,6 @@
 """Timing a candidate against the dense model. They take turns, so that a change in the machine's load hits both."""
 
 import gc
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import bdtr
 
 from pruning.timing.lock import alone_on
 
 Inference = Callable[[], object]
 _TURN_SECONDS, _SLOW_SECONDS = 0.005, 0.02
+LEAST_TURNS = 6
+"""With fewer, even the whole range of the turns holds their median less than 95% of the time."""
 
 
 class Length(NamedTuple):
@@ -34,7 +36,8 @@ class Estimate:
     @classmethod
     def of(cls, samples: np.ndarray) -> "Estimate":
         ordered, count = np.sort(samples), len(samples)
-        low = max(0, math.floor(count / 2 - 0.98 * math.sqrt(count)))
+        # The median lies below the sample of this rank with a probability of at most 2.5%.
+        low = max(0, int((bdtr(np.arange(count), count, 0.5) <= 0.025).sum()) - 1)
         return cls(float(np.median(ordered)), (float(ordered[low]), float(ordered[count - 1 - low])))
 
 
@@ -43,23 +46,25 @@ class PairedTiming:
     dense_ms: Estimate
     candidate_ms: Estimate
     speedup: Estimate
+    was_alone: bool
+    """False if another of our processes kept computing, or held the lock while stopped."""
 
 
 def time_paired(
     dense: Inference, candidate: Inference, device: str, threads: int, length: Length, overhead_ms: float = 0
 ) -> PairedTiming:
     """`overhead_ms` is added to every call of each."""
-    with alone_on(device), quiet(threads), torch.no_grad():
+    with alone_on(device) as was_alone, quiet(threads), torch.no_grad():
         took = [_warm_up(call, device) for call in (dense, candidate)]
         # A quick model gets several calls a turn, since it finds the caches cold and takes a few to fill them.
         turn = max(_TURN_SECONDS, min(max(took), _SLOW_SECONDS) * 2)
         calls = [1 if seconds > _SLOW_SECONDS else max(3, round(turn / seconds)) for seconds in took]
         pairs: list[list[float]] = []
         deadline = time.perf_counter() + length.seconds
-        while len(pairs) < length.turns or time.perf_counter() < deadline:
+        while len(pairs) < max(length.turns, LEAST_TURNS) or time.perf_counter() < deadline:
             pairs.append([_turn(call, count, device) for call, count in zip((dense, candidate), calls, strict=True)])
     first, second = (np.array(pairs) * 1000 + overhead_ms).T
-    return PairedTiming(Estimate.of(first), Estimate.of(second), Estimate.of(first / second))
+    return PairedTiming(Estimate.of(first), Estimate.of(second), Estimate.of(first / second), was_alone)
 
 
 @contextmanager

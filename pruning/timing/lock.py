@@ -23,11 +23,13 @@ class _DeviceLock:
         # A timing takes the gate first, which tells the working processes to step aside.
         self.gate, self.room = (os.open(f"{stem}.{name}", flags, 0o600) for name in ("gate", "lock"))
 
-    def enter(self, mode: int) -> None:
+    def enter(self, mode: int) -> bool:
+        """Returns whether it holds the lock."""
         _acquire(self.gate, mode)
-        _acquire(self.room, mode)
+        is_held = _acquire(self.room, mode)
         if mode == fcntl.LOCK_SH:
             fcntl.flock(self.gate, fcntl.LOCK_UN)
+        return is_held
 
     def leave(self) -> None:
         fcntl.flock(self.room, fcntl.LOCK_UN)
@@ -51,13 +53,14 @@ def working_on(device: str) -> Iterator[None]:
 
 
 @contextmanager
-def alone_on(device: str) -> Iterator[None]:
+def alone_on(device: str) -> Iterator[bool]:
+    """Yields False if it gave up waiting for the others."""
     for held in _held:
         held.leave()
     lock = _lock(device)
-    lock.enter(fcntl.LOCK_EX)
+    is_alone = lock.enter(fcntl.LOCK_EX)
     try:
-        yield
+        yield is_alone
     finally:
         lock.leave()
         for held in _held:
@@ -84,13 +87,14 @@ def _lock(device: str) -> _DeviceLock:
     return _DeviceLock("cuda:0" if device == "cuda" else device)
 
 
-def _acquire(descriptor: int, mode: int) -> None:
+def _acquire(descriptor: int, mode: int) -> bool:
     start = time.monotonic()
-    while not _try(descriptor, mode) and time.monotonic() > _ignore_gate_until[0]:
+    while not (is_held := _try(descriptor, mode)) and time.monotonic() > _ignore_gate_until[0]:
         if time.monotonic() - start > _PATIENCE_SECONDS:
             _ignore_gate_until[0] = time.monotonic() + _PATIENCE_SECONDS
         time.sleep(0.005)
     _waited[0] += time.monotonic() - start
+    return is_held
 
 
 def _try(descriptor: int, mode: int) -> bool:

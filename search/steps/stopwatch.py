@@ -10,12 +10,13 @@ from torch import Tensor
 
 from pruning.data.dataset import Dataset
 from pruning.runtimes.base import Artifact, Runtime, Source
-from pruning.timing.clock import Length
+from pruning.skips import note_skip
+from pruning.timing.clock import LEAST_TURNS, Length
 from pruning.timing.hardware import describe_hardware
 from search.records import Timing
 from search.spec import JobSpec
 
-SHORT, LONG, FINAL = Length(0.3, 3), Length(1.5, 7), Length(4.0, 13)
+SHORT, LONG, FINAL = Length(0.3, LEAST_TURNS), Length(1.5, 7), Length(4.0, 13)
 BASELINE = Length(4.0, 9)
 _TIMING_SHARE = 0.1
 _FINAL_SHARE, _LONGEST_FINAL = 0.025, 30.0
@@ -51,6 +52,10 @@ class Stopwatch:
 
     def compare(self, dense: Artifact, candidate: Artifact, length: Length, overhead_ms: float = 0) -> Timing:
         result = self.runtime.time(dense, candidate, self.inputs, length, overhead_ms)
+        if not result.was_alone:
+            note_skip(
+                "Another Prunery process on this host did not pause for a timing, so the latency may be too high."
+            )
         return Timing(
             latency_ms=result.candidate_ms.value,
             latency_interval=result.candidate_ms.interval,

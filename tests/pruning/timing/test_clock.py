@@ -5,9 +5,10 @@ import time
 from itertools import pairwise
 
 import numpy as np
+import pytest
 import torch
 
-from pruning.timing.clock import Estimate, Length, time_paired
+from pruning.timing.clock import LEAST_TURNS, Estimate, Length, time_paired
 
 WORKER = """
 import sys, time
@@ -27,20 +28,21 @@ def test_models_take_turns_on_the_threads_asked_for():
     def call(name, seconds):
         return lambda: (calls.append((name, torch.get_num_threads())), time.sleep(seconds))
 
-    result = time_paired(call("dense", 0.03), call("cut", 0.001), "test-device", threads=3, length=Length(0, 4))
+    result = time_paired(call("dense", 0.03), call("cut", 0.001), "test-device", threads=3, length=Length(0, 3))
 
-    assert sum(a != b for a, b in pairwise(calls)) >= 8
+    assert sum(a != b for a, b in pairwise(calls)) >= 2 * LEAST_TURNS
     assert {threads for _, threads in calls} == {3}
     assert torch.get_num_threads() == before
     assert result.dense_ms.value >= 30 and result.candidate_ms.value >= 1
     assert result.speedup.value > 1
 
 
-def test_the_interval_of_a_median_covers_it():
-    draws = np.random.default_rng(0).standard_cauchy((500, 40))
+@pytest.mark.parametrize("turns", [LEAST_TURNS, 7, 8, 9, 11, 13, 16, 40])
+def test_the_interval_of_a_median_covers_it(turns):
+    draws = np.random.default_rng(0).standard_cauchy((2000, turns))
     covered = [low <= 0 <= high for low, high in (Estimate.of(row).interval for row in draws)]
 
-    assert 0.93 < np.mean(covered) < 0.995
+    assert 0.94 < np.mean(covered) < 0.997
 
 
 def test_another_process_pauses_during_a_timing_and_then_carries_on(tmp_path):
