@@ -37,8 +37,9 @@ class LocalJob:
 
     def run(self, order: RunRequest) -> Run:
         previous = None if order.previous is None else self.files(order.previous)
+        resumed = self.files(order.slice.resumes) if order.slice and order.slice.resumes is not None else None
         outcome = steps.run_trial(
-            self.spec, self.model, self.prepared, order, previous, self.files(order.index), self.context
+            self.spec, self.model, self.prepared, order, previous, self.files(order.index), self.context, resumed
         )
         self.runs.append(Run(order=order, status="succeeded", outcome=outcome))
         return self.runs[-1]

@@ -9,6 +9,8 @@ from pruning.plan import FLOAT, Method, Plan, Precision
 from search.space import Space
 
 FORMAT_VERSION = 1
+STATE_FILE = "training.safetensors"
+"""What one slice of a fine-tune leaves for the next. Users never get it."""
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Origin = Literal["uniform", "allocated", "optuna", "int8"]
@@ -171,57 +173,29 @@ class TrialScore:
     size_mb: float | None = None
 
 
-class RunNotes(Record):
-    """What the policy tells a run, or remembers with it."""
-
-    budget: tuple[int | None, float | None] = (None, None)
-    """The job's trials and minutes at the time. Extending a job changes them, which starts a new round."""
-    start: float = 0
-    """The job's clock when that round began."""
-    params: dict[str, float] = {}
-    """What Optuna chose."""
-    rivals: list[TrialScore] = []
-    """What a new trial must beat for its files to be worth writing."""
-    divergence: float | None = None
-    """What a fine-tune must beat, or be undone."""
-    timing: Timing | None = None
-    """The plan's timing, for a run that does not measure one. For a new trial, a prediction."""
-    size_mb: float | None = None
-    """The plan's size, for a run that builds no file."""
-
-
-class RunRequest(Plan):
-    """One rung of one trial, to be run by any worker."""
-
-    index: int
-    """Its place among the job's runs, from 0."""
-    trial: int
-    rung: int
-    """0 is cut and repaired, 1 briefly fine-tuned, 2 a finalist."""
-    origin: Origin
-    ratios: dict[str, float]
-    """The share removed from each group; 1 for a group inside a dropped branch."""
-    timed: bool
-    """Whether it measures latency, and so must run on the preparation's hardware."""
-    previous: int | None = None
-    """The run whose files it carries on from."""
-    seconds: float | None = None
-    """How long fine-tuning may take."""
-    steps: int | None = None
-    notes: RunNotes = RunNotes()
-
-    @property
-    def plan(self) -> Plan:
-        return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
-
-
 class CurvePoint(Record):
     step: int
     seconds: float
     loss: float
 
 
+class Trained(Record):
+    """How far a fine-tune has come."""
+
+    steps: int = 0
+    seconds: float = 0
+
+
+class SliceResult(Record):
+    trained: Trained
+    is_last: bool
+    """Any other slice leaves a training state for the next."""
+    is_scored: bool
+
+
 class RunResult(Record):
+    """A slice that was not scored, or gained nothing, repeats the figures that it had to beat and has no files."""
+
     metric: float
     drop: float
     drop_bound: float
@@ -237,8 +211,84 @@ class RunResult(Record):
     has_files: bool
     seconds: float
     lock_wait_seconds: float = 0
+    scoring_seconds: float = 0
+    """The part of `seconds` that went to building, scoring and writing the model."""
+    slice: SliceResult | None = None
     warnings: list[str] = []
     """What this run had to skip."""
+
+
+class Slice(Record):
+    """A run's place in a fine-tune, which is cut into slices so that a crash costs only one of them."""
+
+    first: int
+    """The run that began the fine-tune."""
+    resumes: int | None = None
+    """The run whose training state it carries on from."""
+    trained: Trained = Trained()
+    seconds: float | None = None
+    """When to stop and save. None trains to the end."""
+    is_scored: bool = False
+    """Whether to score the model if the fine-tune goes on. The last slice always does."""
+    deadline: float | None = None
+    """The job's clock at which training must end."""
+
+
+class RunNotes(Record):
+    """What the policy tells a run, or remembers with it."""
+
+    budget: tuple[int | None, float | None] = (None, None)
+    """The job's trials and minutes at the time. Extending a job changes them, which starts a new round."""
+    start: float = 0
+    """The job's clock when that round began."""
+    clock: float = 0
+    """The job's clock when this run was decided."""
+    params: dict[str, float] = {}
+    """What Optuna chose."""
+    rivals: list[TrialScore] = []
+    """What a new trial must beat for its files to be worth writing."""
+    divergence: float | None = None
+    """What a fine-tune must beat, or be undone."""
+    earlier: RunResult | None = None
+    """The result that has this divergence."""
+    timing: Timing | None = None
+    """The plan's timing, for a run that does not measure one. For a new trial, a prediction."""
+    size_mb: float | None = None
+    """The plan's size, for a run that builds no file."""
+
+
+class RunRequest(Plan):
+    """A trial's first rung, or one slice of a later rung, to be run by any worker."""
+
+    index: int
+    """Its place among the job's runs, from 0."""
+    trial: int
+    rung: int
+    """0 is cut and repaired, 1 briefly fine-tuned, 2 a finalist."""
+    origin: Origin
+    ratios: dict[str, float]
+    """The share removed from each group; 1 for a group inside a dropped branch."""
+    timed: bool
+    """Whether it measures latency, and so must run on the preparation's hardware."""
+    previous: int | None = None
+    """The run whose files it carries on from."""
+    seconds: float | None = None
+    """What is left of the fine-tune's time, for this slice and the later ones."""
+    steps: int | None = None
+    """The step at which the fine-tune ends."""
+    slice: Slice | None = None
+    """None on rung 0. A fine-tune that an earlier release queued has none either, and runs whole."""
+    notes: RunNotes = RunNotes()
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
+
+    def started_at(self, clock: float) -> "RunRequest":
+        """A slice that starts again after a crash does not get the lost time back."""
+        if self.slice is None or self.slice.deadline is None:
+            return self
+        return self.model_copy(update={"seconds": max(self.slice.deadline - clock, 0)})
 
 
 class Run(Record):

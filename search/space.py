@@ -87,6 +87,8 @@ class Space(BaseModel):
     """What calling a loaded file adds to the graph's own time."""
     effort: Effort
     verify_seconds: float = 0
+    step_seconds: float = 0
+    """A guess at one step of fine-tuning."""
     unproven: dict[str, str] = {}
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, selectinload, undefer
 
-from search.records import Preparation, Status
+from search.records import STATE_FILE, Preparation, Status
 from search.spec import JobSpec
 from service.jobs.tasks import describe
 from service.records import File
@@ -25,9 +25,10 @@ from service.schemas import (
     Worker,
 )
 from service.state.files import files_of
-from service.state.fleet import device_kind, live_workers, waiting_for
-from service.state.tables import OPEN, JobRow, LogRow, TaskRow, TrialRow, UploadKind, UploadRow
+from service.state.fleet import device_kind, live_workers, waiting_for, waiting_for_turn
+from service.state.tables import OPEN, FileRow, JobRow, LogRow, TaskRow, TrialRow, UploadKind, UploadRow
 
+FOR_USERS = FileRow.name != STATE_FILE
 NO_DETAIL: dict[str, Any] = {"ratios": {}, "widths": {}, "curve": []}
 
 
@@ -102,7 +103,7 @@ def trials_where(
     """By number, each with the revision at which it last changed."""
     query = select(TrialRow).where(TrialRow.job_id == job.id, *conditions).order_by(TrialRow.number).limit(limit)
     rows = db.scalars(query.options(undefer(TrialRow.detail)) if detail else query).all()
-    files, front = files_of(db, (row.task_id for row in rows)), set(job.front)
+    files, front = files_of(db, (row.task_id for row in rows), FOR_USERS), set(job.front)
 
     def trial(row: TrialRow) -> JobTrial:
         own = {
@@ -138,7 +139,7 @@ def best_files(db: Session, job_id: str) -> list[File]:
     if job.best_task_id is None:
         remedy = "Wait for a trial to finish." if job.status in OPEN else "See the job's error, or extend the job."
         raise Refusal(409, "no_result", f"The job is {job.status} and has no result.", remedy)
-    return files_of(db, [job.best_task_id])[job.best_task_id]
+    return files_of(db, [job.best_task_id], FOR_USERS)[job.best_task_id]
 
 
 def log_lines(db: Session, job_id: str, after: int, until: int, limit: int | None = None) -> list[tuple[int, LogLine]]:
@@ -171,14 +172,17 @@ def workers(db: Session) -> list[Worker]:
 
 
 def _job_fields(db: Session, jobs: Sequence[JobRow]) -> list[dict[str, Any]]:
-    files = files_of(db, (job.best_task_id for job in jobs))
+    files = files_of(db, (job.best_task_id for job in jobs), FOR_USERS)
     fleet = live_workers(db) if any(job.status in OPEN for job in jobs) else []
+    busy = select(TaskRow.worker_id, TaskRow.job_id).where(TaskRow.status == "running", TaskRow.job_id.is_not(None))
+    running = {row.worker_id: row.job_id for row in db.execute(busy)} if fleet else {}
     same = ("id", "name", "status", "stage", "device", "timed_on", "created_at", "started_at", "finished_at", "best")
     found = []
     for job in jobs:
         spec, is_open = JobSpec.model_validate(job.spec), job.status in OPEN
+        lacking = waiting_for(job, fleet) if is_open else None
         derived = {
-            "waiting_for": waiting_for(job, fleet) if is_open else None,
+            "waiting_for": lacking or (waiting_for_turn(job, fleet, running) if is_open else None),
             "model": job.model_id,
             "model_name": job.model.name,
             "dataset": job.dataset_id,
@@ -187,7 +191,7 @@ def _job_fields(db: Session, jobs: Sequence[JobRow]) -> list[dict[str, Any]]:
             "test": job.test_id,
             "spec": spec,
             "elapsed_seconds": job.elapsed,
-            "progress": _progress(job, spec),
+            "progress": _progress(job, spec, is_stuck=lacking is not None),
             "goal_met": job.best["goal_met"] if job.best and not is_open else None,
             "files": files[job.best_task_id],
             "error": job.error,
@@ -196,15 +200,12 @@ def _job_fields(db: Session, jobs: Sequence[JobRow]) -> list[dict[str, Any]]:
     return found
 
 
-def _progress(job: JobRow, spec: JobSpec) -> Progress:
-    seconds, trials = spec.budget.seconds, spec.budget.trials
-    fraction = max(job.elapsed / seconds if seconds else 0, job.trials_finished / trials if trials else 0)
-    estimates = [max(0, seconds - job.elapsed)] if seconds else []
-    if trials and 0 < job.trials_finished < trials:
-        estimates.append(job.elapsed * (trials / job.trials_finished - 1))
+def _progress(job: JobRow, spec: JobSpec, is_stuck: bool) -> Progress:
+    end, trials = job.expected_end or spec.budget.seconds, spec.budget.trials
+    fraction = job.elapsed / end if end else job.trials_finished / trials if trials else 0
     return Progress(
         trials_finished=job.trials_finished,
         trials_started=job.trials_started,
         fraction=1 if job.status == "succeeded" else min(fraction, 0.99),
-        seconds_left=min(estimates, default=None) if job.status in OPEN else None,
+        seconds_left=max(0, end - job.elapsed) if end and job.status in OPEN and not is_stuck else None,
     )

@@ -109,7 +109,7 @@ class Progress(Record):
     fraction: float
     """Of the budget, from 0 to 1."""
     seconds_left: float | None
-    """An estimate; null when there is nothing to estimate from."""
+    """An estimate of the job's own time, without queueing. Null when there is nothing to go by, or no worker."""
 
 
 class JobPreparation(Record):
@@ -142,7 +142,7 @@ class JobSummary(Record):
     status: Status
     stage: Stage
     waiting_for: str | None
-    """A sentence, while no worker that could serve the job is there."""
+    """A sentence, while no worker that could serve the job is there or free."""
     model: str
     model_name: str
     dataset: str

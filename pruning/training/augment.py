@@ -28,6 +28,9 @@ def shift(images: Tensor, generator: torch.Generator) -> Tensor:
     return torch.stack([image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, corners, strict=True)])
 
 
+CHANGES: dict[str, Change] = {"flip": flip, "shift": shift}
+
+
 def augment(batch: Batch, images: Sequence[int], changes: Sequence[Change], generator: torch.Generator) -> Batch:
     inputs = list(batch.inputs)
     for change in changes:
@@ -36,7 +39,7 @@ def augment(batch: Batch, images: Sequence[int], changes: Sequence[Change], gene
 
 
 @torch.no_grad()
-def harmless_changes(dense: Network, task: Task, batch: Batch, images: Sequence[int]) -> list[Change]:
+def harmless_changes(dense: Network, task: Task, batch: Batch, images: Sequence[int]) -> list[str]:
     """Those that move the outputs far less than swapping one sample for another does. A mirrored digit is no digit."""
     if len(images) != 1 or not batch.inputs[images[0]].is_floating_point():
         return []
@@ -46,4 +49,4 @@ def harmless_changes(dense: Network, task: Task, batch: Batch, images: Sequence[
     def moves(change: Change) -> Tensor:
         return task.divergence(dense(*augment(batch, images, [change], generator).inputs), outputs, batch)
 
-    return [change for change in (flip, shift) if moves(change) < _TOLERATED * unrelated]
+    return [name for name, change in CHANGES.items() if moves(change) < _TOLERATED * unrelated]

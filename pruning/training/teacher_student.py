@@ -36,7 +36,8 @@ class TeacherStudent:
         # A gentle fine-tune has too few steps to match the teacher everywhere, so labels show it where that matters.
         self._uses_labels = not train_norms
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
-        self._usual: Tensor | None = None
+        self.loss_means: Tensor | None = None
+        """The running mean of each part of the loss."""
         features = _choose_features(analysis, cut)
         self._kept = [cut.kept(analysis.coupling.axes[name]) for name in features]
         self.teacher = _showing(analysis.network, features, False).map_tensors(self._laid_out)
@@ -66,7 +67,7 @@ class TeacherStudent:
         # Tasks measure divergence on scales of their own, so the parts are balanced by their running means.
         now = torch.stack([part.detach().float() for part in (divergence, *(part for part, _, _ in extras))])
         now = now.nan_to_num(0, 0, 0)
-        self._usual = usual = now if self._usual is None else self._usual.lerp(now, 0.05)
+        self.loss_means = usual = now if self.loss_means is None else self.loss_means.lerp(now, 0.05)
         total = divergence
         for (part, share, most), mean in zip(extras, usual[1:], strict=True):
             total = total + (share * usual[0] / mean.clamp_min(1e-12)).clamp_max(most) * part

@@ -1,6 +1,6 @@
 """Which trial is fine-tuned next."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from search.goals import GoalCheck, knee_score
@@ -17,11 +17,12 @@ _OPTIMISM_PER_RUNG = 1.7
 class Promoter:
     """Every method returns a trial's number, or None."""
 
-    def __init__(self, goal_check: GoalCheck, space: Space, runs: Sequence[Run]) -> None:
+    def __init__(self, goal_check: GoalCheck, space: Space, runs: Sequence[Run], without: Collection[int] = ()) -> None:
         self._goal_check, table = goal_check, standings(goal_check, runs)
         self._results = [(run.order, table[run.order.index]) for run in runs if run.order.index in table]
         # Where nothing was cut, there is nothing to recover.
         first = [(order, score) for order, score in self._results if order.rung == 0 and not space.is_uncut(order)]
+        first = [(order, score) for order, score in first if order.trial not in without]
         self._repaired = {order.trial: score for order, score in first}
         self._variants = {order.trial: (order.precision, order.scale) for order, _ in first}
 

@@ -1,7 +1,9 @@
 """From a job's runs to its trials, its front and its best. Importing this does not import torch."""
 
+import math
 from collections.abc import Iterable, Sequence
 
+from search.fine_tunes import fine_tunes, passed_over
 from search.goals import GoalCheck, knee_score
 from search.records import Preparation, Run, Timing, Trial, TrialScore
 from search.spec import JobSpec
@@ -11,12 +13,15 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
     """A trial that has a result keeps it, whatever becomes of a later rung."""
     runs = sorted(runs, key=lambda run: run.order.index)
     done = [run for run in runs if run.status == "succeeded" and run.outcome]
-    shown = (done or runs)[-1]
+    passed = passed_over(runs)
+    results = [run for run in done if run.order.index not in passed]
+    # A fine-tune that gained nothing repeats an earlier run's figures, and leaves the files with that run.
+    shown = min(reversed(results), key=_preference, default=runs[-1])
     order, outcome = shown.order, shown.outcome
     trial = Trial(
         number=order.trial,
         status=shown.status,
-        rung=order.rung,
+        rung=(done or runs)[-1].order.rung,
         origin=order.origin,
         ratios=order.ratios,
         widths=order.widths,
@@ -29,14 +34,15 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
         return trial
     goal_check, timing = GoalCheck.of(spec, preparation), latest_timings(done)[order.trial]
     figures = {
-        name: getattr(outcome, name)
-        for name in ("metric", "drop", "divergence", "macs", "params", "curve", "quantisation")
+        name: getattr(outcome, name) for name in ("metric", "drop", "divergence", "macs", "params", "quantisation")
     }
     score = standings(goal_check, done)[order.index]
+    curves = [tune.curve for tune in fine_tunes(done) if tune.curve]
     return trial.model_copy(
         update={
             **figures,
             "run": order.index,
+            "curve": curves[-1] if curves else outcome.curve,
             "latency_ms": timing.latency_ms,
             "speedup": timing.speedup,
             "timing": timing,
@@ -45,6 +51,10 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
             "seconds": sum(run.outcome.seconds for run in done if run.outcome),
         }
     )
+
+
+def _preference(run: Run) -> tuple[float, bool]:
+    return (run.outcome.divergence, not run.outcome.has_files) if run.outcome else (math.inf, True)
 
 
 def allocated_standings(trials: Sequence[Run], table: dict[int, TrialScore]) -> list[TrialScore]:
@@ -67,8 +77,8 @@ def latest_sizes(runs: Iterable[Run]) -> dict[int, float]:
 
 
 def standings(goal_check: GoalCheck, runs: Sequence[Run]) -> dict[int, TrialScore]:
-    """By run index, for the runs that succeeded."""
-    timings, sizes = latest_timings(runs), latest_sizes(runs)
+    """By run index, for the runs that are results."""
+    timings, sizes, passed = latest_timings(runs), latest_sizes(runs), passed_over(runs)
     return {
         run.order.index: TrialScore(
             goal_check.cost(result.macs, result.params, timings[run.order.trial], sizes.get(run.order.trial)),
@@ -78,7 +88,7 @@ def standings(goal_check: GoalCheck, runs: Sequence[Run]) -> dict[int, TrialScor
             sizes.get(run.order.trial),
         )
         for run in runs
-        if run.status == "succeeded" and (result := run.outcome)
+        if run.status == "succeeded" and (result := run.outcome) and run.order.index not in passed
     }
 
 
@@ -90,9 +100,12 @@ def best_run(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> in
         return None
     if goal_check.target or spec.goal.max_drop is not None:
         return min((order.index for order in reversed(orders)), key=lambda index: goal_check.rank(table[index]))
-    top, among = max(order.rung for order in orders), list(table.values())
-    furthest = (order.index for order in reversed(orders) if order.rung == top)
-    return max(furthest, key=lambda index: knee_score(table[index], among))
+    # The knee is chosen among the trials that were trained furthest, each with its latest files.
+    latest = {order.trial: order.index for order in orders}
+    rungs = dict(sorted((run.order.trial, run.order.rung) for run in runs if run.order.index in table))
+    top, among = max(rungs[trial] for trial in latest), list(table.values())
+    furthest = [index for trial, index in latest.items() if rungs[trial] == top]
+    return max(reversed(furthest), key=lambda index: knee_score(table[index], among))
 
 
 def front(spec: JobSpec, preparation: Preparation, trials: Iterable[Trial]) -> list[int]:
@@ -118,10 +131,11 @@ def undominated(points: dict[int, tuple[float, float]]) -> list[int]:
 def worth_keeping(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> set[int]:
     """The best, the front and the finalists."""
     table = standings(GoalCheck.of(spec, preparation), runs)
-    latest = {run.order.trial: run.order for run in runs if run.order.index in table}
-    on_front = undominated(
-        {trial: (table[order.index].cost, table[order.index].drop) for trial, order in latest.items()}
-    )
-    kept = {order.index for trial, order in latest.items() if trial in on_front or order.rung == 2}
+    results = [run for run in runs if run.order.index in table]
+    latest = {run.order.trial: table[run.order.index] for run in results}
+    trials = set(undominated({trial: (score.cost, score.drop) for trial, score in latest.items()}))
+    trials |= {run.order.trial for run in results if run.order.rung == 2}
+    with_files = {run.order.trial: run.order.index for run in results if run.outcome and run.outcome.has_files}
+    kept = {index for trial, index in with_files.items() if trial in trials}
     best = best_run(spec, preparation, runs)
     return kept if best is None else kept | {best}

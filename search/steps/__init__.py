@@ -52,10 +52,11 @@ def run_trial(
     previous: Path | None,
     out: Path,
     context: StepContext,
+    resumed: Path | None = None,
 ) -> RunResult:
-    """`previous` holds the files of the run that the order carries on from."""
+    """`previous` holds the files of the run whose weights it starts from, `resumed` those of the slice before."""
     with context.occupied():
-        result = run_rung(*open_job(spec, model, prepared, context), order, previous, out)
+        result = run_rung(*open_job(spec, model, prepared, context), order, previous, resumed, out)
         return result.model_copy(update={"warnings": noted_skips()})
 
 

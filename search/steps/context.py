@@ -21,6 +21,8 @@ class StepContext:
     threads: int | None = None
     progress: Callable[[str], None] = lambda line: None
     """Receives the lines of the job's log."""
+    should_stop: Callable[[], bool] = lambda: False
+    """Whether the job has been cancelled, so that a fine-tune should score and save what it has."""
 
     @contextmanager
     def occupied(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """A prepared job, opened in a compute process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from pruning.repair.calibration import Calibration
 from pruning.runtimes.base import Runtime, Source
 from pruning.scoring import Rows, Scorer
 from pruning.tasks.prepared_data import Splits, open_splits
+from pruning.training.batches import BatchCache
 from search.records import Preparation
 from search.space import Effort
 from search.spec import JobSpec
@@ -40,6 +41,8 @@ class PreparedJob:
     effort: Effort
     folder: Path
     """Holds what preparing wrote."""
+    batch_caches: dict[int, BatchCache] = field(default_factory=dict)
+    """Of the fine-tune that is under way, by its first run."""
 
     @property
     def analysis(self) -> Analysis:

@@ -83,6 +83,8 @@ def prepare(
     sensitivity = measure_sensitivity(job, probes_start + _SENSITIVITY_SHARE * seconds)
     space = make_space(job, sensitivity, precisions, scale_options, timing, probes_start + _LATENCY_SHARE * seconds)
     space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds)
+    # The teacher runs forwards, and the smaller student forwards and backwards.
+    space.step_seconds = 3.5 * row_seconds * job.effort.training_batch
     dense_mb = stopwatch.known_dense_size_mb
     if dense_mb and spec.goal.size_mb:
         weights_mb = sum(weight.nbytes for weight in network.module.parameters()) / 1e6

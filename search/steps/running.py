@@ -1,6 +1,5 @@
-"""One rung of one trial."""
+"""One run: a trial's first rung, or a slice of its fine-tune."""
 
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +8,10 @@ from pruning.checkpoint import MODEL_FILE, load_weights, write_checkpoint
 from pruning.graph.shrink import Cut
 from pruning.scoring import Score
 from pruning.timing.lock import seconds_waited
-from pruning.training.distil import DistilConfig, distil
 from search.goals import GoalCheck, dominates
-from search.records import CurvePoint, Preparation, RunRequest, RunResult, Timing, TrialScore
-from search.space import Space
+from search.records import STATE_FILE, Preparation, RunRequest, RunResult, Timing, TrialScore
 from search.steps import shipping
+from search.steps.fine_tuning import train_slice
 from search.steps.prepared_job import PreparedJob
 from search.steps.reports import Counts, write_report
 from search.steps.shipping import Shipped
@@ -24,114 +22,150 @@ _PREDICTED = "The latency is the cost model's prediction: this trial was not bui
 
 
 def run_rung(
-    job: PreparedJob, preparation: Preparation, order: RunRequest, previous: Path | None, out: Path
+    job: PreparedJob,
+    preparation: Preparation,
+    order: RunRequest,
+    previous: Path | None,
+    resumed: Path | None,
+    out: Path,
 ) -> RunResult:
     start, waited = time.monotonic(), seconds_waited()
-    space, goal_check, notes = preparation.space, GoalCheck.of(job.spec, preparation), order.notes
-    costs, encoded = space.costs_at(order.scale), space.encode(order)
-    counts = Counts(round(float(costs.macs(*encoded))), round(float(costs.params(*encoded))))
+    rung = _Rung(job, preparation, order, previous, out, start)
+    cut = rung.starting_point(needs_weights=resumed is None)
+    piece, curve = train_slice(job, order, cut, resumed, out) if order.rung else (None, [])
+    scoring_start = time.monotonic()
+    result = rung.assess(cut, is_last=not piece or piece.is_last) if not piece or piece.is_scored else rung.unchanged()
+    end = time.monotonic()
+    return result.model_copy(
+        update={
+            "slice": piece,
+            "curve": curve,
+            "seconds": end - start,
+            "scoring_seconds": end - scoring_start - rung.timing_seconds,
+            "lock_wait_seconds": seconds_waited() - waited,
+        }
+    )
 
-    cut = _starting_point(job, space, order, previous)
-    curve = _fine_tune(job, order, cut) if order.rung else []
-    score, shipped = _score(job, order, cut, out)
-    if notes.divergence is not None and score.divergence > notes.divergence:
-        job.context.progress(f"Fine-tuning did not help trial {order.trial}, so it keeps its earlier weights")
-        cut = _starting_point(job, space, order, previous)
-        score, shipped = _score(job, order, cut, out)
-    scored = score.comparison
 
-    def standing(timing: Timing) -> TrialScore:
-        size_mb = shipped.size_mb if shipped else notes.size_mb
-        cost = goal_check.cost(counts.macs, counts.params, timing, size_mb)
-        return TrialScore(cost, score.divergence, scored.drop, scored.drop_bound, size_mb)
+class _Rung:
+    def __init__(
+        self,
+        job: PreparedJob,
+        preparation: Preparation,
+        order: RunRequest,
+        previous: Path | None,
+        out: Path,
+        start: float,
+    ) -> None:
+        self._job, self._preparation, self._order, self._previous, self._out = job, preparation, order, previous, out
+        self._space, self._goal_check, self._start = preparation.space, GoalCheck.of(job.spec, preparation), start
+        costs, encoded = self._space.costs_at(order.scale), self._space.encode(order)
+        self._counts = Counts(round(float(costs.macs(*encoded))), round(float(costs.params(*encoded))))
+        self._shipped: Shipped | None = None
+        self.timing_seconds = 0.0
 
-    timing = notes.timing
-    is_contender = timing is None or order.rung > 0 or _is_best(goal_check, standing(timing), notes.rivals)
-    if timing is None or (order.timed and (shipped or (is_contender and space.cost == "latency"))):
+    def starting_point(self, needs_weights: bool = True) -> Cut:
+        job, order = self._job, self._order
+        cut = job.cutter.cut(order.plan)
+        if self._previous is not None:
+            load_weights(cut.network, self._previous)
+        elif needs_weights and not self._space.is_uncut(order.plan.model_copy(update={"scale": 1})):
+            job.cutter.repair(cut, order.plan, job.calibration)
+        return replace(cut, network=job.rescaled(cut.network, order.scale))
+
+    def assess(self, cut: Cut, is_last: bool) -> RunResult:
+        """Score the cut, time it if that is asked for, and write its files if it is worth keeping."""
+        order, notes, is_timed = self._order, self._order.notes, self._order.timed and is_last
+        score = self._score(cut, is_timed)
+        if notes.divergence is not None and score.divergence > notes.divergence:
+            if notes.earlier and (notes.earlier.has_files or not is_last):
+                # Latency depends on the plan alone, so these weights will do for timing it.
+                return self.unchanged(self._time(cut, score) if is_timed else None)
+            cut = self.starting_point()
+            score = self._score(cut, is_timed)
+        timing = self._time(cut, score) if is_timed or notes.timing is None else notes.timing
+        ours, scored = self._standing(score, timing), score.comparison
+        has_files = order.rung > 0 or _is_best(self._goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
+        if has_files:
+            self._write(cut, score, timing)
+        return RunResult(
+            metric=scored.metric,
+            drop=scored.drop,
+            drop_bound=scored.drop_bound,
+            divergence=score.divergence,
+            macs=self._counts.macs,
+            params=self._counts.params,
+            timing=timing if is_timed else None,
+            size_mb=self._shipped.size_mb if self._shipped else None,
+            quantisation=self._shipped.quantisation if self._shipped else None,
+            has_files=has_files,
+            seconds=0,
+        )
+
+    def unchanged(self, timing: Timing | None = None) -> RunResult:
+        assert self._order.notes.earlier
+        self._remove_model_files()
+        return self._order.notes.earlier.model_copy(update={"has_files": False, "timing": timing})
+
+    def _score(self, cut: Cut, is_timed: bool) -> Score:
+        """A float file computes what its network does, so only an int8 one has to be scored itself."""
+        job, precision = self._job, self._order.precision
+        if precision.is_int8 or (job.builds_every_trial and is_timed):
+            self._remove_model_files()
+            self._shipped = shipping.build(job, cut.network, precision, self._out)
+        return shipping.score_files(job, self._out, job.scorer) if precision.is_int8 else job.scorer.score(cut.network)
+
+    def _time(self, cut: Cut, score: Score) -> Timing:
+        """Or the timing that came with the request, if no new one could change anything."""
+        job, order, known, start = self._job, self._order, self._order.notes.timing, time.monotonic()
+        if known and not self._shipped:
+            is_contender = order.rung or _is_best(self._goal_check, self._standing(score, known), order.notes.rivals)
+            if not is_contender or self._space.cost != "latency":
+                return known
         # A contender's speed decides the job, so it is timed on the file to ship and not on a draft.
-        if not shipped and (job.runtime.builds_slowly or (order.rung and job.runtime.shipped != MODEL_FILE)):
-            shipped = shipping.build(job, cut.network, order.precision, out)
-        length = LONG if order.rung else length_after(time.monotonic() - start)
-        if shipped:
-            timing = job.stopwatch.time_files(out, length)
+        if not self._shipped and (job.runtime.builds_slowly or (order.rung and job.runtime.shipped != MODEL_FILE)):
+            self._shipped = shipping.build(job, cut.network, order.precision, self._out)
+        length = LONG if order.rung else length_after(time.monotonic() - self._start)
+        if self._shipped:
+            timing = job.stopwatch.time_files(self._out, length)
         else:
-            job.stopwatch.overhead_ms = space.call_overhead_ms
+            job.stopwatch.overhead_ms = self._space.call_overhead_ms
             timing = job.stopwatch.time_draft(job.source(cut.network), length)
+        self.timing_seconds = time.monotonic() - start
+        return timing
 
-    ours = standing(timing)
-    has_files = order.rung > 0 or _is_best(goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
-    if has_files:
+    def _standing(self, score: Score, timing: Timing) -> TrialScore:
+        size_mb = self._shipped.size_mb if self._shipped else self._order.notes.size_mb
+        cost = self._goal_check.cost(self._counts.macs, self._counts.params, timing, size_mb)
+        return TrialScore(cost, score.divergence, score.comparison.drop, score.comparison.drop_bound, size_mb)
+
+    def _write(self, cut: Cut, score: Score, timing: Timing) -> None:
+        job, order, preparation, out = self._job, self._order, self._preparation, self._out
         write_checkpoint(cut, job.dense, job.spec.cuts.sparsity, out, order.scale, job.splits.train.image_inputs)
         is_shipped = (out / job.runtime.shipped).exists()
         write_report(
             out,
             Counts(preparation.dense.macs, preparation.dense.params, preparation.dense.size_mb),
-            replace(counts, size_mb=job.runtime.size_mb(out) if is_shipped else None),
+            replace(self._counts, size_mb=job.runtime.size_mb(out) if is_shipped else None),
             timing,
-            scored,
+            score.comparison,
             job.splits.task,
             trial=order.trial,
-            goal_met=goal_check.meets(ours),
+            goal_met=self._goal_check.meets(self._standing(score, timing)),
             verified=False,
             samples=len(job.scorer.rows),
             shipped=job.runtime.shipped if is_shipped else None,
-            quantisation=shipped.quantisation if shipped else None,
+            quantisation=self._shipped.quantisation if self._shipped else None,
             scale=order.scale,
             baselines=preparation.baselines,
             spec=job.spec.model_dump(mode="json"),
             warnings=[*preparation.warnings, _UNVERIFIED, *([_PREDICTED] if timing.predicted else [])],
         )
-    return RunResult(
-        metric=scored.metric,
-        drop=scored.drop,
-        drop_bound=scored.drop_bound,
-        divergence=score.divergence,
-        macs=counts.macs,
-        params=counts.params,
-        timing=timing if order.timed else None,
-        size_mb=shipped.size_mb if shipped else None,
-        quantisation=shipped.quantisation if shipped else None,
-        curve=curve,
-        has_files=has_files,
-        seconds=time.monotonic() - start,
-        lock_wait_seconds=seconds_waited() - waited,
-    )
 
-
-def _starting_point(job: PreparedJob, space: Space, order: RunRequest, previous: Path | None) -> Cut:
-    cut = job.cutter.cut(order.plan)
-    if previous is not None:
-        load_weights(cut.network, previous)
-    elif not space.is_uncut(order.plan.model_copy(update={"scale": 1})):
-        job.cutter.repair(cut, order.plan, job.calibration)
-    return replace(cut, network=job.rescaled(cut.network, order.scale))
-
-
-def _score(job: PreparedJob, order: RunRequest, cut: Cut, out: Path) -> tuple[Score, Shipped | None]:
-    """A float file computes what its network does, so only an int8 one has to be scored itself."""
-    shipped = None
-    if order.precision.is_int8 or (job.builds_every_trial and order.timed):
-        shutil.rmtree(out, ignore_errors=True)
-        shipped = shipping.build(job, cut.network, order.precision, out)
-    score = shipping.score_files(job, out, job.scorer) if order.precision.is_int8 else job.scorer.score(cut.network)
-    return score, shipped
-
-
-def _fine_tune(job: PreparedJob, order: RunRequest, cut: Cut) -> list[CurvePoint]:
-    length = f"{order.steps} steps" if order.steps else f"{order.seconds:.0f} s"
-    job.context.progress(f"Fine-tuning trial {order.trial} for {length}")
-    job.calibration.make_room()
-    config = DistilConfig(
-        data=job.splits.train,
-        task=job.splits.task,
-        batch=job.effort.training_batch,
-        seconds=order.seconds,
-        steps=order.steps,
-        seed=job.spec.seed + order.index,
-        masked=job.cutter.masked(order.plan),
-    )
-    points = distil(job.analysis, cut, config)
-    return [CurvePoint(step=step, seconds=seconds, loss=loss) for step, seconds, loss in points]
+    def _remove_model_files(self) -> None:
+        for path in self._out.glob("*"):
+            if path.name != STATE_FILE:
+                path.unlink()
 
 
 def _is_best(goal_check: GoalCheck, ours: TrialScore, rivals: list[TrialScore]) -> bool:

@@ -18,6 +18,7 @@ from pruning.runtimes.base import Source
 from pruning.runtimes.eager import Eager
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.scoring import Score, Scorer
+from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
 from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing, TrialScore
 from search.steps import shipping
@@ -57,6 +58,7 @@ def verify_winner(
     warnings = [
         *preparation.warnings,
         *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
+        *(fine_tune_warnings(runs, order) if spec.fine_tune and not preparation.space.is_uncut(order) else ()),
         *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
         *check_dynamic_axes(job, out),

@@ -64,7 +64,7 @@ def delete_job(job_id: str, backend: BackendDep) -> None:
 
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: str, backend: BackendDep) -> Job:
-    """Keeps the best so far. A job that has ended stays as it is."""
+    """Keeps the best so far. A running fine-tune first saves its progress, which can take up to 45 seconds."""
     actions.cancel(backend, job_id)
     return get_job(job_id, backend)
 

@@ -1,12 +1,13 @@
 """What users may do to a job: submit, cancel, extend and delete it."""
 
 import logging
+import time
 
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
-from service.jobs.ending import end_job
+from service.jobs.ending import end_if_cancelled
 from service.jobs.idempotency import earlier_job, request_checksum
 from service.jobs.rows import cancel_open_tasks, lock_job, write_log
 from service.refusals import Refusal, not_found
@@ -16,6 +17,7 @@ from service.state.database import advisory_lock, now
 from service.state.files import release_files
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow, new_id
 
+_CANCEL_POLL_SECONDS = 0.2
 logger = logging.getLogger(__name__)
 
 
@@ -52,10 +54,18 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
 
 
 def cancel(backend: Backend, job_id: str) -> None:
+    """Returns when the job has ended. A fine-tune that is running first gets a moment to save its progress."""
     with backend.database.write() as db:
         job = _existing(db, job_id)
-        if job.status in OPEN:
-            end_job(db, job, "cancelled")
+        if job.status in OPEN and job.cancelled_at is None:
+            job.cancelled_at = now(db)
+            end_if_cancelled(db, job)
+            if job.status in OPEN:
+                write_log(db, job, "Cancelled. Saving what the fine-tune has learnt.")
+    while job.cancelled_at is not None:
+        time.sleep(_CANCEL_POLL_SECONDS)
+        with backend.database.write() as db:
+            end_if_cancelled(db, job := _existing(db, job_id))
 
 
 def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
@@ -67,6 +77,7 @@ def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
         budget = _raised_budget(job, more)
         job.spec = job.spec | {"budget": budget.model_dump()}
         job.round += 1
+        job.cancelled_at = job.expected_end = None
         if job.status not in OPEN:
             _check_room(backend, db)
             job.status, job.error, job.finished_at = "queued", None, None

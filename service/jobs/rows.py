@@ -78,9 +78,9 @@ def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
         job.trials_finished += 1
     before = row.figures or {"run": None, "results": []}
     results = before["results"]
-    if trial.run not in (None, before["run"]):
+    if trial.run is not None and (trial.run, trial.rung) != (before["run"], before.get("rung")):
         results = [*results, trial.model_dump(include=RESULT_FIELDS) | {"elapsed_seconds": job.elapsed}]
-    if trial.run != before["run"] or (trial.status not in OPEN and row.finished_at is None):
+    if results is not before["results"] or (trial.status not in OPEN and row.finished_at is None):
         row.finished_at, row.elapsed = now(db), job.elapsed
     row.revision = revision
     row.task_id = next((rung.id for rung in tasks if rung.run == trial.run), None)

@@ -6,9 +6,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from search.policy import schedule
-from search.records import Finish, RunRequest, Wait
+from search.policy.forecast import expected_end
+from search.records import Finish, Run, RunRequest, Wait
 from service.failures import failure, failure_of
-from service.jobs.ending import end_job
+from service.jobs.checkpoints import release_earlier_slices
+from service.jobs.ending import end_if_cancelled, end_job
 from service.jobs.history import History, rank, read_history, record_ranking
 from service.jobs.rows import cancel_open_tasks, lock_job, next_revision, publish_change, write_log
 from service.state.backend import Backend
@@ -16,6 +18,8 @@ from service.state.database import OUTAGES
 from service.state.fleet import live_workers, needs_of, slots_for
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
 
+TURN_SECONDS = 60
+"""Of a job's own clock. After each turn, its next task waits behind those of the other jobs."""
 logger = logging.getLogger(__name__)
 
 
@@ -44,6 +48,11 @@ def _take_step(backend: Backend, job_id: str) -> bool:
         slots = slots_for(seen, live_workers(db))
     if history is None:
         return _start(backend, job_id)
+    if seen.cancelled_at is not None:
+        with backend.database.write() as db:
+            if job := lock_job(db, job_id):
+                end_if_cancelled(db, job)
+        return False
 
     # Deciding can be slow, so it runs outside any transaction. The write below checks that the job has not changed.
     runs_ended = len(history.runs) - history.open_runs
@@ -62,13 +71,14 @@ def _take_step(backend: Backend, job_id: str) -> bool:
             return job is not None
         if ranking:
             record_ranking(db, job, ranking)
-        if isinstance(decision, Wait):
+            release_earlier_slices(db, job, history)
+        if isinstance(decision, Wait) or job.cancelled_at is not None:
             return False
         if job.runs_started != len(history.runs):
             # Another worker queued a run meanwhile, and will also fill the remaining slots.
             return False
         if isinstance(decision, RunRequest):
-            _queue_run(backend, db, job, decision)
+            _queue_run(backend, db, job, history, decision, slots)
             return job.runs_started - job.runs_ended < slots
         if job.runs_ended != runs_ended:
             return True
@@ -91,12 +101,16 @@ def _start(backend: Backend, job_id: str) -> bool:
     return False
 
 
-def _queue_run(backend: Backend, db: Session, job: JobRow, order: RunRequest) -> None:
+def _queue_run(backend: Backend, db: Session, job: JobRow, history: History, order: RunRequest, slots: int) -> None:
     if order.index != job.runs_started:
         raise RuntimeError(f"The search numbered run {job.runs_started} as {order.index}")
     job.runs_started += 1
+    runs = [*history.runs, Run(order=order, status="queued")]
+    job.expected_end = expected_end(history.spec, history.preparation, runs, order.notes.clock, slots)
+    before = history.runs[-1].order.notes.clock if history.runs else 0
+    yields = order.notes.clock // TURN_SECONDS > before // TURN_SECONDS
     columns = {"job_id": job.id, "run": order.index, "trial": order.trial, "order": order.model_dump()}
-    publish_change(db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), **columns))
+    publish_change(db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), yields, **columns))
 
 
 def _finish_search(backend: Backend, db: Session, job: JobRow, history: History, winner: int | None) -> None:
@@ -108,6 +122,6 @@ def _finish_search(backend: Backend, db: Session, job: JobRow, history: History,
         end_job(db, job, "failed", error)
         return
     cancel_open_tasks(db, job)
-    job.stage = "verifying"
+    job.stage, job.expected_end = "verifying", job.elapsed + history.preparation.space.verify_seconds
     write_log(db, job, f"Verifying trial {history.runs[winner].order.trial} from its files.")
     backend.queues.add_task(db, "verify", needs_of(job, timed=True), job_id=job.id, order={"winner": winner})

@@ -43,10 +43,10 @@ def is_current(task: TaskRow, attempt: int) -> bool:
 
 
 def needs_update(backend: Backend, db: Session, claimed: TaskRow) -> bool:
-    """Whether the attempt is over or the job's clock is behind. Lock-free, since every heartbeat of a job asks."""
-    columns = select(TaskRow.status, TaskRow.attempt, JobRow.clock_at).outerjoin(JobRow, JobRow.id == TaskRow.job_id)
-    row = db.execute(columns.where(TaskRow.id == claimed.id)).first()
-    if row is None or (row.status, row.attempt) != ("running", claimed.attempt):
+    """Whether the attempt is over, the job cancelled or its clock behind. Lock-free, since every heartbeat asks."""
+    columns = select(TaskRow.status, TaskRow.attempt, JobRow.clock_at, JobRow.cancelled_at)
+    row = db.execute(columns.outerjoin(JobRow, JobRow.id == TaskRow.job_id).where(TaskRow.id == claimed.id)).first()
+    if row is None or (row.status, row.attempt) != ("running", claimed.attempt) or row.cancelled_at is not None:
         return True
     return row.clock_at is not None and now(db) - row.clock_at > backend.settings.heartbeat_seconds / 2
 
@@ -90,6 +90,9 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
     elif task.kind == "run":
         task.outcome, task.report = result.value, result.report
         job.runs_ended += 1
+        if (piece := result.value.get("slice")) and result.value["has_files"]:
+            steps, metric = piece["trained"]["steps"], result.value["metric"]
+            write_log(db, job, f"{describe(task)} scores {metric:.4g} on the validation data after {steps} steps.")
     else:
         job.best_run, job.best_task_id, job.best = (task.order or {})["winner"], task.id, result.value
         job.runs_ranked = job.runs_ended

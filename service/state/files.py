@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from sqlalchemy import Select, delete, select, update
+from sqlalchemy import ColumnElement, Select, delete, select, update
 from sqlalchemy.orm import Session
 
 from service.records import File
@@ -36,10 +36,10 @@ class Files:
                 db.add_all(rows)
         return [row.id for row in rows]
 
-    def fetch(self, owner_id: str, folder: Path) -> list[Path]:
+    def fetch(self, owner_id: str, folder: Path, *only: ColumnElement[bool]) -> list[Path]:
         """Put a copy of each of an owner's files under `folder`."""
         with self._database.read() as db:
-            files = files_of(db, [owner_id])[owner_id]
+            files = files_of(db, [owner_id], *only)[owner_id]
         for file in files:
             self._store.get(file.sha256, folder / file.name)
         return [folder / file.name for file in files]
@@ -72,16 +72,18 @@ def set_owner(db: Session, reserved: Collection[str], owner_id: str | None) -> N
         db.execute(ownerless.values(owner_id=owner_id, expires_at=None if owner_id else 0))
 
 
-def release_files(db: Session, owner_ids: Collection[str] | Select[str]) -> None:
-    db.execute(update(FileRow).where(FileRow.owner_id.in_(owner_ids)).values(owner_id=None, expires_at=0))
+def release_files(db: Session, owner_ids: Collection[str] | Select[str], *only: ColumnElement[bool]) -> None:
+    db.execute(update(FileRow).where(FileRow.owner_id.in_(owner_ids), *only).values(owner_id=None, expires_at=0))
 
 
-def files_of(db: Session, owner_ids: Iterable[str | None]) -> defaultdict[str | None, list[File]]:
+def files_of(
+    db: Session, owner_ids: Iterable[str | None], *only: ColumnElement[bool]
+) -> defaultdict[str | None, list[File]]:
     found: defaultdict[str | None, list[File]] = defaultdict(list)
     if owners := [owner_id for owner_id in owner_ids if owner_id]:
         columns = select(FileRow.owner_id, FileRow.name, FileRow.size, FileRow.sha256)
         for owner_id, name, size, sha256 in db.execute(
-            columns.where(FileRow.owner_id.in_(owners)).order_by(FileRow.name)
+            columns.where(FileRow.owner_id.in_(owners), *only).order_by(FileRow.name)
         ):
             found[owner_id].append(File(name=name, size=size, sha256=sha256))
     return found

@@ -1,6 +1,6 @@
 """Which workers are there, and which of them can run what."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -77,3 +77,11 @@ def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
             )
         return f"Waiting for {needs}. Start one with `prunery worker`."
     return None
+
+
+def waiting_for_turn(job: JobRow, workers: Sequence[WorkerRow], running: Mapping[str, str]) -> str | None:
+    """`running` is the job that each busy worker serves."""
+    fitting = [worker for worker in workers if any(needs_of(job, timed).met_by(worker) for timed in (True, False))]
+    if job.id in running.values() or not all(worker.id in running for worker in fitting):
+        return None
+    return "Waiting for its turn: every worker that could serve it is busy with another job."

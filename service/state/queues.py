@@ -58,20 +58,20 @@ class Queues:
         """Have some worker decide what the job does next."""
         self._enqueue(db, JOB_QUEUE, JOB_WORKFLOW, job_id, priority=1)
 
-    def add_task(self, db: Session, kind: TaskKind, needs: Needs, **columns: Any) -> TaskRow:
+    def add_task(self, db: Session, kind: TaskKind, needs: Needs, yields: bool = False, **columns: Any) -> TaskRow:
         task = TaskRow(id=new_id(), kind=kind, status="queued", needs=asdict(needs), **columns)
-        self.dispatch(db, task)
+        self.dispatch(db, task, yields)
         db.add(task)
         return task
 
-    def dispatch(self, db: Session, task: TaskRow) -> None:
+    def dispatch(self, db: Session, task: TaskRow, yields: bool = False) -> None:
         """Queue the task afresh. Any earlier workflow for it finds another id in the row, and does nothing."""
         task.queue = task.workflow_id = None
         task.queue = choose_queue(Needs(**task.needs), live_workers(db), queue_lengths(db))
         if task.queue is not None:
             # Within a priority the first come is the first served. A job keeps no more tasks open than it has
-            # workers, so jobs take turns whatever their size.
-            priority = 1 if task.kind in ("analyse", "verify") else 2
+            # workers, and `yields` when its turn is over, so jobs take turns whatever their size.
+            priority = 1 if task.kind in ("analyse", "verify") else 3 if yields else 2
             task.workflow_id = self._enqueue(db, task.queue, TASK_WORKFLOW, task.id, priority)
 
     def _enqueue(self, db: Session, queue: str, workflow: str, row_id: str, priority: int) -> str:

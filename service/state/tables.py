@@ -95,6 +95,10 @@ class JobRow(Row):
     elapsed: Mapped[float] = mapped_column(default=0)
     clock_at: Mapped[float | None]
     """The moment up to which `elapsed` has been counted."""
+    expected_end: Mapped[float | None]
+    """What `elapsed` will be in the end, by the search's latest estimate."""
+    cancelled_at: Mapped[float | None]
+    """Set while a cancelled job waits for its fine-tunes to save their progress."""
 
     revision: Mapped[int] = mapped_column(default=0)
     """Rises with every change that clients are told of. It is the id of a server-sent event."""

@@ -20,11 +20,15 @@ from search.records import Run, RunRequest
 from search.spec import JobSpec
 from service.failures import failure_of
 
+STOP = "stop"
+"""Asks the step that is running to save what it has and return, if it can."""
 ARGUMENT_PARSERS: dict[str, Callable[[Any], Any]] = {
     "spec": JobSpec.model_validate,
     "order": RunRequest.model_validate,
     "runs": lambda runs: [Run.model_validate(run) for run in runs],
-    **dict.fromkeys(("model", "data", "validation", "test", "prepared", "previous", "files", "path", "out"), Path),
+    **dict.fromkeys(
+        ("model", "data", "validation", "test", "prepared", "previous", "resumed", "files", "path", "out"), Path
+    ),
 }
 
 
@@ -33,7 +37,8 @@ def serve_steps(connection: Connection, engine: str, device: str, threads: int |
     # The garbage collector then skips what the fork server imported, so those pages stay shared (copy-on-write).
     gc.freeze()
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_receive, args=(connection, requests), daemon=True).start()
+    stop = threading.Event()
+    threading.Thread(target=_receive, args=(connection, requests, stop), daemon=True).start()
     sending = threading.Lock()
 
     def send(**message: Any) -> None:
@@ -44,17 +49,24 @@ def serve_steps(connection: Connection, engine: str, device: str, threads: int |
         request = requests.get()
         try:
             steps = import_module(f"{engine}.steps")
-            context = steps.StepContext(device=device, threads=threads, progress=lambda line: send(line=line))
+            context = steps.StepContext(
+                device=device, threads=threads, progress=lambda line: send(line=line), should_stop=stop.is_set
+            )
             send(value=_call(steps, request["step"], request["arguments"], context))
         except Exception as error:
             send(error=failure_of(error), traceback=traceback.format_exc())
 
 
-def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
+def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]], stop: threading.Event) -> None:
     """The connection closes when the worker dies, however it dies, and this process must not outlive it."""
     try:
         while True:
-            requests.put(json.loads(connection.recv_bytes()))
+            message = json.loads(connection.recv_bytes())
+            if message == STOP:
+                stop.set()
+            else:
+                stop.clear()
+                requests.put(message)
     finally:
         os.killpg(os.getpid(), signal.SIGKILL)
 

@@ -16,6 +16,7 @@ from search.records import Report
 from service import queries
 from service.failures import failure_of
 from service.jobs import tasks
+from service.jobs.ending import end_if_cancelled
 from service.jobs.rows import advance_clock, write_log
 from service.jobs.tasks import StepResult
 from service.reporting.html_report import render_report
@@ -43,6 +44,8 @@ class Attempt:
     job: JobRow | None
     upload: tuple[str, str] | None
     interrupted: threading.Event = field(default_factory=threading.Event)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Asks a fine-tune to save what it has, where `interrupted` throws the work away."""
     lines: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
 
 
@@ -82,6 +85,9 @@ class Runner:
                 elif job:
                     advance_clock(self._backend, db, job)
                     _write_lines(db, job, attempt)
+                    if job.cancelled_at is not None:
+                        attempt.cancelled.set()
+                        end_if_cancelled(db, job)
             self._registration.renew(db)
         # A worker has no port, so this is what a container's health check looks at.
         (self._backend.scratch / "heartbeat").touch()
@@ -144,7 +150,7 @@ class Runner:
             if task.kind == "verify":
                 self._compute.stop()
             value = self._compute.call(
-                call.step, call.arguments, call.seconds, attempt.interrupted, attempt.lines.append
+                call.step, call.arguments, call.seconds, attempt.interrupted, attempt.lines.append, attempt.cancelled
             )
             return self._store(attempt, value)
         except Interrupted:
@@ -161,11 +167,15 @@ class Runner:
 
     def _store(self, attempt: Attempt, value: dict[str, Any]) -> StepResult:
         out = self._workspace.out
-        if attempt.task.kind == "run" and not value["has_files"]:
+        if attempt.task.kind == "run" and not value["has_files"] and not value["slice"]:
             return StepResult(value)
         if attempt.task.kind == "verify" and attempt.job:
             self._retry_store(attempt, partial(self._write_report_page, attempt.job, Report.model_validate(value)))
-        report = json.loads((out / "report.json").read_bytes()) if attempt.task.kind == "run" else None
+        report = (
+            json.loads((out / "report.json").read_bytes())
+            if attempt.task.kind == "run" and value["has_files"]
+            else None
+        )
         files = describe_folder(out)
         reserved = self.retry_database(partial(self._backend.files.reserve, files))
         try:

@@ -17,7 +17,7 @@ import psutil
 
 from service.failures import failure
 from service.settings import GIB, Settings
-from service.workers.compute import serve_steps
+from service.workers.compute import STOP, serve_steps
 
 WATCH_SECONDS = 0.1
 logger = logging.getLogger(__name__)
@@ -53,12 +53,13 @@ class ComputeProcess:
         seconds: float,
         interrupted: threading.Event,
         on_line: Callable[[str], None] = lambda line: None,
+        stop: threading.Event | None = None,
     ) -> dict[str, Any]:
         """Run a step of the engine. Unless it ends in a result or a refusal of its input, the process is killed."""
         try:
             connection = self._connect()
             connection.send_bytes(json.dumps({"step": step, "arguments": arguments}, default=os.fspath).encode())
-            reply = self._await_reply(connection, seconds, interrupted, on_line)
+            reply = self._await_reply(connection, seconds, interrupted, on_line, stop)
         except (EOFError, OSError, psutil.NoSuchProcess):
             raise StepFailed(self._crash(), retry=True) from None
         except BaseException:
@@ -97,10 +98,18 @@ class ComputeProcess:
         return self._connection
 
     def _await_reply(
-        self, connection: Connection, seconds: float, interrupted: threading.Event, on_line: Callable[[str], None]
+        self,
+        connection: Connection,
+        seconds: float,
+        interrupted: threading.Event,
+        on_line: Callable[[str], None],
+        stop: threading.Event | None,
     ) -> dict[str, Any]:
         deadline = time.monotonic() + seconds
         while not interrupted.is_set():
+            if stop and stop.is_set():
+                connection.send_bytes(json.dumps(STOP).encode())
+                stop = None
             if connection.poll(WATCH_SECONDS):
                 message = json.loads(connection.recv_bytes())
                 if "line" not in message:

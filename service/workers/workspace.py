@@ -7,10 +7,11 @@ from typing import Any
 
 from sqlalchemy import select
 
+from search.records import STATE_FILE, RunRequest
 from service.jobs.history import read_history
 from service.state.backend import Backend
 from service.state.store import store_errors
-from service.state.tables import OPEN, JobRow, TaskRow
+from service.state.tables import OPEN, FileRow, JobRow, TaskRow
 
 CACHED_JOBS = 4
 
@@ -46,12 +47,18 @@ class Workspace:
         shared["prepared"] = self._prepared(job)
         order = task.order or {}
         if task.kind == "run":
-            previous = None if order["previous"] is None else self._run_files(job, order["previous"])
-            seconds += order["seconds"] or 0
-            return StepCall("run_trial", shared | {"order": order, "previous": previous}, seconds)
+            request = RunRequest.model_validate(order).started_at(job.elapsed)
+            resumes = request.slice.resumes if request.slice else None
+            earlier = {
+                "previous": None if request.previous is None else self._model_files(job, request.previous),
+                "resumed": None if resumes is None else self._training_state(job, resumes),
+            }
+            return StepCall(
+                "run_trial", shared | earlier | {"order": request.model_dump()}, seconds + (request.seconds or 0)
+            )
         with self._backend.database.read() as db:
             runs = [run.model_dump() for run in read_history(db, db.get_one(JobRow, job.id)).runs]
-        files = self._run_files(job, order["winner"])
+        files = self._model_files(job, order["winner"])
         return StepCall("verify", shared | {"runs": runs, "winner": order["winner"], "files": files}, seconds)
 
     def clear(self) -> None:
@@ -84,20 +91,24 @@ class Workspace:
         copies = self._copies_of(job)
         if "prepared" not in copies:
             folder = self._folder(job.id) / "prepared"
-            self._fetch_task(job, folder, TaskRow.run.is_(None), TaskRow.kind == "prepare")
+            self._backend.files.fetch(self._task_id(job, TaskRow.run.is_(None), TaskRow.kind == "prepare"), folder)
             copies["prepared"] = folder
         return copies["prepared"]
 
-    def _run_files(self, job: JobRow, index: int) -> Path:
+    def _model_files(self, job: JobRow, run: int) -> Path:
         folder = self._task / "in"
-        self._fetch_task(job, folder, TaskRow.run == index)
+        self._backend.files.fetch(self._task_id(job, TaskRow.run == run), folder, FileRow.name != STATE_FILE)
         return folder
 
-    def _fetch_task(self, job: JobRow, folder: Path, *conditions: Any) -> None:
+    def _training_state(self, job: JobRow, run: int) -> Path:
+        folder = self._task / "resumed"
+        self._backend.files.fetch(self._task_id(job, TaskRow.run == run), folder, FileRow.name == STATE_FILE)
+        return folder
+
+    def _task_id(self, job: JobRow, *conditions: Any) -> str:
         with self._backend.database.read() as db:
             query = select(TaskRow.id).where(TaskRow.job_id == job.id, TaskRow.status == "succeeded", *conditions)
-            task_id = db.scalars(query).one()
-        self._backend.files.fetch(task_id, folder)
+            return db.scalars(query).one()
 
     def _copies_of(self, job: JobRow) -> dict[str, Path]:
         self._copies[job.id] = self._copies.pop(job.id, {})

@@ -29,9 +29,10 @@ def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(ser
         # A lone trial skips the brief fine-tunes, so the first to start is the long one.
         job = client.submit(dense, tmp_path / "digits.npz", macs=MACS, trials=1, progress=False)
         wait_for(lambda: job.refresh().status == "failed" or "Fine-tuning" in " ".join(api.log(job.id)))
-        assert job.cancel().status == "cancelled", job.state["error"]
-        assert [(trial["status"], trial["rung"]) for trial in api.trials(job.id)] == [("succeeded", 0)]
         repaired = job.download(tmp_path / "repaired")
+        assert job.cancel().status == "cancelled", job.state["error"]
+        [stopped] = api.trials(job.id)
+        assert (stopped["status"], stopped["rung"]) == ("succeeded", 2) and stopped["curve"]
 
         assert job.extend(trials=1).wait(progress=False).status == "succeeded"
         tuned, trials = job.download(tmp_path / "tuned"), api.trials(job.id)
@@ -40,6 +41,7 @@ def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(ser
     assert tuned.verified and tuned.goal_met and tuned.pruned.macs <= MACS * tuned.dense.macs
     assert [trial["error"] for trial in trials] == [None, None]
     winner = trials[tuned.trial]
+    assert trials[0]["results"][:2] == stopped["results"]
     assert winner["rung"] == 2 and winner["curve"][-1]["loss"] < winner["curve"][0]["loss"]
 
     model = prunery.load(tuned.folder)

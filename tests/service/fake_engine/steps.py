@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from prunery.errors import InputError
 from pruning.runtimes import runtimes
 from search.records import (
+    STATE_FILE,
     Baseline,
     CurvePoint,
     Figures,
@@ -24,8 +25,10 @@ from search.records import (
     Quantisation,
     Report,
     RunResult,
+    SliceResult,
     TensorSummary,
     Timing,
+    Trained,
 )
 from tests.service.fake_engine import Script
 from tests.service.fake_engine.space import INT8_SPEEDUP, WIDTH, fake_space
@@ -42,6 +45,7 @@ class StepContext:
     device: str
     threads: int | None
     progress: Callable[[str], None]
+    should_stop: Callable[[], bool]
 
 
 def describe_hardware(device):
@@ -83,7 +87,7 @@ def prepare(spec, model, data, validation, test, out, context):
     )
 
 
-def run_trial(spec, model, prepared, order, previous, out, context):
+def run_trial(spec, model, prepared, order, previous, out, context, resumed):
     script, started = _script(model), time.monotonic()
     served.append(order.index)
     assert (prepared / "splits" / "train").is_file()
@@ -92,11 +96,13 @@ def run_trial(spec, model, prepared, order, previous, out, context):
     if order.trial in script.crash:
         os.kill(os.getpid(), signal.SIGKILL)
     ballast = b"x" * 2**29 if order.trial in script.hog else None
-    seconds = order.seconds if order.rung and order.steps is None else script.seconds
-    time.sleep(600 if ballast or order.trial in script.hang else seconds)
+    if ballast or order.trial in script.hang:
+        time.sleep(600)
+    piece = _train(script, order, resumed, out, context) if order.rung else time.sleep(script.seconds)
 
     kept = sum(order.plan.widths.values()) / (WIDTH * script.groups)
-    drop = 8 * (1 - kept) ** 2 * random.Random(order.trial).uniform(0.5, 1.5) / (1 + order.rung)
+    is_early = bool(piece and not piece.is_last)
+    drop = 8 * (1 - kept) ** 2 * random.Random(order.trial).uniform(0.5, 1.5) / (1 + order.rung - 0.5 * is_early)
     is_int8 = order.precision.is_int8
     speedup, size_mb = (INT8_SPEEDUP if is_int8 else 1) / kept, (INT8_ALONE if is_int8 else DENSE).size_mb * kept
     first, *others = (layer.name for layer in _summary(script).layers)
@@ -147,8 +153,24 @@ def run_trial(spec, model, prepared, order, previous, out, context):
         size_mb=size_mb,
         quantisation=report.quantisation,
         has_files=True,
+        slice=piece,
         seconds=time.monotonic() - started,
     )
+
+
+def _train(script, order, resumed, out, context):
+    if order.rung == 2 and order.trial in script.fail_as_finalist:
+        raise InputError("out_of_memory", "The device is out of memory.", "Use a larger one.")
+    before, started = order.slice.trained if order.slice else Trained(), time.monotonic()
+    assert resumed is None or (resumed / STATE_FILE).read_text() == before.model_dump_json()
+    left = script.seconds if order.steps else order.seconds
+    pause = min(left, (order.slice and order.slice.seconds) or left)
+    while (spent := time.monotonic() - started) < pause and not context.should_stop():
+        time.sleep(0.01)
+    trained = Trained(steps=before.steps + 1, seconds=before.seconds + spent)
+    if spent < left:
+        (out / STATE_FILE).write_text(trained.model_dump_json())
+    return SliceResult(trained=trained, is_last=spent >= left, is_scored=True)
 
 
 def verify(spec, model, prepared, runs, winner, files, out, context):

@@ -1,0 +1,48 @@
+"""Letting go of the files that a job no longer needs."""
+
+from collections.abc import Collection
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from search.fine_tunes import fine_tunes, passed_over
+from search.policy import standings
+from search.records import STATE_FILE
+from service.jobs.history import History
+from service.jobs.rows import publish_change
+from service.state.files import release_files
+from service.state.tables import OPEN, FileRow, JobRow, TaskRow
+
+
+def release_earlier_slices(db: Session, job: JobRow, history: History) -> None:
+    """Of each fine-tune, only the latest training state and the best model stay. `history` may be a little old."""
+    tunes = fine_tunes(history.runs)
+    saved = {order.index for tune in tunes for order, _ in tune.results}
+    of_job = TaskRow.job_id == job.id
+    states = select(TaskRow.id).where(of_job, TaskRow.run.in_(saved - {tune.saved for tune in tunes}))
+    release_files(db, states, FileRow.name == STATE_FILE)
+    replaced = (passed_over(history.runs) & saved) - {run.order.previous for run in history.runs if run.status in OPEN}
+    models = select(TaskRow.id).where(of_job, TaskRow.run.in_(replaced), TaskRow.id != job.best_task_id)
+    release_files(db, models, FileRow.name != STATE_FILE)
+
+
+def release_spare_files(db: Session, job: JobRow, history: History) -> None:
+    """At a job's end. Keep the files of the best, the front and the finalists, and those that extending it needs."""
+    kept = standings.worth_keeping(history.spec, history.preparation, history.runs) | {job.best_run}
+    finalist = [tune for tune in fine_tunes(history.runs) if tune.order.rung == 2 and not tune.has_failed][-1:]
+    resumable = [tune.saved for tune in finalist if tune.saved is not None]
+    # An unfinished fine-tune may yet fall back on the weights that it began with.
+    kept |= {tune.slices[0].order.previous for tune in finalist if tune.saved is not None}
+    _release_models(db, job, {run.order.index for run in history.runs if run.outcome and run.outcome.has_files} - kept)
+    of_job = TaskRow.job_id == job.id
+    release_files(db, select(TaskRow.id).where(of_job, TaskRow.run.not_in(resumable)), FileRow.name == STATE_FILE)
+    release_files(db, select(TaskRow.id).where(of_job, TaskRow.kind == "verify", TaskRow.id != job.best_task_id))
+
+
+def _release_models(db: Session, job: JobRow, runs: Collection[int]) -> None:
+    tasks = db.scalars(select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.run.in_(runs))).all()
+    release_files(db, [task.id for task in tasks], FileRow.name != STATE_FILE)
+    for task in tasks:
+        task.outcome = (task.outcome or {}) | {"has_files": False}
+    for task in {task.trial: task for task in tasks}.values():
+        publish_change(db, job, task)
