@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from prunery.errors import InputError
-from pruning.archive.refusals import damaged, not_exported, quote, unsupported
+from pruning.archive.refusals import damaged, not_exported, quote, too_large, unsupported
 
 MAX_MEMBERS = 100_000
 MAX_TEXT_BYTES = 256 << 20
@@ -19,6 +19,7 @@ MAX_TEXT_BYTES = 256 << 20
 MAX_EXPANSION = 20
 EXPANSION_ALLOWANCE = 256 << 20
 CHUNK = 16 << 20
+_SMALLER = "Export a part of the model, or one without loops that unroll."
 
 BARE_WEIGHTS = "weights without the model's structure"
 
@@ -29,11 +30,12 @@ class Container:
     def __init__(self, archive: zipfile.ZipFile, file_size: int) -> None:
         entries = archive.infolist()
         if len(entries) > MAX_MEMBERS:
-            raise damaged(f"it has {len(entries):,} members, and the limit is {MAX_MEMBERS:,}")
+            raise too_large(f"it has {len(entries):,} members, and the limit is {MAX_MEMBERS:,}", _SMALLER)
         self.byte_limit = MAX_EXPANSION * file_size + EXPANSION_ALLOWANCE
         expanded = sum(entry.file_size for entry in entries)
         if expanded > self.byte_limit:
-            raise damaged(f"its {file_size:,} bytes would expand to {expanded:,}")
+            cause = f"its {file_size:,} bytes would expand to {expanded:,}, and the limit is {self.byte_limit:,}"
+            raise too_large(cause, "Give it as torch.export.save wrote it, without compressing it again.")
         self._archive = archive
         self._members = {entry.filename.split("/", 1)[-1]: entry for entry in entries if not entry.is_dir()}
 
@@ -49,7 +51,8 @@ class Container:
     def read_bytes(self, name: str) -> bytes:
         entry = self._entry(name)
         if entry.file_size > MAX_TEXT_BYTES:
-            raise damaged(f"{quote(name)} has {entry.file_size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}")
+            cause = f"{quote(name)} has {entry.file_size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}"
+            raise too_large(cause, _SMALLER)
         with self._archive.open(entry) as member:
             return member.read(entry.file_size)
 

@@ -35,6 +35,10 @@ def damaged(cause: str) -> InputError:
     )
 
 
+def too_large(cause: str, remedy: str) -> InputError:
+    return InputError("model_unsupported", f"The model file is past a limit: {cause}.", remedy)
+
+
 def unsupported(detail: str, remedy: str) -> InputError:
     return InputError("model_unsupported", detail, remedy)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pruning.archive.container import Container
 from pruning.archive.grammar import check_tensor_names, size_expression
-from pruning.archive.refusals import damaged, expect, quote, unsupported, variant
+from pruning.archive.refusals import damaged, expect, quote, too_large, unsupported, variant
 from pruning.graph.network import Dynamic, TensorInfo
 
 DTYPES = {
@@ -78,7 +78,8 @@ def read_tensors(container: Container, model: str) -> dict[str, Tensor]:
     views = {name: _read_view(entry["tensor_meta"]) for entries in members.values() for name, entry in entries.items()}
     check_tensor_names(views)
     if sum(math.prod(view.sizes) * view.dtype.itemsize for view in views.values()) > container.byte_limit:
-        raise damaged("its tensors are far larger than the bytes that it holds")
+        cause = f"its tensors are far larger than the bytes that it holds, and the limit is {container.byte_limit:,}"
+        raise too_large(cause, "Call contiguous() on expanded buffers, and export the model again.")
 
     tensors = {}
     for member, entries in members.items():

@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+import re
 import zipfile
 from collections import Counter
 
@@ -157,9 +158,9 @@ def test_limits_on_depth_nodes_expansion_and_members(cnn, tmp_path, monkeypatch)
     assert "more than 10 nodes" in refusal(cnn[1]).detail
     monkeypatch.setattr("pruning.archive.container.EXPANSION_ALLOWANCE", 1000)
     bomb = zipped(members | {"zeros": bytes(5_000_000)}, tmp_path / "bomb", zipfile.ZIP_DEFLATED)
-    assert "would expand" in refusal(bomb).detail
+    assert re.search(r"past a limit: .* would expand to .*, and the limit is \d", refusal(bomb).detail)
     monkeypatch.setattr("pruning.archive.container.MAX_MEMBERS", 5)
-    assert "members" in refusal(cnn[1]).detail
+    assert re.search(r"past a limit: it has \d+ members, and the limit is 5", refusal(cnn[1]).detail)
 
 
 def test_a_false_record_of_a_shape_shows_in_the_trial_run(cnn, tmp_path):
