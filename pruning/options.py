@@ -1,7 +1,7 @@
 """What a user may say about cutting and timing. Importing this does not import torch."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -18,10 +18,17 @@ class Options(BaseModel):
     @classmethod
     def _refuse_unknown_fields(cls, given: Any) -> Any:
         for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
-                near = get_close_matches(str(name), cls.model_fields, n=1)
-                hint = f"Did you mean {near[0]!r}?" if near else f"The fields are: {', '.join(cls.model_fields)}."
-                raise ValueError(f"There is no field {name!r}. {hint}")
+            if name in cls.model_fields:
+                kind = cls.model_fields[name].annotation
+                if isinstance(given[name], bool) and bool not in (kind, *get_args(kind)):
+                    raise ValueError(f"{name} is not true or false. Give it a value, or leave it out.")
+                continue
+            for section, field in cls.model_fields.items():
+                if isinstance(field.default, Options) and name in type(field.default).model_fields:
+                    raise ValueError(f"{name!r} belongs under {section}.")
+            near = get_close_matches(str(name), cls.model_fields, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"The fields are: {', '.join(cls.model_fields)}."
+            raise ValueError(f"There is no field {name!r}. {hint}")
         return given
 
 

@@ -1,5 +1,6 @@
 """The job spec: what to reach, with how much effort, measured where. Importing this does not import torch."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -35,8 +36,9 @@ class Goal(Options):
     @field_validator("macs", "params", mode="before")
     @classmethod
     def _ask_about_percentages(cls, share: Any, info: ValidationInfo) -> Any:
-        if isinstance(share, int | float) and 1 < share < 100:
-            raise ValueError(f"{info.field_name} is the share to keep, between 0 and 1. Did you mean {share / 100:g}?")
+        if re.fullmatch(r"[0-9]+(\.[0-9]*)?%?", str(share)) and 1 < (percent := float(str(share).rstrip("%"))) < 100:
+            meant = f"Did you mean {percent / 100:g}?"
+            raise ValueError(f"{info.field_name} is the share to keep, between 0 and 1. {meant}")
         return share
 
     @model_validator(mode="after")

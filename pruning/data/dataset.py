@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pruning.data.batch import Batch
+from pruning.data.images.transforms import ImageTransform
 from pruning.data.source import NO_LABEL, Decoded, Feed
 from pruning.data.store import ColumnReader
 
@@ -29,6 +30,8 @@ class Dataset:
         """Tokens in each row of text."""
         self.extents = None if self._pixels is None else self._readers[self._pixels].shapes[rows, :2]
         """The height and width of each image."""
+        if self._pixels is not None and (later := decoded.feeds[self._pixels].transform):
+            self.extents = np.tile([later["height"], later["width"]], (len(rows), 1))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -57,7 +60,8 @@ def _values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
 
 
 def _pixels(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
-    pixels = torch.from_numpy(reader.read(rows)).permute(0, 3, 1, 2).contiguous().float().div_(feed.scale)
+    stored = ImageTransform(**feed.transform).rows(reader.read(rows)) if feed.transform else reader.read(rows)
+    pixels = torch.from_numpy(stored).permute(0, 3, 1, 2).contiguous().float().div_(feed.scale)
     if feed.bgr:
         pixels = pixels.flip(1)
     if feed.mean:

@@ -22,6 +22,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from prunery.errors import InputError
+from pruning.data.options import DataOptions
 
 MAX_MEMBERS = 2_000_000
 MAX_EXPANSION = 200
@@ -39,6 +40,11 @@ class Files:
         self.title = title
         self.single = single
         """Whether the user gave one plain file."""
+        self.options = DataOptions()
+        self.class_names: set[str] = set()
+        self.for_detector = False
+        """The options, the model's class names in lower case and its kind settle what the content leaves open."""
+        self.warn: Callable[[str], None] = lambda warning: None
         self._scratch, self._copies = scratch, dict[str, Path]()
         kept = {_clean(name): opener for name, opener in openers.items() if single or not _is_clutter(name)}
         levels = zip(*{tuple(name.split("/")[:-1]) for name in kept}, strict=False)
@@ -96,8 +102,10 @@ def open_files(path: Path, stack: ExitStack, title: str | None = None) -> Files:
                 break
         if _head(path).startswith((b"PK\x03\x04", b"PK\x05\x06")) or name.lower().endswith((".zip", ".npz")):
             archive = stack.enter_context(zipfile.ZipFile(path))
-            return Files(title, _zip_members(archive, allowed, title), scratch, single=False)
-        if _head(path)[257:262] == b"ustar" or name.lower().endswith(".tar"):
+            members = _zip_members(archive, allowed, title)
+            if "xl/workbook.xml" not in members:
+                return Files(title, members, scratch, single=False)
+        elif _head(path)[257:262] == b"ustar" or name.lower().endswith(".tar"):
             return Files(title, _tar_members(path, scratch, allowed, title), scratch, single=False)
     return Files(title, {name: partial(_open, path)}, scratch, single=True)
 
@@ -108,6 +116,8 @@ def rejecting_corrupt(title: str, *also: type[Exception]) -> Iterator[None]:
     kinds: tuple[type[Exception], ...] = (*_CORRUPTION_ERRORS, NotImplementedError, UnicodeError, *also)
     try:
         yield
+    except InputError:
+        raise
     except kinds as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise

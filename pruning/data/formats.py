@@ -11,19 +11,23 @@ import pruning.data.text.reader  # noqa: F401 (importing a reader registers it)
 from prunery.errors import InputError
 from pruning.data.files import Files, open_files, rejecting_corrupt
 from pruning.data.registry import READERS
-from pruning.data.source import SourcesBySplit, listed
+from pruning.data.source import DecodeContext, SourcesBySplit, listed
 
 __all__ = ["describe", "open_sources"]
 
 _FORMATS = (
     "Give an .npz or .safetensors file with x and y; a folder, zip or tar of images; "
-    "a CSV, TSV, JSON Lines or Parquet table; or a .txt file."
+    "a CSV, TSV, .xlsx, JSON Lines, Parquet or Arrow table; or a .txt file."
 )
+_SETTLED_BY_OPTIONS = ("data_ambiguous", "table_shape", "table_quotes", "text_encoding")
 
 
-def open_sources(path: Path, stack: ExitStack) -> tuple[str, SourcesBySplit]:
+def open_sources(path: Path, stack: ExitStack, context: DecodeContext | None = None) -> tuple[str, SourcesBySplit]:
     """The name of the format, and its sources, which can be read until `stack` closes."""
     files = open_files(path, stack)
+    if context:
+        files.options, files.class_names, files.warn = context.options, context.class_names, context.warn
+        files.for_detector = any(len(info.shape) == 3 for info in context.network.signature.outputs.values())
     with rejecting_corrupt(files.title):
         _reject_pickles_and_non_data(files)
         for name, (_, read) in sorted(READERS.items(), key=lambda entry: entry[1][0]):
@@ -37,9 +41,15 @@ def open_sources(path: Path, stack: ExitStack) -> tuple[str, SourcesBySplit]:
 
 def describe(path: Path) -> dict[str, Any]:
     """Summarise the data without a model: its format, rows and fields, and the rows of any named splits."""
-    with ExitStack() as stack:
-        name, sources = open_sources(path, stack)
-        described = {role: source.describe() for role, source in sources.items()}
+    try:
+        with ExitStack() as stack:
+            name, sources = open_sources(path, stack)
+            described = {role: source.describe() for role, source in sources.items()}
+    except InputError as error:
+        # Options come with the job, so an upload that they could make readable must not be refused.
+        if error.code not in _SETTLED_BY_OPTIONS:
+            raise
+        return {"format": "table", "rows": None, "fields": {}, "splits": {}, "question": str(error)}
     return {
         **next(iter(described.values())),
         "format": name,
@@ -61,4 +71,6 @@ def _reject_pickles_and_non_data(files: Files) -> None:
     if "archive_format" in files.names:
         raise InputError("data_format", f"{files.title} is an exported model, not data.", _FORMATS)
     if "[Content_Types].xml" in files.names or "content.xml" in files.names or head.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError("data_format", f"{files.title} is a spreadsheet or office file.", "Save it as CSV (UTF-8).")
+        raise InputError(
+            "data_format", f"{files.title} is an office file other than .xlsx.", "Save it as .xlsx or CSV."
+        )

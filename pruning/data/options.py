@@ -36,10 +36,49 @@ class DataOptions(Options):
     """The table's text column, its pair of text columns, or its numeric features."""
     label_column: Name | None = None
     """The table's column of labels."""
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    """The character between the cells of a CSV, or `tab`."""
+    header: bool | None = None
+    """Whether the table's first row names its columns."""
+    skip_rows: int | None = Field(default=None, ge=0, le=10_000)
+    """The lines above the table, such as a title."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark in a table's numbers. The other mark then separates thousands."""
+    sheet: Name | None = None
+    """The sheet of an .xlsx file that holds the table."""
+    encoding: Name | None = None
+    """The encoding of tables and text, such as cp1250."""
+    pixel_range: tuple[float, float] | None = None
+    """The values of black and white in images of more than 8 bits."""
     max_length: int | None = Field(default=None, ge=2, le=1_000_000)
     """Texts are cut to this many tokens; plain text for a language model is packed into rows of this length."""
     box_format: BoxFormat | None = None
     """How a detector's outputs are laid out. The default is inferred from their shapes."""
+
+    @property
+    def ignores_labels(self) -> bool:
+        return self.task in ("agreement", "output-agreement")
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _take_a_name_for_tab(cls, given: Any) -> Any:
+        return "\t" if given in ("tab", "\\t") else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _know_the_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f"There is no encoding {name!r}. Give Python's name for it, such as cp1250.") from None
+        return name
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _order_the_range(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("Give the value of black, then the greater value of white, such as 0,4095.")
+        return ends
 
     @field_validator("size", "mean", "std", "input_columns", mode="before")
     @classmethod

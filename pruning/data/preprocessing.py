@@ -29,6 +29,8 @@ class Preprocessing(BaseModel):
     interpolation: Interpolation = "bilinear"
     mean: list[float] | None = Field(default=None, min_length=1)
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    pixel_range: tuple[float, float] | None = None
+    """Black and white in images of more than 8 bits."""
     max_length: int | None = Field(default=None, ge=2, le=1_000_000)
     pad_id: int = Field(default=0, ge=0, lt=2**31)
     labels: list[str] = []
@@ -49,7 +51,7 @@ def preprocessing_of(extras: Mapping[str, str], options: DataOptions) -> Preproc
         place = ".".join(map(str, fault["loc"])) or "its text"
         detail = f"The {PREPROCESSING_FILE} inside the model is not valid: {place}: {fault['msg']}."
         raise InputError("bad_preprocessing", detail, "Correct it and export the model again.") from error
-    given = options.model_dump(include={"resize", "mean", "std", "max_length"}, exclude_none=True)
+    given = options.model_dump(include={"resize", "mean", "std", "pixel_range", "max_length"}, exclude_none=True)
     if carried.resize == "shortest" and carried.size and options.resize not in (None, "shortest"):
         given["size"] = (carried.size[0], carried.size[0])
     if options.resize:

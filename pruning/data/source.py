@@ -1,13 +1,16 @@
 """The interface of the readers: a `Source` is decoded, for one model, into stored columns."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from pydantic import BaseModel
 
+from prunery.errors import InputError
 from pruning.data.options import DataOptions
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.store import Column, ColumnWriter
@@ -40,6 +43,8 @@ class Feed(BaseModel):
     std: list[float] | None = None
     channels_first: bool = True
     bgr: bool = False
+    transform: dict[str, Any] | None = None
+    """The fields of an `ImageTransform` that is still to be applied to the pixels."""
 
 
 class Decoded(BaseModel):
@@ -73,7 +78,37 @@ class DecodeContext:
     preprocessing: Preprocessing
     folder: Path
     warnings: list[str] = field(default_factory=list)
+    say: Callable[[str], None] = lambda line: None
+    """Tells the user at once what was chosen."""
+    unread_labels: InputError | None = None
+    """Stops a job that would otherwise fall back to agreement."""
     _columns: int = 0
+
+    @cached_property
+    def class_names(self) -> set[str]:
+        """The names, in lower case, that the model or `label_map` gives to classes."""
+        names = (*self.preprocessing.labels, *self.preprocessing.label_ids, *self.options.label_map)
+        return {each.strip().casefold() for name in names for each in (name, *name.split(","))}
+
+    def knows(self, names: Iterable[str]) -> bool:
+        return all(name.strip().casefold() in self.class_names for name in names)
+
+    def are_classes(self, values: Iterable[str]) -> bool:
+        """Whether they are several of the model's classes, by name or by number."""
+        distinct, shapes = set(values), [info.sizes for info in self.network.signature.outputs.values()]
+        count = max(2, shapes[0][-1]) if len(shapes[0]) == 2 else 0
+        numbered = all(re.fullmatch("[0-9]{1,9}", value) and int(value) < count for value in distinct)
+        return len(distinct) > 1 and (numbered or self.knows(distinct))
+
+    def unread(self, detail: str, remedy: str) -> None:
+        remedy += " To prune without labels, set the task to agreement."
+        self.unread_labels = self.unread_labels or InputError("labels_unread", detail, remedy)
+
+    def write(self, rows: Iterable[np.ndarray], dtype: type) -> Column:
+        with self.writer(dtype) as writer:
+            for row in rows:
+                writer.append(row)
+        return writer.finish()
 
     def writer(self, dtype: np.dtype | type) -> ColumnWriter:
         self._columns += 1

@@ -34,7 +34,7 @@ def _choose_sources(
         for known, sources in opened.items():
             if known == path or (path.is_file() and filecmp.cmp(known, path, shallow=False)):
                 return sources
-        return opened.setdefault(path, open_sources(path, stack)[1])
+        return opened.setdefault(path, open_sources(path, stack, context)[1])
 
     def pick(path: Path, *roles: Role | None) -> Source:
         sources = sources_in(path)

@@ -17,6 +17,8 @@ class Column(BaseModel):
     rows: int
     shape: tuple[int, ...] | None
     """The shape of one row. None when rows differ; a second file then holds their shapes."""
+    read_as: str | None = None
+    """The type that readers get, if the values are stored in a narrower one."""
 
 
 class ColumnWriter:
@@ -67,6 +69,7 @@ class ColumnReader:
         largest[: len(least)] = np.maximum(largest[: len(least)], least)
         if self._column.shape is not None:
             block = np.asarray(values).reshape(self._column.rows, *self._column.shape)[rows]
+            block = block.astype(self._column.read_as or dtype, copy=False)
             margins = [(0, wanted - size) for wanted, size in zip(largest, self._column.shape, strict=True)]
             wider = any(margin > 0 for _, margin in margins) and len(rows) > 0
             return np.pad(block, [(0, 0), *margins], constant_values=fill) if wider else block

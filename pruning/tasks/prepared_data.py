@@ -1,6 +1,6 @@
 """A job's three decoded splits and its task, in a folder that any worker can open."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, prepro
 from pruning.data.source import DecodeContext, Decoded, Role
 from pruning.data.splits import decode_splits
 from pruning.graph.network import Network
+from pruning.tasks.agreement import Agreement, OutputAgreement
 from pruning.tasks.base import Task
 from pruning.tasks.evidence import gather_evidence
 from pruning.tasks.registry import choose_task, task_named
@@ -53,15 +54,19 @@ def prepare_splits(
     options: DataOptions,
     seed: int,
     folder: Path,
+    say: Callable[[str], None] = lambda line: None,
 ) -> None:
     """Decode the files for `network` into `folder`, split off what is missing, and settle the task."""
     if options.task:
         task_named(options.task)
     folder.mkdir(parents=True, exist_ok=True)
-    context = DecodeContext(network, options, preprocessing_of(network.extras, options), folder)
+    context = DecodeContext(network, options, preprocessing_of(network.extras, options), folder, say=say)
     decoded = decode_splits(data, validation, test, context)
     splits = hold_out(decoded, folder, seed, context.warn)
     task = choose_task(gather_evidence(splits, context))
+    if context.unread_labels and options.task is None and isinstance(task, Agreement | OutputAgreement):
+        raise context.unread_labels
+    say(f"Task: {task.name}, scored by {task.metric_name}")
     for role, split in splits.items():
         np.save(folder / f"{role}.npy", split.rows)
     preprocessing = context.preprocessing

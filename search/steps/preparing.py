@@ -47,7 +47,7 @@ def prepare(
     context.runtime(spec.latency)
     network = read(model)
     context.progress("Reading the data")
-    prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER)
+    prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER, say=context.progress)
     splits = open_splits(out / DATA_FOLDER)
     network = network.with_extras(splits.extras)
     sample = sample_of(network, splits)

@@ -81,6 +81,13 @@ def run(
     std: flags.Std = None,
     input_column: flags.InputColumn = None,
     label_column: flags.LabelColumn = None,
+    delimiter: flags.Delimiter = None,
+    header: flags.Header = None,
+    skip_rows: flags.SkipRows = None,
+    decimal: flags.Decimal = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    pixel_range: flags.PixelRange = None,
     max_length: flags.MaxLength = None,
     box_format: flags.BoxFormat = None,
 ) -> None:

@@ -1,16 +1,15 @@
 """A job spec from a file and from flags, checked before anything starts."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from prunery._client import overlay
 from prunery.errors import InputError
+from pruning.data.text.mappings import parse_mapping
 from pruning.runtimes import runtimes
 from search.spec import JobSpec
 from service.reporting.spec_flags import SPEC_FIELDS
@@ -42,18 +41,14 @@ def require_runtime(spec: JobSpec) -> None:
 
 def read_mapping(file: Path) -> dict[str, Any]:
     try:
-        content = file.expanduser().read_bytes()
-        try:
-            value = json.loads(content)
-        except ValueError:  # YAML is tried second, since PyYAML refuses some valid JSON, such as tab indents.
-            value = yaml.safe_load(content)
+        value = parse_mapping(file.expanduser().read_bytes())
     except OSError as error:
         raise InputError("file_not_found", f"Cannot read {file}: {error.strerror}.", "Check the path.") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError("invalid_spec", f"{file} is neither JSON nor YAML: {error}", "Correct the file.") from error
+    except ValueError as error:
+        raise InputError("invalid_spec", f"{file} {error}", "Correct the file.") from error
     if not isinstance(value, dict):
         raise InputError("invalid_spec", f"{file} does not hold a mapping.", "Write it as `name: value` lines.")
-    return {str(key): item for key, item in value.items()}
+    return value
 
 
 def split_numbers(text: str) -> list[str]:
@@ -61,7 +56,7 @@ def split_numbers(text: str) -> list[str]:
 
 
 def _parse(name: str, value: Any) -> Any:
-    if name in ("size", "mean", "std"):
+    if name in ("size", "mean", "std", "pixel_range"):
         return split_numbers(value)
     if name not in ("max_ratio", "label_map"):
         return value

@@ -13,11 +13,12 @@ from service.state.tables import JobRow
 
 # Stored checksums cover every field that version 0.1.0 had. One added since counts only where it is not the default.
 _LATER_FIELDS = ("precision", "goal.latency_ms", "goal.size_mb", "cuts.rescale")
+_LATER_DATA_FIELDS = ("delimiter", "header", "skip_rows", "decimal", "sheet", "encoding", "pixel_range")
 
 
 def request_checksum(request: JobRequest) -> str:
     left_out: dict[str, Any] = {}
-    for path in _LATER_FIELDS:
+    for path in (*_LATER_FIELDS, *(f"data.{name}" for name in _LATER_DATA_FIELDS)):
         *sections, name = path.split(".")
         owner = reduce(getattr, sections, request)
         if getattr(owner, name) == type(owner).model_fields[name].default:

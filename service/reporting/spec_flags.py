@@ -12,5 +12,7 @@ SPEC_FIELDS = {
     "keep_operator": "cuts.keep_operators",
     **{name: f"data.{name}" for name in ("task", "output", "classes", "label_map", "size", "resize", "mean", "std")},
     **{name: f"data.{name}" for name in ("label_column", "max_length", "box_format")},
+    **{name: f"data.{name}" for name in ("delimiter", "header", "skip_rows", "decimal", "sheet", "encoding")},
+    "pixel_range": "data.pixel_range",
     "input_column": "data.input_columns",
 }

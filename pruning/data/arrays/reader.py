@@ -1,15 +1,15 @@
 """Data that is already arrays: `x`, or one array for each model input, and optionally `y`."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from prunery.errors import InputError
 from pruning.data.arrays.file_formats import Array, arrays_in
@@ -24,6 +24,8 @@ from pruning.graph.network import Signature, TensorInfo
 
 _INPUT_KEYS = ("x", "images", "image", "inputs", "input", "data", "features", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "masks", "arr_1")
+_MAX_STORED_GROWTH = 2
+"""Images that resizing would enlarge by more are stored as they are, and resized for each batch: time for disk."""
 Arrange = Callable[[np.ndarray], np.ndarray]
 
 
@@ -117,12 +119,12 @@ class ArraySource:
         arrange = _layout_change(row, info, signature)
         if image and raw and (context.preprocessing.size or options.resize) and (to_pixels := _to_nhwc(row)):
             transform = transform_for(info, context, "crop")
-
-            def resize(chunk: np.ndarray) -> np.ndarray:
-                pictures = (picture[..., 0] if picture.shape[2] == 1 else picture for picture in to_pixels(chunk))
-                return np.stack([transform.pixels(Image.fromarray(picture)) for picture in pictures])
-
-            return pixel_feed(self._copy(key, context, np.dtype(np.uint8), resize, step=64), info, context, 255)
+            growth = transform.height * transform.width * transform.channels / math.prod(row)
+            if growth > _MAX_STORED_GROWTH and transform.resize != "shortest":
+                feed = pixel_feed(self._copy(key, context, array.dtype, to_pixels), info, context, 255)
+                return feed.model_copy(update={"transform": asdict(transform)})
+            column = self._copy(key, context, array.dtype, lambda chunk: transform.rows(to_pixels(chunk)), step=64)
+            return pixel_feed(column, info, context, 255)
         if arrange is None:
             raise self._wrong_shape(key, info, signature)
         if as_pixels:
@@ -158,15 +160,15 @@ class ArraySource:
         return self._copy(key, context, np.dtype(np.int64), encode), list(codes)
 
     def _copy(self, key: str, context: DecodeContext, dtype: np.dtype, change: Arrange, step: int = 2**62) -> Column:
-        done = 0
-        with context.writer(dtype) as writer:
+        done, stored = 0, _narrowest(self.arrays[key], dtype)
+        with context.writer(stored) as writer:
             for chunk in self.arrays[key].chunks():
                 if chunk.dtype.kind == "f":
                     self._check_finite(key, chunk, done, dtype)
                 for start in range(0, len(chunk), step):
                     writer.extend(change(chunk[start : start + step]))
                 done += len(chunk)
-        return writer.finish()
+        return writer.finish().model_copy(update={"read_as": None if stored == dtype else dtype.str})
 
     def _check_finite(self, key: str, chunk: np.ndarray, first_row: int, stored: np.dtype) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -189,6 +191,15 @@ class ArraySource:
         given, needed = describe_sizes(row, signature), describe_sizes(info.shape[1:], signature)
         detail = f"Each sample of {key} in {self.title} is {given}, but the model was exported for {needed}."
         return InputError("data_shape", detail, f"Give samples of {needed}, or export the model again for this data.")
+
+
+def _narrowest(array: Array, wanted: np.dtype) -> np.dtype:
+    """The smallest type that holds the array's values exactly, up to the `wanted` one."""
+    own = array.dtype.newbyteorder("=")
+    if own.kind in "iu" and own.itemsize > 1:
+        ends = [int(end) for chunk in array.chunks() for end in (chunk.min(), chunk.max())]
+        own = np.result_type(np.min_scalar_type(min(ends)), np.min_scalar_type(max(ends)))
+    return own if own.kind in "biuf" and own.itemsize < wanted.itemsize else wanted
 
 
 def _is_nchw_image(info: TensorInfo) -> bool:

@@ -1,14 +1,12 @@
-"""Detection labels: YOLO text files and COCO JSON."""
+"""An image's boxes, and COCO's JSON."""
 
 import json
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from prunery.errors import InputError
@@ -17,9 +15,7 @@ from pruning.data.images.folders import PathInfo
 from pruning.data.source import Role, listed, role_of_file
 from pruning.data.text.lines import read_text
 
-_SMALL_FILE = 16 * 2**20
 _COCO_FILE = 2**30
-_YOLO_LINE = "Write one object a line: class, centre x, centre y, width, height, the last four as shares of the image."
 
 
 @dataclass(frozen=True)
@@ -37,50 +33,6 @@ class CocoFile:
     names: list[str]
     numbers: list[int]
     missing: list[str]
-
-
-def yolo_names(files: Files) -> list[str] | None:
-    for name in files.with_suffix(".yaml", ".yml"):
-        try:
-            content = yaml.safe_load(read_text(files, name, 2**20))
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
-            raise InputError("data_unreadable", f"{files.title_of(name)} is not valid YAML.", "Correct it.") from error
-        names = content.get("names") if isinstance(content, dict) else None
-        if isinstance(names, dict):
-            names = [names.get(number, names.get(str(number))) for number in range(len(names))]
-        if names is not None:
-            if not isinstance(names, list) or not all(isinstance(each, str | int) for each in names):
-                detail = f"The names in {files.title_of(name)} are not one name for each class from 0."
-                raise InputError("label_names", detail, "Write them as names: [cat, dog].")
-            return list(map(str, names))
-    for name in files.with_suffix("classes.txt", ".names"):
-        return [line.strip() for line in read_text(files, name, _SMALL_FILE).strip().splitlines()]
-    return None
-
-
-def yolo_boxes(files: Files, name: str, names: list[str] | None) -> Boxes:
-    """A polygon, as segmentation tools write it, counts as the box around it."""
-    rows = []
-    for number, line in enumerate(read_text(files, name, _SMALL_FILE).splitlines(), 1):
-        if not line.strip():
-            continue
-        where = f"Line {number} of {files.title_of(name)}"
-        try:
-            kind, *values = map(float, line.split())
-        except ValueError:
-            kind, values = 0, []
-        if len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, values)) or not kind.is_integer():
-            raise InputError("label_form", f"{where} is not a YOLO label: {line[:80]!r}.", _YOLO_LINE)
-        if min(values) < -0.5 or max(values) > 1.5:
-            raise InputError("label_form", f"{where} seems to be in pixels: {line[:80]!r}.", _YOLO_LINE)
-        if not 0 <= kind < (len(names) if names is not None else 2**24):
-            detail = f"{where} has the class {kind:g}, which the list of class names does not have."
-            raise InputError("label_range", detail, "Correct the line, or complete classes.txt or data.yaml.")
-        if len(values) == 4:
-            x, y, width, height = values
-            values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        rows.append([kind, min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), 0])
-    return Boxes(np.array(rows, np.float64).reshape(-1, 6), (1, 1))
 
 
 class _Entry(BaseModel):
@@ -104,6 +56,7 @@ class _Annotation(_Entry):
 class _Category(_Entry):
     id: int = Field(ge=0, lt=2**31)
     name: str
+    supercategory: Any = None
 
 
 class _Coco(_Entry):
@@ -147,7 +100,11 @@ def _parse_coco(files: Files, name: str) -> _Coco | None:
 def _place_coco(
     coco: _Coco, title: str, role: Role | None, by_name: dict[str, list[str]], images: dict[str, PathInfo]
 ) -> CocoFile:
-    places = {category.id: place for place, category in enumerate(coco.categories)}
+    # Roboflow lists the parent of the classes as a category, which has no boxes.
+    used = {annotation.category_id for annotation in coco.annotations}
+    parents = {str(each.supercategory) for each in coco.categories if each.id != 0}
+    categories = [each for each in coco.categories if each.id != 0 or 0 in used or each.name not in parents]
+    places = {category.id: place for place, category in enumerate(categories)}
     rows: dict[str, list[list[float]]] = defaultdict(list)
     for annotation in coco.annotations:
         if annotation.category_id not in places:
@@ -172,4 +129,4 @@ def _place_coco(
             boxes[candidates[0]] = Boxes(np.array(rows[image.id], np.float64).reshape(-1, 6), span)
         else:
             missing.append(image.file_name)
-    return CocoFile(boxes, [each.name for each in coco.categories], [each.id for each in coco.categories], missing)
+    return CocoFile(boxes, [each.name for each in categories], [each.id for each in categories], missing)

@@ -1,5 +1,6 @@
-"""Folders of images: unlabelled, in class folders, with masks, or with YOLO or COCO boxes."""
+"""Folders of images: unlabelled, in class folders, with masks, with boxes, or labelled by a table."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -8,14 +9,21 @@ import numpy as np
 
 from prunery.errors import InputError
 from pruning.data.files import Files
-from pruning.data.images.boxes import Boxes, coco_files, yolo_boxes, yolo_names
+from pruning.data.images.boxes import Boxes, coco_files
 from pruning.data.images.folders import PathInfo, class_folders, parse_paths
-from pruning.data.images.source import ImageSource
+from pruning.data.images.source import ImageSource, Label
+from pruning.data.images.tables import listed_in_tables
 from pruning.data.images.transforms import SUFFIXES
+from pruning.data.images.voc import is_voc, voc_boxes, with_voc_splits
+from pruning.data.images.yolo import with_listed_splits, yolo_boxes, yolo_config, yolo_names
 from pruning.data.registry import reader
 from pruning.data.source import Role, SourcesBySplit, listed
 
 _OTHER_DATA = (".npy", ".npz", ".safetensors", ".csv", ".tsv", ".jsonl", ".parquet")
+_LABEL_NAME = re.compile(r"annot|label|ground.?truth", re.IGNORECASE)
+_LABEL_CONTENT = re.compile(rb'"(shapes|annotations|regions)"|<(box|polygon|bndbox)\b|\.(jpe?g|png)[ \t,;]+[0-9]')
+_FILES_INSPECTED = 20
+"""Of the files that no reader took, to see whether they hold labels."""
 
 
 @reader("images", rank=10)
@@ -23,15 +31,48 @@ def read_images(files: Files, stack: ExitStack) -> SourcesBySplit:
     pictures, others = files.with_suffix(*SUFFIXES), files.with_suffix(*_OTHER_DATA)
     if len(pictures) <= len(others):
         return {}
-    places = parse_paths([*pictures, *files.with_suffix(".txt")])
+    places = parse_paths([*pictures, *files.with_suffix(".txt", ".xml")])
     images = {name: places[name] for name in pictures}
-    texts = {name: place for name, place in places.items() if name not in images}
-    sources = _with_coco(files, images) or _with_yolo(files, images, texts) or _with_masks(files, images)
-    sources = sources or _with_classes(files, images)
+    texts, xmls = ({name: places[name] for name in files.with_suffix(suffix)} for suffix in (".txt", ".xml"))
+    sources = _with_coco(files, images) or _with_yolo(files, images, texts)
+    # VOC and ImageNet label the same images in several ways. A detector gets the boxes.
+    sources = sources or (_with_voc(files, images, xmls) if files.for_detector else {})
+    sources = sources or _with_masks(files, images) or _with_classes(files, images)
+    labelled = any(source.kind != "values" or len(source.names or ()) > 1 for source in sources.values())
+    if files.options.ignores_labels or (labelled and not files.options.label_column):
+        return {**sources}
+    if found := _with_voc(files, images, xmls) or listed_in_tables(files, images):
+        return {**found}
     for source in sources.values():
-        if not source.labels and (unread := others + files.with_suffix(".xml")):
+        if not source.labels and (unread := _label_files(files)):
+            source.unread = f"{listed(unread, 3)} in {files.title} may hold labels, in a form that is not read."
+        elif not source.labels and (unread := [*others, *xmls]):
             source.notes.append(f"{listed(unread, 3)} in {files.title} went unread, so the images have no labels.")
     return {**sources}
+
+
+def _label_files(files: Files) -> list[str]:
+    def holds_labels(name: str) -> bool:
+        with files.open(name) as stream:
+            named = _LABEL_NAME.search(name) and not name.lower().endswith(".txt")
+            return bool(named or _LABEL_CONTENT.search(stream.read(2**16)))
+
+    return list(
+        filter(holds_labels, files.with_suffix(*_OTHER_DATA, ".xml", ".json", ".mat", ".txt")[:_FILES_INSPECTED])
+    )
+
+
+def _with_voc(files: Files, images: dict[str, PathInfo], xmls: dict[str, PathInfo]) -> dict[Role | None, ImageSource]:
+    photos = {name: place for name, place in images.items() if not place.is_label}
+    label_files = _match_labels(photos, xmls)
+    if files.options.ignores_labels or not label_files or not is_voc(files, next(iter(label_files.values()))):
+        return {}
+    (boxes, names), sources = voc_boxes(files, list(label_files.values())), {}
+    for role, members in _by_role(with_voc_splits(files, photos)).items():
+        if labels := {name: boxes[label_files[name]] for name in members if name in label_files}:
+            sources[role] = ImageSource(files, _title(files, role), members, "boxes", names=names)
+            _keep_labelled(sources[role], labels, "have no XML file")
+    return sources
 
 
 def _with_coco(files: Files, images: dict[str, PathInfo]) -> dict[Role | None, ImageSource]:
@@ -53,15 +94,15 @@ def _with_yolo(files: Files, images: dict[str, PathInfo], texts: dict[str, PathI
     label_files = _match_labels(images, texts)
     if not label_files:
         return {}
-    names, sources = yolo_names(files), {}
-    for role, members in _by_role(images).items():
+    config = yolo_config(files)
+    names, sources = yolo_names(files, config), {}
+    boxes = yolo_boxes(files, list(label_files.values()), names, config)
+    for role, members in _by_role(with_listed_splits(files, config, images)).items():
         source = sources[role] = ImageSource(files, _title(files, role), members)
         bare = [name for name in members if name not in label_files]
         if len(bare) < len(members):
             source.kind, source.names, source.numbers = "boxes", names, list(range(len(names or ())))
-            source.labels = {
-                name: yolo_boxes(files, label_files[name], names) for name in members if name in label_files
-            }
+            source.labels = {name: boxes[label_files[name]] for name in members if name in label_files}
             source.labels |= dict.fromkeys(bare, Boxes(np.empty((0, 6)), None))
             if bare:
                 note = (
@@ -103,7 +144,7 @@ def _with_classes(files: Files, images: dict[str, PathInfo]) -> dict[Role | None
     return sources
 
 
-def _keep_labelled(source: ImageSource, labels: Mapping[str, int | str], lack: str) -> None:
+def _keep_labelled(source: ImageSource, labels: Mapping[str, Label], lack: str) -> None:
     if labels:
         if bare := [name for name in source.images if name not in labels]:
             source.notes.append(f"{len(bare):,} images in {source.title} {lack} and were left out: {listed(bare, 3)}.")

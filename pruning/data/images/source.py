@@ -1,5 +1,7 @@
 """Decoding image files, and their labels with them, for a model."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,15 +11,17 @@ from PIL import Image
 from prunery.errors import InputError
 from pruning.data.files import Files, check_disk_space, rejecting_corrupt
 from pruning.data.images.boxes import Boxes
+from pruning.data.images.depth import is_deep, range_of, to_eight_bits
 from pruning.data.images.transforms import Placement, UnreadableImage, open_image, pixel_feed, transform_for
 from pruning.data.options import Resize
 from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
-from pruning.data.source import NO_LABEL, DecodeContext, Decoded, Feed, LabelKind
+from pruning.data.source import NO_LABEL, DecodeContext, Decoded, Feed, LabelKind, listed
 from pruning.graph.network import Signature
 
 _MAX_FILE_BYTES = 256 * 2**20
 _LABEL_TYPES = {"values": np.int64, "masks": np.int16, "boxes": np.float32}
 _USUAL_RESIZE: dict[LabelKind, Resize] = {"values": "crop", "masks": "stretch", "boxes": "pad"}
+Label = int | np.ndarray | str | Boxes
 
 
 @dataclass
@@ -26,11 +30,13 @@ class ImageSource:
     title: str
     images: list[str]
     kind: LabelKind = "values"
-    labels: dict[str, int | str | Boxes] = field(default_factory=dict)
-    """By image, or empty without labels: an index into `names`, the mask's file, or boxes."""
+    labels: dict[str, Label] = field(default_factory=dict)
+    """By image, or empty without labels: an index into `names`, a table's values, the mask's file, or boxes."""
     names: list[str] | None = None
     numbers: list[int] | None = None
     notes: list[str] = field(default_factory=list)
+    unread: str | None = None
+    """Says which files seem to hold labels that no reader takes."""
 
     def describe(self) -> dict[str, Any]:
         labels = f"{len(self.names or ())} classes" if self.kind == "values" else self.kind
@@ -43,18 +49,26 @@ class ImageSource:
         check_disk_space(
             context.folder, len(self.images) * transform.height * transform.width * transform.channels, self.title
         )
-        unreadable = []
-        with context.writer(np.uint8) as pixels, context.writer(_LABEL_TYPES[self.kind]) as labels:
+        if self.names and self.kind == "values" and not context.options.task and _returns_images(context):
+            detail = f"The model returns images, but the folders of {self.title} ({listed(self.names)}) give classes."
+            remedy = "Pairs of images are not read. Give the input images alone, or masks in a folder named masks."
+            raise InputError("label_form", detail, remedy)
+        unreadable, brightest = [], 0
+        label_type = np.float32 if self.kind == "values" and not self.names else _LABEL_TYPES[self.kind]
+        with context.writer(np.uint8) as pixels, context.writer(label_type) as labels:
             for name in self.images:
                 try:
                     image = self._open(name)
-                    row = transform.pixels(image)
+                    row = transform.pixels(self._eight_bits(image, context) if is_deep(image) else image)
+                    brightest = max(brightest, int(row.max()))
                     if self.labels:
                         labels.append(self._label(self.labels[name], image.size, transform.place(*image.size)))
                     pixels.append(row)
                 except UnreadableImage as error:
                     unreadable.append(f"{name[:200]} ({error})")
         self._report(unreadable, context)
+        if 0 < brightest < 16:
+            context.warn(f"Every image in {self.title} is nearly black. Save colour images with 8 bits a channel.")
         column = pixels.finish()
         feeds = [Feed(kind="pixel_mask", column=column, dtype=dtype_name(info)) for info in inputs]
         feeds[place] = pixel_feed(column, inputs[place], context, 255)
@@ -81,8 +95,25 @@ class ImageSource:
         with rejecting_corrupt(self.files.title_of(name)):
             return open_image(self.files.read(name, _MAX_FILE_BYTES))
 
-    def _label(self, label: int | str | Boxes, size: tuple[int, int], placement: Placement) -> np.ndarray:
-        if isinstance(label, int):
+    def _eight_bits(self, image: Image.Image, context: DecodeContext) -> Image.Image:
+        """The first split settles the range for the others."""
+        if (ends := context.preprocessing.pixel_range) is None:
+            ends = range_of(filter(is_deep, self._readable()))
+            context.preprocessing = context.preprocessing.model_copy(update={"pixel_range": ends})
+            taken = f"{ends[0]:g} was taken for black and {ends[1]:g} for white"
+            context.warn(f"{self.title} has images of more than 8 bits: {taken}. If that is wrong, set pixel_range.")
+        image, clipped = to_eight_bits(image, ends)
+        if clipped:
+            context.warn(f"{self.title} has pixels outside {ends[0]:g} to {ends[1]:g}. Set pixel_range to keep them.")
+        return image
+
+    def _readable(self) -> Iterator[Image.Image]:
+        for name in self.images:
+            with suppress(UnreadableImage):
+                yield self._open(name)
+
+    def _label(self, label: Label, size: tuple[int, int], placement: Placement) -> np.ndarray:
+        if isinstance(label, int | np.ndarray):
             return np.array(label)
         if isinstance(label, str):
             return placement.apply(self._mask(label, size), Image.Resampling.NEAREST, NO_LABEL)
@@ -113,5 +144,12 @@ class ImageSource:
         count = f"{len(unreadable):,} of the {len(self.images):,} images in {self.title} could not be read"
         if len(unreadable) > len(self.images) / 2:
             raise InputError("data_unreadable", f"{count}: {shown}.", "Save them as JPEG or PNG.")
+        if self.unread:
+            context.warn(self.unread)
+            context.unread(self.unread, "Give class folders, masks, boxes (YOLO, COCO, VOC) or a table of file names.")
         for note in [*self.notes, f"{count} and went unused: {shown}."] if unreadable else self.notes:
             context.warn(note)
+
+
+def _returns_images(context: DecodeContext) -> bool:
+    return all(len(info.shape) == 4 and info.sizes[2] > 1 for info in context.network.signature.outputs.values())

@@ -103,14 +103,16 @@ class ImageTransform:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """The transformed image as a uint8 HWC array."""
-        if image.mode.startswith("I"):
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
         try:
             image = (image.convert("RGBA") if "transparency" in image.info else image).convert(_MODES[self.channels])
         except ValueError as error:
             raise UnreadableImage(str(error)[:100]) from error
         fill = _LETTERBOX_GREY if self.resize == "pad" else 0
         return np.atleast_3d(self.place(*image.size).apply(image, self.resample, fill))
+
+    def rows(self, images: np.ndarray) -> np.ndarray:
+        """The same for a uint8 NHWC array."""
+        return np.stack([self.pixels(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x)) for x in images])
 
 
 def transform_for(info: TensorInfo, context: DecodeContext, usual: Resize) -> ImageTransform:

@@ -1,1 +1,1 @@
-"""CSV, TSV, JSON and Parquet tables of text or numeric features."""
+"""CSV, TSV, Excel, JSON, Parquet and Arrow tables of text or numeric features."""

@@ -1,141 +1,104 @@
-"""A table of any format, and which of its columns are inputs and labels."""
+"""Which of a table's columns are inputs, and which holds the labels."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
 from difflib import get_close_matches
 from itertools import islice
-from typing import Any
 
 from prunery.errors import InputError
 from pruning.data.source import DecodeContext, listed
+from pruning.data.tables.cells import SAMPLE_ROWS, Table, is_blank, is_number, normalise_name
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y", "goldlabel", "category", "sentiment", "score", "rating")
-TEXT_NAMES = (
-    ("sentence1", "sentence2"),
-    ("question1", "question2"),
-    ("text1", "text2"),
-    ("texta", "textb"),
-    ("premise", "hypothesis"),
-    ("question", "sentence"),
-    ("text",),
-    ("sentence",),
-    ("review",),
-    ("content",),
-    ("comment",),
-    ("tweet",),
-    ("message",),
-    ("document",),
-)
+_NEVER_FEATURES = ("label", "labels", "target", "goldlabel")
+_PAIRS = "sentence1 sentence2,question1 question2,text1 text2,texta textb,premise hypothesis,question sentence"
+TEXT_NAMES = [
+    names.split() for names in f"{_PAIRS},text,sentence,review,content,comment,tweet,message,document".split(",")
+]
+TEXT_WORDS = {name for names in TEXT_NAMES for name in names}
+USUAL_NAMES = {*LABEL_NAMES, *TEXT_WORDS}
 _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed\d*|indexlevel\d*|")
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-Row = tuple[str, Sequence[Any]]
-"""The row's location, for messages, and a cell for each column."""
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: list[str]
-    rows: Callable[[], Iterator[Row]]
-    notes: list[str] = field(default_factory=list)
+class Columns:
+    """Columns are given by their index."""
 
+    def __init__(self, table: Table, context: DecodeContext) -> None:
+        self._table, self._context = table, context
+        rows = [cells for _, cells in islice(table.rows(), SAMPLE_ROWS)]
+        if not rows:
+            raise InputError("data_empty", f"{table.title} has no rows.", "Save it with one sample in each row.")
+        self.samples = [[cell for cell in column if not is_blank(cell)] for column in zip(*rows, strict=True)]
+        self.names = [normalise_name(name) for name in table.columns]
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(self.names):
+            self._places[name].append(place)
 
-def normalise_name(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    def named(self, name: str) -> int:
+        columns, places = self._table.columns, self._places[normalise_name(name)]
+        places = [place for place in places if columns[place] == name] or places
+        if len(places) > 1:
+            detail = f"{self._table.title} has {len(places)} columns named {name!r}."
+            raise InputError("data_fields", detail, "Rename them.")
+        if not places:
+            near = get_close_matches(name, columns, n=1)
+            remedy = f"Did you mean {near[0]!r}?" if near else f"Its columns are {listed(columns, 20)}."
+            raise InputError("data_fields", f"{self._table.title} has no column {name!r}.", remedy)
+        return places[0]
 
+    def besides(self, *taken: int | None) -> list[int]:
+        """The other columns, without row numbers and empty ones."""
+        filled = {
+            place for place, name in enumerate(self.names) if self.samples[place] and not _ROW_NUMBER.fullmatch(name)
+        }
+        return sorted(filled - set(taken))
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+    def listed(self, places: list[int]) -> str:
+        return listed([self._table.columns[place] for place in places], 8)
 
+    def announce(self, inputs: list[int], label: int | None) -> None:
+        labels = "no labels" if label is None else f"labels {self.listed([label])}"
+        self._context.say(f"{self._table.title}: input {self.listed(inputs)}; {labels}")
 
-def as_number(cell: Any) -> float | None:
-    """A comma counts as a decimal point; `DecimalCommaCheck` checks that it can be nothing else."""
-    text = str(int(cell) if isinstance(cell, bool) else cell).strip().replace("\u2212", "-")
-    number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-    return number if abs(number) < 1e38 else None
+    def named_label(self, inputs: list[int]) -> int | None:
+        if self._context.options.label_column:
+            return self.named(self._context.options.label_column)
+        return next((self.named(name) for name in LABEL_NAMES if set(self._places[name]) - set(inputs)), None)
 
+    def texts(self, label: int | None) -> list[int]:
+        free = self.besides(label)
+        for wanted in filter({self.names[place] for place in free}.issuperset, TEXT_NAMES):
+            return [self.named(name) for name in wanted]
+        words = {place: [cell for cell in self.samples[place] if isinstance(cell, str)] for place in free}
+        lengths = {place: sum(len(cell) for cell in words[place] if not is_number(cell)) for place in free}
+        lengths |= {place: 0 for place in free if self._context.are_classes(words[place])}
+        half = max(lengths.values(), default=0) / 2
+        if len(longest := [place for place in free if lengths[place] > half]) != 1:
+            detail = f"The model takes text, and there is no telling which column of {self._table.title} holds it."
+            raise InputError(
+                "data_fields", detail, f"Set input_columns to one or two of {listed(self._table.columns, 20)}."
+            )
+        return longest
 
-class DecimalCommaCheck:
-    """Rejects ambiguous commas: 1,234 is a fraction only if other cells, such as 1,5, prove a decimal comma."""
+    def features(self, label: int | None) -> list[int]:
+        """All but the label. Among features, a `score` or `y` that is not the last column may be one of them."""
+        free = self.besides(label)
+        if label is not None and not self._context.options.label_column and label < max(free, default=0):
+            leads = self.names[label] in ("class", "y") or len(set(map(str, self.samples[free[-1]]))) > 2
+            if self.names[label] not in _NEVER_FEATURES and (label > free[0] or not leads):
+                detail = f"The labels of {self._table.title} could be in any of {self.listed([label, free[-1]])}."
+                raise InputError("data_ambiguous", detail, "Set label_column, or list the features in input_columns.")
+        return free
 
-    def __init__(self) -> None:
-        self._doubt: tuple[str, str] | None = None
-        self._commas = self._points = False
-
-    def see(self, cell: Any, where: str) -> None:
-        if isinstance(cell, str):
-            self._points |= "." in cell
-            if "," in cell:
-                self._commas |= not _THOUSANDS.fullmatch(cell.strip())
-                self._doubt = self._doubt or (cell.strip(), where)
-
-    def check(self) -> None:
-        if self._doubt and (self._points or not self._commas):
-            detail = f"In {self._doubt[0]!r} on {self._doubt[1]}, the comma could mark decimals or thousands."
-            raise InputError("number_ambiguous", detail, "Write numbers with a decimal point and no separators.")
-
-
-def choose_columns(table: Table, context: DecodeContext, text: bool, labelled: bool) -> tuple[list[int], int | None]:
-    """The indices of the input columns and of the label column."""
-    options, names = context.options, [normalise_name(name) for name in table.columns]
-    sample = [cells for _, cells in islice(table.rows(), 200)]
-    if not sample:
-        raise InputError("data_empty", f"{table.title} has no rows.", "Save it with one sample in each row.")
-    inputs = [_column_index(name, table) for name in options.input_columns or ()]
-    label: int | None
-    if options.label_column:
-        label = _column_index(options.label_column, table)
-    else:
-        known = (
-            _column_index(name, table) for name in LABEL_NAMES if name in names and names.index(name) not in inputs
-        )
-        label = next(known, None)
-    free = [
-        place
-        for place, name in enumerate(names)
-        if place != label and not _ROW_NUMBER.fullmatch(name) and not all(is_blank(row[place]) for row in sample)
-    ]
-    inputs = inputs or (_text_columns(table, sample, free) if text else free)
-    left = [place for place in free if place not in inputs]
-    if not labelled and not options.label_column:
-        return inputs, None
-    if label is None and len(left) == 1 and options.task not in ("agreement", "output-agreement"):
-        context.warn(f"The column {table.columns[left[0]][:80]!r} of {table.title} was taken for the labels.")
-        return inputs, left[0]
-    if label is None and left:
-        unused = listed([table.columns[place] for place in left])
-        context.warn(f"{table.title} was read without labels. If one of {unused} holds them, set label_column.")
-    return inputs, label
-
-
-def _text_columns(table: Table, sample: list[Sequence[Any]], free: list[int]) -> list[int]:
-    names = {normalise_name(table.columns[place]) for place in free}
-    for wanted in TEXT_NAMES:
-        if names.issuperset(wanted):
-            return [_column_index(name, table) for name in wanted]
-    lengths = {
-        place: sum(len(row[place]) for row in sample if isinstance(row[place], str) and as_number(row[place]) is None)
-        for place in free
-    }
-    longest = [place for place, length in lengths.items() if length > max(lengths.values()) / 2]
-    if len(longest) != 1:
-        detail = f"The model takes text, and there is no telling which column of {table.title} holds it."
-        raise InputError("data_fields", detail, f"Set input_columns to one or two of {listed(table.columns, 20)}.")
-    return longest
-
-
-def _column_index(name: str, table: Table) -> int:
-    places = [place for place, column in enumerate(table.columns) if column == name]
-    places = places or [
-        place for place, column in enumerate(table.columns) if normalise_name(column) == normalise_name(name)
-    ]
-    if len(places) > 1:
-        raise InputError("data_fields", f"{table.title} has {len(places)} columns named {name!r}.", "Rename them.")
-    if not places:
-        near = get_close_matches(name, table.columns, n=1)
-        remedy = f"Did you mean {near[0]!r}?" if near else f"Its columns are {listed(table.columns, 20)}."
-        raise InputError("data_fields", f"{table.title} has no column {name!r}.", remedy)
-    return places[0]
+    def leftover_label(self, inputs: list[int]) -> int | None:
+        """The only other column. Of several, those that hold the model's classes count as unread labels."""
+        context, title, left = self._context, self._table.title, self.besides(*inputs)
+        if context.options.ignores_labels or not left:
+            return None
+        if len(left) == 1:
+            context.warn(f"The column {self.listed(left)} of {title} was taken for the labels.")
+            return left[0]
+        context.warn(f"{title} was read without labels. If one of {self.listed(left)} holds them, set label_column.")
+        if likely := [place for place in left if context.are_classes(map(str, self.samples[place]))]:
+            context.unread(f"{title} seems to have labels in {self.listed(likely)}.", "Set label_column.")
+        return None

@@ -1,8 +1,9 @@
-"""Tables whose rows are typed records: JSON Lines, a JSON list, and Parquet."""
+"""Tables whose rows are typed records: JSON Lines, a JSON list, Parquet and Arrow."""
 
 import json
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow
@@ -10,8 +11,8 @@ import pyarrow.parquet
 
 from prunery.errors import InputError
 from pruning.data.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, Files, rejecting_corrupt
-from pruning.data.tables.columns import Row, Table
-from pruning.data.text.lines import encoding_notes, lines_of, read_text, text_encoding
+from pruning.data.tables.cells import Row, Table
+from pruning.data.text.lines import lines_of, read_text, text_encoding
 
 _MAX_JSON_BYTES = 256 * 2**20
 _MAX_CELLS = 10**9
@@ -50,28 +51,43 @@ def read_json(files: Files, name: str) -> Table:
     def rows() -> Iterator[Row]:
         return ((where, [_encodable(record.get(key)) for key in keys]) for where, record in objects())
 
-    return Table(title, list(map(_encodable, keys)), rows, encoding_notes(title, encoding))
+    return Table(title, list(map(_encodable, keys)), rows)
 
 
 def read_parquet(files: Files, name: str) -> Table:
     title, path = files.title_of(name), files.on_disk(name)
     with rejecting_corrupt(title, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
-        columns, metadata = file.schema_arrow.names, file.metadata
+        schema, metadata = file.schema_arrow, file.metadata
         size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    if (
-        size > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size)
-        or metadata.num_rows * len(columns) > _MAX_CELLS
-    ):
+    allowed = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size)
+    if size > allowed or metadata.num_rows * len(schema) > _MAX_CELLS:
         detail = f"{title} expands to {metadata.num_rows:,} rows and {size / 1e9:.1f} GB."
         raise InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")
+    return _arrow_table(title, schema, lambda: pyarrow.parquet.ParquetFile(path).iter_batches(256))
+
+
+def read_arrow(files: Files, name: str) -> Table:
+    """An Arrow stream, as Hugging Face's `save_to_disk` writes it."""
+    title, path = files.title_of(name), files.on_disk(name)
+    with rejecting_corrupt(title, pyarrow.ArrowException):
+        return _arrow_table(title, pyarrow.ipc.open_stream(path).schema, lambda: pyarrow.ipc.open_stream(path))
+
+
+def _arrow_table(title: str, schema: pyarrow.Schema, blocks: Callable[[], Iterable[pyarrow.RecordBatch]]) -> Table:
+    def cells(block: pyarrow.RecordBatch) -> Iterator[tuple[Any, ...]]:
+        block.validate(full=True)
+        return zip(*(column.to_pylist() for column in block.columns), strict=True)
 
     def rows() -> Iterator[Row]:
-        with rejecting_corrupt(title, pyarrow.ArrowException, OverflowError), pyarrow.parquet.ParquetFile(path) as file:
-            blocks = ([column.to_pylist() for column in block.columns] for block in file.iter_batches(1024))
-            for number, cells in enumerate((cells for block in blocks for cells in zip(*block, strict=True)), 1):
-                yield f"row {number} of {title}", cells
+        with rejecting_corrupt(title, pyarrow.ArrowException, OverflowError):
+            for number, row in enumerate(chain.from_iterable(map(cells, blocks())), 1):
+                yield f"row {number} of {title}", row
 
-    return Table(title, columns, rows)
+    names = {}
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            names[column] = [_encodable(str(name)) for name in feature.get("feature", feature).get("names", ())]
+    return Table(title, schema.names, rows, class_names=names)
 
 
 def _encodable(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Reading a file as text. chardet names the encoding."""
 
 import io
+import re
 from collections.abc import Iterator
 
 import chardet
@@ -16,25 +17,27 @@ _GUESSED = {WINDOWS_1252: "Windows-1252", "utf-16-le": "UTF-16 LE", "utf-16-be":
 """The encodings that neither a byte order mark nor valid UTF-8 proves."""
 # Left to choose among every code page, a detector takes short Western text for another alphabet.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", *_GUESSED)
+_OTHER_ALPHABET = re.compile(r"\b[À-ÿ]{4,}+\b")
+"""No Western word is all accents, but Cyrillic, Greek, Hebrew and Arabic words are when read as Windows-1252."""
 
 
 def encoding_of(files: Files, name: str) -> str | None:
     """None for a file that is not text."""
     with rejecting_corrupt(files.title_of(name)), files.open(name) as stream:
-        return _detect(stream.read(SAMPLE_BYTES))
+        return files.options.encoding or _detect(stream.read(SAMPLE_BYTES))
 
 
 def text_encoding(files: Files, name: str) -> str:
     if (encoding := encoding_of(files, name)) is None:
         raise _not_text(files, name)
+    warn_of_guess(files, name, encoding)
     return encoding
 
 
-def encoding_notes(title: str, encoding: str) -> list[str]:
-    if encoding not in _GUESSED:
-        return []
-    doubt = "it is not Western European text" if encoding == WINDOWS_1252 else "that is wrong"
-    return [f"{title} is not UTF-8 and was read as {_GUESSED[encoding]}. If {doubt}, save it as UTF-8."]
+def warn_of_guess(files: Files, name: str, encoding: str) -> None:
+    if encoding in _GUESSED and not files.options.encoding:
+        guess = f"{files.title_of(name)} is not UTF-8 and was read as {_GUESSED[encoding]}."
+        files.warn(f"{guess} If that is wrong, set encoding.")
 
 
 def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iterator[str]:
@@ -46,18 +49,21 @@ def lines_of(files: Files, name: str, encoding: str, whole: bool = True) -> Iter
                 if len(line) == MAX_LINE:
                     detail = f"{title} has a line of more than {MAX_LINE:,} characters."
                     raise InputError("data_too_large", detail, "Put one sample on each line.")
+                if encoding == WINDOWS_1252 and not files.options.encoding and (word := _OTHER_ALPHABET.search(line)):
+                    detail = f"{title} is not UTF-8, and as Windows-1252 it has words such as {word[0][:40]!r}."
+                    raise InputError("text_encoding", detail, "Save it as UTF-8, or set encoding, such as cp1251.")
                 # Concatenated files keep each one's byte order mark, DOS ended files with Ctrl-Z, and fixed-width
                 # exports leave NULs.
                 yield line.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", "")
         except UnicodeDecodeError as error:
             detail = f"{title} is not valid {encoding} throughout: {error.reason}."
-            raise InputError("data_unreadable", detail, "Save it as UTF-8 text.") from error
+            raise InputError("text_encoding", detail, "Save it as UTF-8 text, or set encoding.") from error
 
 
 def read_text(files: Files, name: str, limit: int) -> str:
     with rejecting_corrupt(files.title_of(name)):
         content = files.read(name, limit)
-    if (encoding := _detect(content)) is None:
+    if (encoding := files.options.encoding or _detect(content)) is None:
         raise _not_text(files, name)
     return content.decode(encoding, errors="replace")
 

@@ -12,7 +12,7 @@ from pruning.data.files import Files
 from pruning.data.registry import reader
 from pruning.data.shapes import describe_inputs
 from pruning.data.source import DecodeContext, Decoded, Role, SourcesBySplit, role_of_file
-from pruning.data.text.lines import WINDOWS_1252, encoding_notes, encoding_of, lines_of
+from pruning.data.text.lines import WINDOWS_1252, encoding_of, lines_of, warn_of_guess
 from pruning.data.text.tokens import TextEncoder, takes_text
 
 
@@ -54,8 +54,7 @@ class TextSource:
         if not feeds[0].column.rows:
             raise InputError("data_empty", f"{self.title} holds no text.", "Save or upload the file again.")
         for name, encoding in self.encodings.items():
-            for note in encoding_notes(self.files.title_of(name), encoding):
-                context.warn(note)
+            warn_of_guess(self.files, name, encoding)
         return Decoded(title=self.title, feeds=feeds)
 
     def _lines(self, whole: bool) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Text to token ids, with the tokenizer that the model carries."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, takewhile
+from itertools import takewhile
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -18,6 +18,8 @@ USUAL_MAX_LENGTH = 512
 USUAL_PACKED_LENGTH = 128
 _ROWS_AT_ONCE = 512
 _CHARACTERS_AT_ONCE = 2**17
+_CHARACTERS_PER_TOKEN = 100
+"""A text is cut to this many characters for each token kept. A tokenizer takes over 100 bytes for each character."""
 
 
 def takes_text(signature: Signature) -> bool:
@@ -30,6 +32,7 @@ class TextEncoder:
         self._context, self._title, signature = context, title, context.network.signature
         self._tokenizer = _load_tokenizer(context, title)
         self._roles = _input_roles(signature, title)
+        self._typed = "types" in self._roles.values()
         self._ids = next(name for name, part in self._roles.items() if part == "ids")
         self._least, greatest = size_range(signature.inputs[self._ids].shape[1], signature)
         asked = context.options.max_length
@@ -49,11 +52,11 @@ class TextEncoder:
             raise InputError("data_shape", f"{self._length} tokens leave no room for text.", "Raise max_length.")
         self._tokenizer.enable_truncation(self._length)
         with self._context.writer(np.int32) as ids, self._context.writer(np.int8) as types:
-            while chunk := [text if len(text) > 1 else text[0] for text in islice(texts, _ROWS_AT_ONCE)]:
-                encodings = self._encode(chunk, special=True)
-                for encoding in encodings:
+            for chunk in _groups(texts, self._length * _CHARACTERS_PER_TOKEN):
+                for encoding in self._encode(chunk, special=True):
                     ids.append(np.array(encoding.ids or [self._context.preprocessing.pad_id]))
-                    types.append(np.array(encoding.type_ids or [0]))
+                    if self._typed:
+                        types.append(np.array(encoding.type_ids or [0]))
         column = ids.finish()
         if "mask" not in self._roles.values() and not self.predicts_tokens and column.shape is None:
             self._context.warn("The model takes no attention mask, so padding may change its answers.")
@@ -71,7 +74,8 @@ class TextEncoder:
 
             def write(tokens: list[int]) -> None:
                 ids.append(row := np.array(opening + tokens + closing))
-                types.append(np.zeros_like(row))
+                if self._typed:
+                    types.append(np.zeros_like(row))
 
             for piece in _chunks(lines):
                 waiting += self._encode([piece], special=False)[0].ids
@@ -134,6 +138,18 @@ def _input_roles(signature: Signature, title: str) -> dict[str, str]:
         remedy = "Name the inputs input_ids, attention_mask and token_type_ids, or give an .npz with an array for each."
         raise InputError("data_fields", detail, remedy)
     return parts
+
+
+def _groups(texts: Iterator[tuple[str, ...]], longest: int) -> Iterator[list[str | tuple[str, ...]]]:
+    """As many texts or pairs as the tokenizer is given at once."""
+    group, size = list[str | tuple[str, ...]](), 0
+    for parts in texts:
+        group.append(tuple(part[:longest] for part in parts) if len(parts) > 1 else parts[0][:longest])
+        size += sum(map(len, parts))
+        if len(group) == _ROWS_AT_ONCE or size >= _CHARACTERS_AT_ONCE:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 def _chunks(lines: Iterable[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Tiny modules as networks, and data prepared for them."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,15 @@ def carrying(network: Network, **preprocessing: Any) -> Network:
 
 
 def prepare(
-    network: Network, data: Path, validation: Path | None = None, test: Path | None = None, **options: Any
+    network: Network,
+    data: Path,
+    validation: Path | None = None,
+    test: Path | None = None,
+    say: Callable[[str], None] = lambda line: None,
+    **options: Any,
 ) -> Splits:
     folder = Path(tempfile.mkdtemp(dir=data.parent))
-    prepare_splits(network, data, validation, test, DataOptions(**options), 0, folder)
+    prepare_splits(network, data, validation, test, DataOptions(**options), 0, folder, say=say)
     return open_splits(folder)
 
 

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -32,6 +33,17 @@ def delimited(delimiter=",", header=("text", "label"), rows=ROWS, ending="\n", *
 def parquet():
     columns = {"idx": range(len(ROWS)), "sentence": [text for text, _ in ROWS], "label": [label for _, label in ROWS]}
     pyarrow.parquet.write_table(pyarrow.table(columns), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
     return buffer.getvalue()
 
 
@@ -68,6 +80,8 @@ FORMS = {
     "no-suffix": delimited(),
     "packed.csv.gz": gzip.compress(delimited().encode()),
     "nul.csv": delimited().replace("dull;", "dull\0;"),
+    "total.csv": delimited(rows=[*ROWS, ("Total", 3)]),
+    "book.xlsx": workbook(Reviews=[["Reviews"], [], ["Text", "Label"], *ROWS], Sheet2=[]),
     "all-quoted.tsv": delimited("\t", quoting=csv.QUOTE_ALL),
     "clean.jsonl": JSON_LINES,
     "untidy.jsonl": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
@@ -134,6 +148,14 @@ def test_text_alone_is_scored_by_agreement(network, tmp_path, name):
     lines = [text for text, _ in ROWS]
     splits = prepare_whole(network, written(tmp_path / name, "\n".join(["sentence"] * name.endswith("tsv") + lines)))
     assert (splits.task.name, texts_in(everything(splits.train))) == ("agreement", lines)
+
+
+def test_of_several_sheets_one_has_to_be_named(network, tmp_path):
+    book = workbook(Notes=[["Made by Ann"]], Reviews=[["text", "label"], *ROWS])
+    path = pack({"train.xlsx": book, "~$train.xlsx": b"lock"}, tmp_path / "data.zip")
+    with pytest.raises(InputError, match=r"'Notes', 'Reviews'.*\nSet sheet"):
+        prepare(network, path)
+    assert texts_in(everything(prepare_whole(network, path, sheet="Reviews").train)) == [text for text, _ in ROWS]
 
 
 def test_files_in_an_archive_name_the_splits(network, tmp_path):
