@@ -82,6 +82,8 @@ class Task(ABC):
     name: ClassVar[str]
     metric_name: ClassVar[str]
     higher_is_better: ClassVar[bool] = True
+    always_uses_labels: ClassVar[bool] = False
+    """Whether every fine-tune adds `label_loss`, and not only a gentle one."""
     needs: ClassVar[str] = "other outputs or labels"
     """Completes "The task needs ..."."""
     resamples: ClassVar[int] = 200

@@ -34,7 +34,7 @@ class TeacherStudent:
     ) -> None:
         self._mixed = mixed
         # A gentle fine-tune has too few steps to match the teacher everywhere, so labels show it where that matters.
-        self._uses_labels = not train_norms
+        self._uses_labels = task.always_uses_labels or not train_norms
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
         self.loss_means: Tensor | None = None
         """The running mean of each part of the loss."""
@@ -70,7 +70,7 @@ class TeacherStudent:
         self.loss_means = usual = now if self.loss_means is None else self.loss_means.lerp(now, 0.05)
         total = divergence
         for (part, share, most), mean in zip(extras, usual[1:], strict=True):
-            total = total + (share * usual[0] / mean.clamp_min(1e-12)).clamp_max(most) * part
+            total = total + (share * usual[0] / mean.abs().clamp_min(1e-12)).clamp_max(most) * part
         return total, divergence
 
     def _run(self, network: Network, batch: Batch) -> list[Tensor]:
