@@ -1,13 +1,31 @@
-"""Servers that the whole session shares."""
+"""The environment that tests run in, and the servers that the tests of one file share.
 
+An idle server takes a tenth of a core, so keeping one for the whole session costs more than starting it again.
+"""
+
+import gc
 import os
+import runpy
 import signal
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from service.settings import Settings
+from tests.service.brief_engine import brief_settings
 from tests.service.servers import Server, fake_settings
 
+STARTUP = Path(__file__).with_name("startup")
+# They start first, so that no process is left to run one of them alone at the end.
+SLOWEST_FILES = ("test_faults.py", "test_shipping.py", "test_jobs.py", "test_compatibility.py", "test_slices.py")
+
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+# Container images often set this, and each of the hundreds of child processes would then compile what it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -16,14 +34,36 @@ for name in Settings.model_fields:
     os.environ.pop(f"PRUNERY_{name.upper()}", None)
 
 
-@pytest.fixture(scope="session")
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (item.path.name not in SLOWEST_FILES, item.path))
+    if "torch" in sys.modules:
+        from tests.shortcuts import take_shortcuts
+
+        take_shortcuts()
+    # Every full collection would otherwise walk all that has been imported.
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_temporary_folder(tmp_path_factory):
+    """The timing lock is a file in it. With one between them, each pytest process would wait for the others."""
+    tmp_path_factory.getbasetemp()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
+        os.chmod(folder, 0o755)  # PostgreSQL may run as another user.
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield
+
+
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """The URL of a server with the real engine and one worker."""
-    with Server(Settings(home=tmp_path_factory.mktemp("home"))) as running:
+    with Server(brief_settings(tmp_path_factory.mktemp("home"))) as running:
         yield running.url
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def fake_server(tmp_path_factory):
     """The URL of a server with one worker and the engine in tests/service/fake_engine, which needs no torch."""
     with Server(fake_settings(tmp_path_factory.mktemp("home"))) as running:

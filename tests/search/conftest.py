@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import prunery
-from pruning.timing.clock import Length
 from search.local import LocalJob
 from search.spec import JobSpec
 from search.steps.context import StepContext
@@ -15,20 +14,6 @@ def files(tmp_path_factory):
     folder, (x, y) = tmp_path_factory.mktemp("digits"), digits()
     np.savez(folder / "digits.npz", x=x, y=y)
     return prunery.export(trained(), (torch.from_numpy(x[:2]),), folder / "model.pt2"), folder / "digits.npz"
-
-
-@pytest.fixture(autouse=True)
-def brief_timings(monkeypatch):
-    for module, name in (
-        ("stopwatch", "FINAL"),
-        ("running", "LONG"),
-        ("stopwatch", "SHORT"),
-        ("stopwatch", "LONG"),
-        ("verifying", "BASELINE"),
-        ("precisions", "LONG"),
-        ("preparing", "LONG"),
-    ):
-        monkeypatch.setattr(f"search.steps.{module}.{name}", Length(0.02, 3))
 
 
 @pytest.fixture

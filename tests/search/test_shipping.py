@@ -162,7 +162,10 @@ def test_a_missing_runtime_is_refused_before_the_model_is_read(start, tmp_path, 
         start(tmp_path / "absent.pt2", latency={"runtime": "openvino"})
 
 
-def test_an_inductor_job_builds_only_its_winner_and_that_runs_without_prunery(start, held_out):
+def test_an_inductor_job_builds_only_its_winner_and_that_runs_without_prunery(start, held_out, monkeypatch):
+    # Otherwise it first compiles and loads a trial program for each of the processor's instruction sets.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     test, _, _ = held_out
     job = start(test=test, goal={"macs": 0.5}, budget={"trials": 2}, latency={"runtime": "inductor"}, fine_tune=False)
     report = finish(job)

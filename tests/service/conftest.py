@@ -32,7 +32,7 @@ def new_settings(request, tmp_path_factory):
     return make
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def deployment(new_settings):
     with Server(new_settings(max_upload_bytes=40 * 2**20, max_compute_bytes=300 * 2**20)) as running:
         yield running

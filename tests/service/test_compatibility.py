@@ -5,10 +5,10 @@ from alembic import command
 from sqlalchemy import text
 
 import prunery
-from service.settings import Settings
 from service.state.backend import open_database
 from service.state.database import Database, alembic_config
 from service.state.tables import WorkerRow
+from tests.service.brief_engine import brief_settings
 from tests.service.client import Api
 from tests.service.homes import TinyNet, accuracy, describe_job, restore_home
 from tests.service.servers import Server
@@ -46,7 +46,7 @@ def earlier(request, tmp_path):
     """The settings, the token and the jobs of a home that a release wrote."""
     restore_home(request.param, tmp_path / "home")
     facts = json.loads((request.param / "facts.json").read_text())
-    return Settings(home=tmp_path / "home", require_token=True), facts["token"], facts["jobs"]
+    return brief_settings(tmp_path / "home", require_token=True), facts["token"], facts["jobs"]
 
 
 def leaves(value, path=""):

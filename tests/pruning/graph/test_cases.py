@@ -68,7 +68,11 @@ def test_inception_v3(tmp_path):
 
     torch.manual_seed(0)
     inputs = (torch.randn(2, 3, 75, 75),)
-    dense, pruned, loaded = prune(inception_v3(aux_logits=False, init_weights=False).eval(), inputs, tmp_path)
+    model = inception_v3(aux_logits=False, init_weights=False).eval()
+    # Every kind of block is left. These repeats would double the time.
+    for repeat in ("5d", "6c", "6d", "6e", "7c"):
+        setattr(model, f"Mixed_{repeat}", torch.nn.Identity())
+    dense, pruned, loaded = prune(model, inputs, tmp_path)
 
     assert pruned.count_parameters() < 0.35 * dense.count_parameters()
     assert_travels(pruned, loaded, inputs)

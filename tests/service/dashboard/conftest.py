@@ -35,7 +35,7 @@ def complaints(page):
     assert found == []
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A server with the fake engine, whose home the tests may write made-up jobs into."""
     with Server(fake_settings(tmp_path_factory.mktemp("home"))) as running:

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from torch import nn
 
 import prunery
-from service.settings import Settings
+from tests.service.brief_engine import brief_settings
 from tests.service.client import Api
 from tests.service.servers import Server
 
@@ -16,7 +16,7 @@ TRIALS = 6
 
 @pytest.fixture
 def empty_server(browser, tmp_path):
-    with Server(Settings(home=tmp_path / "home")) as running:
+    with Server(brief_settings(tmp_path / "home")) as running:
         yield running
 
 
