@@ -50,7 +50,7 @@ def prunery_map(data: Path, size: int, scratch: Path) -> float:
     prepare_splits(network, data, data, data, DataOptions(size=[size]), 0, scratch / "splits")
     splits = open_splits(scratch / "splits")
     rows = Rows.sample(splits.test, len(splits.test), 4, None, 0).unpadded()
-    return Scorer(network, splits.task, rows, "cpu", 0).dense_score().dense_metric
+    return Scorer(network, splits.task, rows, "cpu", 0).dense_score.dense_metric
 
 
 def transformers_map(data: Path, size: int) -> float:

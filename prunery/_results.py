@@ -81,6 +81,10 @@ class Result:
     """The name of the file in `folder` that `pruned` and `speedup` describe."""
     baselines: dict[str, Baseline] = field(default_factory=dict)
     """`int8` is the dense model, only quantised, where the job allowed int8."""
+    conclusive: bool | None = None
+    """False when the test data is too small or noisy to settle `max_drop`. None when the result is not verified."""
+    samples_to_settle: int | None = None
+    """When not conclusive: about how many test samples would settle it."""
 
 
 def read_result(folder: Path) -> Result:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from pruning.data.dataset import Dataset
 from pruning.graph.ledger import Ids
 from pruning.resources import yield_resources
 from pruning.tasks.base import WORST, Task
-from pruning.tasks.intervals import Comparison, compare
+from pruning.tasks.intervals import Comparison, compare, rows_to_resolve
+from pruning.tasks.nan_rows import nan_rows, only_nan
 
 Model = Callable[..., list[Tensor]]
 _CACHE_BYTES = 400 * 2**20
@@ -66,35 +68,67 @@ class Score:
 
 
 class Scorer:
-    """Keeps the dense model's outputs while they fit, and computes the rest again each time."""
+    """Keeps the dense model's outputs while they fit, and computes the rest again each time.
 
-    def __init__(self, dense: Model, task: Task, rows: Rows, device: torch.device | str, seed: int) -> None:
-        self.task, self.rows = task, rows
-        self._dense, self._device, self._seed = dense, device, seed
+    Rows on which the dense model gives NaN are left out of `rows` when they are first met.
+    """
+
+    def __init__(
+        self, dense: Model, task: Task, rows: Rows, device: torch.device | str, seed: int, limit: float | None = None
+    ) -> None:
+        """`limit` is the `max_drop` that candidates will be chosen by."""
+        self.task, self.rows = task, replace(rows, chunks=list(rows.chunks))
+        self.left_out = 0
+        self._dense, self._device, self._seed, self._limit = dense, device, seed, limit
         self._outputs: dict[int, list[Tensor]] = {}
-        self._items: dict[int, list[Any]] = {}
+        self._latest: dict[int, list[Tensor]] = {}
+        self._items: list[list[Any]] = []
         self._cached_bytes = 0
 
-    def dense_items(self) -> list[Any]:
-        for position in range(len(self.rows.chunks)):
-            if position not in self._items:
-                self._dense_outputs(position, self.rows.batch(position, self._device))
-        return [item for position in sorted(self._items) for item in self._items[position]]
+    def batches(self) -> Iterator[Batch]:
+        position = 0
+        while position < len(self.rows.chunks):
+            batch = self.rows.batch(position, self._device)
+            if position < len(self._items) or self._admit(position, batch):
+                yield batch
+                position += 1
+        if not position:
+            raise only_nan("all the samples that were to be scored")
 
+    def dense_items(self) -> list[Any]:
+        if len(self._items) < len(self.rows.chunks):
+            for _ in self.batches():
+                pass
+        return [item for items in self._items for item in items]
+
+    @cached_property
     def dense_score(self) -> Comparison:
+        """Its bound on the drop is that of a candidate which changes no row's score."""
         return compare(self.task, self.dense_items(), self.dense_items(), self._seed)
+
+    @property
+    def resolves_limit(self) -> bool:
+        return self._limit is None or len(self.rows) >= rows_to_resolve(self._limit, self.dense_score.worst_row)
 
     @torch.no_grad()
     def score(self, model: Model) -> Score:
-        items, divergence = [], 0.0
-        for position, batch in enumerate(self.rows.batches(self._device)):
+        items, divergence, is_same = [], 0.0, True
+        for position, batch in enumerate(self.batches()):
             outputs, count = _call(model, batch), len(self.rows.chunks[position])
             items += self.task.collect(outputs, batch)[:count]
-            divergence += self.divergence(outputs, position, batch) * count / len(self.rows)
-        return Score(compare(self.task, items, self.dense_items(), self._seed), divergence)
+            divergence += self.divergence(outputs, position, batch) * count
+            is_same = is_same and all(map(torch.equal, outputs, self._dense_outputs(position, batch)))
+        scored = compare(self.task, items, self.dense_items(), self._seed)
+        if is_same:
+            scored = scored.of_same_model()
+        elif not self.resolves_limit:
+            # Hardly a cut would pass the 95% bound. The job has said so, and verifying holds the winner to it again.
+            scored = replace(scored, drop_bound=scored.drop + scored.drop_error)
+        return Score(scored, divergence / len(items))
 
     def unrelated_divergence(self) -> float:
         """Between the dense outputs for two different samples, which gives other divergences a scale."""
+        self.dense_items()
         values = []
         for position in range(0, len(self.rows.chunks), max(1, len(self.rows.chunks) // 16)):
             batch = self.rows.batch(position, self._device)
@@ -103,20 +137,32 @@ class Scorer:
         return float(np.mean(values))
 
     def divergence(self, outputs: Sequence[Tensor], position: int, batch: Batch) -> float:
+        """`position` is the batch's place in `batches`."""
         value = float(self.task.divergence(outputs, self._dense_outputs(position, batch), batch))
         return max(value, 0.0) if math.isfinite(value) else WORST
+
+    @torch.no_grad()
+    def _admit(self, position: int, batch: Batch) -> bool:
+        """Score the dense model on a new batch, or else take the rows that it fails on out of `rows`."""
+        outputs, chunk = _call(self._dense, batch), self.rows.chunks[position]
+        if (failed := nan_rows(outputs, batch)[: len(chunk)]).any():
+            self.left_out += int(failed.sum())
+            self.rows.chunks[position : position + 1] = [] if failed.all() else [chunk[~failed]]
+            return False
+        self._items.append(self.task.collect(outputs, batch)[: len(chunk)])
+        self._latest = {position: outputs}
+        if self._cached_bytes < _CACHE_BYTES:
+            self._outputs[position] = outputs
+            self._cached_bytes += sum(output.nbytes for output in outputs)
+        return True
 
     @torch.no_grad()
     def _dense_outputs(self, position: int, batch: Batch) -> list[Tensor]:
         if position in self._outputs:
             return self._outputs[position]
-        outputs = _call(self._dense, batch)
-        if position not in self._items:
-            self._items[position] = self.task.collect(outputs, batch)[: len(self.rows.chunks[position])]
-        if self._cached_bytes < _CACHE_BYTES:
-            self._outputs[position] = outputs
-            self._cached_bytes += sum(output.nbytes for output in outputs)
-        return outputs
+        if position not in self._latest:
+            self._latest = {position: _call(self._dense, batch)}
+        return self._latest[position]
 
 
 def _call(model: Model, batch: Batch) -> list[Tensor]:

@@ -199,7 +199,7 @@ class RunResult(Record):
     metric: float
     drop: float
     drop_bound: float
-    """The one-sided 95% upper confidence bound of the drop."""
+    """The drop's one-sided 95% upper bound, or one standard error above it if too few rows resolve `max_drop`."""
     divergence: float
     macs: int
     params: int

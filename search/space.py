@@ -63,6 +63,8 @@ class Effort(BaseModel):
     validation: int
     test: int
     """Only of test data that was split off. What the user gives is scored whole."""
+    screening: int = 0
+    """The most training rows to check, of a model that gives NaN on some."""
     scoring_batch: int
     training_batch: int
     steps: int

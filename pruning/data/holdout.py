@@ -25,14 +25,19 @@ class SplitRows:
     rows: np.ndarray
 
 
-def hold_out(given: dict[Role, Decoded], folder: Path, seed: int, warn: Callable[[str], None]) -> dict[Role, SplitRows]:
-    """Draw the missing splits from the given ones. Given test data is never drawn from: it is only for verifying."""
+def hold_out(
+    given: dict[Role, Decoded], folder: Path, seed: int, warn: Callable[[str], None], wanted: int = 0
+) -> dict[Role, SplitRows]:
+    """Draw the missing splits from the given ones. Given test data is never drawn from: it is only for verifying.
+
+    `wanted` is the size that the goal asks of each split. The training data gives up to a fifth to reach it.
+    """
     splits = {role: SplitRows(decoded, np.arange(decoded.rows)) for role, decoded in given.items()}
     random, rows = np.random.default_rng(seed), given["train"].rows
-    tenth = max(rows // 10, min(rows // 5, _TARGET_HOLDOUT_ROWS))
+    tenth = max(rows // 10, min(rows // 5, max(wanted, _TARGET_HOLDOUT_ROWS)))
 
     def split_off(role: Role, origin: Role, count: int) -> int:
-        split, count = splits[origin], max(1, min(count, MAX_HOLDOUT_ROWS))
+        split, count = splits[origin], max(1, min(count, max(wanted, MAX_HOLDOUT_ROWS)))
         if len(split.rows) <= count:
             detail = f"{split.decoded.title} has {split.decoded.rows} samples, too few to split off {role} data."
             raise InputError("data_too_small", detail, "Give more samples: a few hundred at least.")

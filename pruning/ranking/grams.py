@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pruning.repair.calibration import Calibration
-from pruning.repair.sites import SiteView
+from pruning.repair.sites import SiteView, layer_names
+from pruning.skips import note_skip
 
 _WIDEST_WITH_TAPS = 1200
 _WIDEST = 8192
@@ -47,10 +48,20 @@ class Gram:
 
 @torch.no_grad()
 def measure_grams(calibration: Calibration) -> dict[str, Gram]:
-    grams = {}
+    grams, too_wide, failed = {}, [], []
     for view, rows in calibration.visit_dense():
-        if view.groups == 1 and view.site.consumer.axis.size <= _WIDEST and (gram := _gram(view, rows)):
+        if view.groups > 1:
+            continue
+        if view.site.consumer.axis.size > _WIDEST:
+            too_wide.append(view.node.name)
+        elif gram := _gram(view, rows):
             grams[view.node.name] = gram
+        else:
+            failed.append(view.node.name)
+    for nodes, reason in ((too_wide, f"they have over {_WIDEST:,} inputs"), (failed, "their inputs are not finite")):
+        if nodes:
+            names = layer_names(calibration.analysis, nodes)
+            note_skip(f"Units were ranked and probed without the statistics of some layers, because {reason}: {names}.")
     return grams
 
 

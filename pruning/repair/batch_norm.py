@@ -9,6 +9,7 @@ from pruning.graph.arguments import argument, operator_name
 from pruning.graph.network import Network
 from pruning.graph.stepping import Stepper
 from pruning.resources import yield_resources
+from pruning.skips import note_skip
 
 
 def batch_norms(network: Network) -> set[str]:
@@ -27,7 +28,10 @@ def recalibrate(network: Network, batches: Sequence[Batch], skip: Collection[str
         if node.name not in norms:
             continue
         stored = [argument(node, name) for name in ("running_mean", "running_var")]
-        if any(entry is None or entry.op != "get_attr" or len(entry.users) > 1 for entry in stored):
+        if None in stored:
+            continue
+        if any(entry.op != "get_attr" or len(entry.users) > 1 for entry in stored):
+            note_skip("Batch norms that share their statistics with another layer were not recalibrated.")
             continue
         yield_resources()
         inputs = [x.float() for x in stepper[node.all_input_nodes[0].name]]

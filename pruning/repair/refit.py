@@ -1,6 +1,6 @@
 """Refit layer after layer, by least squares, so that each gives the dense model's output from the input it now gets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import torch
@@ -8,10 +8,14 @@ from torch import Tensor
 
 from pruning.graph.shrink import Cut
 from pruning.repair.calibration import Calibration, Target, visit
-from pruning.repair.sites import SiteView
+from pruning.repair.sites import SiteView, layer_names
+from pruning.skips import note_skip
 
 _RECTIFIED_ROUNDS = 2
 _WIDEST = 8192
+"""A layer with more columns is fitted in blocks, since memory grows with their square."""
+_BLOCK, _BLOCK_SWEEPS = 2048, 3
+"""Larger blocks and more sweeps come closer to the whole fit, and take longer."""
 _SPARSE_ROUNDS = (12, 8)
 
 
@@ -19,10 +23,27 @@ _SPARSE_ROUNDS = (12, 8)
 def refit(cut: Cut, calibration: Calibration, densities: Mapping[str, float] | None = None) -> None:
     """Change the cut network's weights in place. `densities` gives the share of each named tensor to keep non-zero."""
     targets, densities = calibration.targets, densities or {}
-    disturbed = _disturbed(cut, calibration, densities)
+    disturbed, failed = _disturbed(cut, calibration, densities), []
     for view in visit(cut.network, calibration.sites, calibration.stepper(cut.network)):
-        if view.node.name in disturbed and view.matrix.shape[-1] <= _WIDEST:
-            _refit_site(view, targets[view.node.name], cut, densities.get(view.site.tensor, 1.0))
+        name, density = view.node.name, densities.get(view.site.tensor, 1.0)
+        if name in disturbed and not _refit_site(view, targets[name], cut, density):
+            failed.append(name)
+    for nodes, reason in (
+        (failed, "their inputs or their fit are not finite"),
+        (_cut_without_a_site(cut, calibration, densities), "they share weights or are no plain linear or convolution"),
+    ):
+        if nodes:
+            note_skip(f"Some layers were not repaired, because {reason}: {layer_names(calibration.analysis, nodes)}.")
+
+
+def _cut_without_a_site(cut: Cut, calibration: Calibration, densities: Mapping[str, float]) -> list[str]:
+    analysis, present = calibration.analysis, {node.name for node in cut.network.graph.nodes}
+    return [
+        entry.node
+        for entry in analysis.ledger.consumers
+        if entry.node in present and entry.node not in calibration.sites
+        if not cut.alive[entry.axis.span].all() or densities.get(analysis.coupling.weights[entry.weight], 1) < 1
+    ]
 
 
 def _disturbed(cut: Cut, calibration: Calibration, densities: Mapping[str, float]) -> set[str]:
@@ -42,9 +63,10 @@ def _disturbed(cut: Cut, calibration: Calibration, densities: Mapping[str, float
     return found
 
 
-def _refit_site(view: SiteView, target: Target, cut: Cut, density: float) -> None:
-    x, start, gain = view.input_rows(target.rows), view.matrix, view.gain()
-    kept = torch.as_tensor(cut.alive[view.site.outputs.span], device=x.device)
+def _refit_site(view: SiteView, target: Target, cut: Cut, density: float) -> bool:
+    """False if the fit is not finite, which leaves the layer as it was."""
+    start, gain = view.matrix, view.gain()
+    kept = torch.as_tensor(cut.alive[view.site.outputs.span], device=start.device)
     y, offset = target.outputs[:, kept].float() - view.bias, view.offset()
     shortcut = view.shortcut() if target.shortcut is not None else None
     if shortcut and target.shortcut is not None:
@@ -52,30 +74,63 @@ def _refit_site(view: SiteView, target: Target, cut: Cut, density: float) -> Non
         stream = view.output_rows(shortcut, target.rows).float()
         y += (target.shortcut[:, kept] - stream) * gain / (gain.square() + gain.square().mean() / 100)
         offset = offset + stream
+    # An output that a bias or a mask of -inf rules out is the same with any weights.
+    y.nan_to_num_(0, 0, 0)
+    is_rectified = view.site.rectified and (view.site.join is None or shortcut)
+    off = y * gain + offset < 0
 
-    fit = _Fit(x, start, centred=view.site.can_shift or view.site.consumer.bias is not None)
-    if density < 1:
-        matrix, shift = fit.solve_sparse(y, gain, density)
-    else:
-        matrix, shift = fit.solve(y)
-        is_rectified = view.site.rectified and (view.site.join is None or shortcut)
-        off = y * gain + offset < 0
+    def solve(channels: slice, columns: slice, others: Tensor | float) -> tuple[Tensor, Tensor]:
+        """Fit some of the columns to what the `others` leave of the target."""
+        x, rest = view.input_rows(target.rows, channels), y - others
+        centred = view.site.can_shift or view.site.consumer.bias is not None
+        fit = _Fit(x, start[..., columns], centred, start.shape[-1])
+        if density < 1:
+            return fit.solve_sparse(rest, gain, density)
+        matrix, shift = fit.solve(rest)
         for _ in range(_RECTIFIED_ROUNDS if is_rectified else 0):
             # Where the dense unit is off, any value that leaves it off is as good as the dense one.
             guess = fit.predict(matrix, shift)
-            excess = (guess * gain + offset).clamp_min(0) * gain / gain.square().clamp_min(1e-12)
-            matrix, shift = fit.solve(torch.where(off, guess - excess, y))
-    if matrix.isfinite().all() and shift.isfinite().all():
+            excess = ((guess + others) * gain + offset).clamp_min(0) * gain / gain.square().clamp_min(1e-12)
+            matrix, shift = fit.solve(torch.where(off, guess - excess, rest))
+        return matrix, shift
+
+    if start.shape[-1] <= _WIDEST:
+        matrix, shift = solve(slice(None), slice(None), 0.0)
+    else:
+        matrix, shift = _solve_in_blocks(view, target, solve)
+    is_finite = bool(matrix.isfinite().all() and shift.isfinite().all())
+    if is_finite:
         view.write(matrix, shift)
+    return is_finite
+
+
+def _solve_in_blocks(
+    view: SiteView, target: Target, solve: Callable[[slice, slice, Tensor], tuple[Tensor, Tensor]]
+) -> tuple[Tensor, Tensor]:
+    """Block coordinate descent, which holds only one block's inputs and covariance at a time."""
+    matrix, blocks = view.matrix.clone(), view.blocks(_BLOCK)
+
+    def part(channels: slice, columns: slice) -> Tensor:
+        return (view.input_rows(target.rows, channels) @ matrix[..., columns].mT).transpose(0, 1).flatten(1)
+
+    total = part(*blocks[0])
+    for block in blocks[1:]:
+        total += part(*block)
+    for channels, columns in blocks * _BLOCK_SWEEPS:
+        total -= part(channels, columns)
+        matrix[..., columns], shift = solve(channels, columns, total)
+        total += part(channels, columns)
+    return matrix, shift
 
 
 class _Fit:
     """Ridge regression from inputs [groups, rows, columns] to targets [rows, outputs]."""
 
-    def __init__(self, x: Tensor, start: Tensor, centred: bool) -> None:
+    def __init__(self, x: Tensor, start: Tensor, centred: bool, columns: int) -> None:
+        """`columns` counts the whole layer's, of which `x` may be a block."""
         self._mean = x.mean(1, keepdim=True) * centred
         self._x, self._start, self._centred = x.sub_(self._mean), start, centred
-        rows, columns = x.shape[1:]
+        rows = x.shape[1]
         self._gram = x.mT @ x / rows
         diagonal = self._gram.diagonal(dim1=1, dim2=2)
         # The fewer rows there are per column, the closer the fit is held to the weights that it started from.

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
+from pruning.data.source import listed
 from pruning.graph.analysis import Analysis
 from pruning.graph.arguments import argument, has_argument, operator_name
 from pruning.graph.ledger import Axis, Consumer
@@ -61,6 +64,12 @@ def find_sites(analysis: Analysis) -> dict[str, Site]:
         has_bias = bias is not None and len(axes[bias.name]) == 1 and _sole_tensor(bias, reads) is not None
         sites[node.name] = Site(consumer, tensor, outputs, has_bias, *_what_follows(node, channel, reads))
     return sites
+
+
+def layer_names(analysis: Analysis, nodes: Iterable[str]) -> str:
+    """For a message."""
+    names = {layer.node: layer.name for layer in analysis.ledger.layers}
+    return listed(dict.fromkeys(names.get(node, node) for node in nodes))
 
 
 def _sole_tensor(node: fx.Node, reads: Counter) -> str | None:
@@ -153,10 +162,14 @@ class SiteView:
         return self._stepper[self._input.name]
 
     def shortcut(self) -> list[Tensor] | None:
-        """What the outputs are about to be added to, if that has been computed."""
+        """What the outputs are about to be added to, if that has been computed and is not one mask for all samples."""
         join = self._nodes.get(self.site.join or "")
         other = join.args[self.site.shortcut] if join is not None else None
-        return self._stepper[other.name] if isinstance(other, fx.Node) and other.name in self._stepper else None
+        if not isinstance(other, fx.Node) or other.name not in self._stepper:
+            return None
+        values, leading = self._stepper[other.name], slice(1 if self.site.is_conv else -1)
+        pairs = zip(values, self.inputs(), strict=True)
+        return values if all(value.shape[leading].numel() == x.shape[leading].numel() for value, x in pairs) else None
 
     def output_rows(self, values: list[Tensor], rows: list[Tensor]) -> Tensor:
         """[rows, outputs] of tensors shaped like the layer's output."""
@@ -166,11 +179,18 @@ class SiteView:
             [_at(value.movedim(1, -1), at, value.ndim - 1) for value, at in zip(values, rows, strict=True)]
         )
 
-    def input_rows(self, rows: list[Tensor]) -> Tensor:
-        """[groups, rows, columns]: what the layer reads to make those rows of its output."""
+    def blocks(self, most_columns: int) -> list[tuple[slice, slice]]:
+        """Even parts of each group's input channels, and the columns of `matrix` that go with each."""
+        channels, taps = self._weight.shape[1], self._weight.shape[2:].numel()
+        step = math.ceil(channels / math.ceil(channels * taps / most_columns))
+        return [(slice(at, at + step), slice(at * taps, (at + step) * taps)) for at in range(0, channels, step)]
+
+    def input_rows(self, rows: list[Tensor], channels: slice = slice(None)) -> Tensor:
+        """[groups, rows, columns]: what the layer reads from `channels` to make those rows of its output."""
         if not self.site.is_conv:
-            return self.output_rows(self.inputs(), rows).float()[None]
-        found = torch.cat([_at(self._patches(x), at, x.ndim - 1) for x, at in zip(self.inputs(), rows, strict=True)])
+            return self.output_rows([x[..., channels] for x in self.inputs()], rows).float()[None]
+        inputs = (x.unflatten(1, (self.groups, -1))[:, :, channels].flatten(1, 2) for x in self.inputs())
+        found = torch.cat([_at(self._patches(x), at, x.ndim - 1) for x, at in zip(inputs, rows, strict=True)])
         return found.float().reshape(len(found), self.groups, -1).transpose(0, 1)
 
     def count_rows(self, x: Tensor) -> int:

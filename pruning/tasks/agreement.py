@@ -28,6 +28,7 @@ class Agreement(ClassScores):
 
     name = "agreement"
     metric_name = "agreement"
+    scores_against_dense = True
 
     @classmethod
     def configure(cls, evidence: Evidence) -> Task | None:  # type: ignore[override]
@@ -64,6 +65,7 @@ class OutputAgreement(SummedTask):
 
     name = "output-agreement"
     metric_name = "output agreement"
+    scores_against_dense = True
 
     variances: list[float]
     """The variance of each dense output, to normalise its error; 0 for an output that is not scored."""
@@ -94,7 +96,7 @@ class OutputAgreement(SummedTask):
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         errors = [
-            real_tokens(ours.float() - dense.float(), batch.mask).square().mean() / variance
+            real_tokens(_unmasked(ours) - _unmasked(dense), batch.mask).square().mean() / variance
             for ours, dense, variance in zip(outputs, dense_outputs, self.variances, strict=True)
             if variance
         ]
@@ -110,7 +112,7 @@ class OutputAgreement(SummedTask):
             # A golden-ratio sequence samples evenly, and unlike a fixed stride cannot alias with a row length.
             places = torch.arange(_VALUES_KEPT, dtype=torch.float64) * 0.6180339887498949 % 1 * len(flat)
             kept = flat if len(flat) <= _VALUES_KEPT else flat[places.long().to(flat.device)]
-            return kept.float().nan_to_num(WORST, WORST, -WORST).cpu().numpy().copy()
+            return _unmasked(kept).nan_to_num(WORST, WORST).cpu().numpy().copy()
 
         return [[values(output, row) for output in scored] for row in range(rows)]
 
@@ -126,3 +128,8 @@ class OutputAgreement(SummedTask):
         error, squares, total, count = np.moveaxis(totals.reshape(*totals.shape[:-1], -1, 4), -1, 0)
         spread = np.maximum(squares - total**2 / count, 1 / WORST)
         return 100 * np.clip(1 - error / spread, 0, 1).mean(-1)
+
+
+def _unmasked(values: Tensor) -> Tensor:
+    """-inf marks a choice that the model rules out, and is no value to reproduce."""
+    return values.float().masked_fill(values.isneginf(), 0)

@@ -87,6 +87,8 @@ class Task(ABC):
     needs: ClassVar[str] = "other outputs or labels"
     """Completes "The task needs ..."."""
     resamples: ClassVar[int] = 200
+    scores_against_dense: ClassVar[bool] = False
+    """Whether the dense model's outputs stand in for labels, so that no candidate can score better than it."""
 
     @classmethod
     @abstractmethod

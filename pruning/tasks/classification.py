@@ -14,7 +14,7 @@ from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole, match_names
-from pruning.tasks.losses import are_probabilities, as_logits, softened_kl
+from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, softened_kl
 from pruning.tasks.registry import task
 
 TEMPERATURE = 4.0
@@ -74,7 +74,7 @@ class Classification(ClassScores):
     def label_loss(self, outputs: Sequence[Tensor], batch: Batch) -> Tensor | None:
         if batch.target is None:
             return None
-        logits = self._logits(outputs).float().clamp_min(-1e4)
+        logits = finite_logits(self._logits(outputs))
         logits = torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
         # A label outside the scored classes matches no column, and adds nothing.
         is_label = batch.target[:, None] == torch.as_tensor(

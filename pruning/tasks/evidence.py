@@ -15,19 +15,18 @@ from pruning.data.source import NO_LABEL, DecodeContext, Role, listed
 from pruning.data.store import ColumnReader
 from pruning.graph.network import Network
 from pruning.tasks.base import Evidence, Labels
+from pruning.tasks.nan_rows import nan_rows, only_nan
 
-_PROBE_ROWS = 2
+_PROBE_ROWS, _PROBE_ATTEMPTS = 2, 8
 
 
 def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Evidence:
     """Run the model on the first rows of every source: only that shows whether dynamic sizes suit it."""
     network, folder = context.network, context.folder
-    count = network.signature.fixed_batch or _PROBE_ROWS
     probes: dict[str, tuple[Batch, list[Tensor]]] = {}
     for split in splits.values():
         if (key := split.decoded.feeds[0].column.file) not in probes:
-            batch = Dataset(folder, split.decoded, split.rows, None).batch(np.arange(count) % len(split.rows))
-            probes[key] = batch, _run(network, split.decoded.title, batch.inputs)
+            probes[key] = _probe(network, Dataset(folder, split.decoded, split.rows, None), split.decoded.title)
     batch, outputs = probes[splits["validation"].decoded.feeds[0].column.file]
     labels = {role: _labels_of(split, folder) for role, split in splits.items() if split.decoded.labels is not None}
     if labels and not {"validation", "test"} <= labels.keys():
@@ -47,6 +46,18 @@ def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Ev
     )
 
 
+def _probe(network: Network, data: Dataset, title: str) -> tuple[Batch, list[Tensor]]:
+    """The first rows, with others in the place of those on which the model gives NaN."""
+    rows, random = np.arange(network.signature.fixed_batch or _PROBE_ROWS) % len(data), np.random.default_rng(0)
+    for _ in range(_PROBE_ATTEMPTS):
+        batch = data.batch(rows)
+        outputs = _run(network, title, batch.inputs)
+        if not (failed := nan_rows(outputs, batch)).any():
+            return batch, outputs
+        rows[failed] = random.integers(len(data), size=failed.sum())
+    raise only_nan(title)
+
+
 def _labels_of(split: SplitRows, folder: Path) -> Labels:
     decoded = split.decoded
     assert decoded.labels is not None
@@ -57,7 +68,7 @@ def _labels_of(split: SplitRows, folder: Path) -> Labels:
 def _run(network: Network, title: str, inputs: tuple[Tensor, ...]) -> list[Tensor]:
     try:
         with torch.no_grad():
-            outputs = [output.cpu() for output in network(*(x.to(network.device, copy=True) for x in inputs))]
+            return [output.cpu() for output in network(*(x.to(network.device, copy=True) for x in inputs))]
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, IndexError, ValueError) as error:
@@ -68,7 +79,3 @@ def _run(network: Network, title: str, inputs: tuple[Tensor, ...]) -> list[Tenso
             f"It said: {str(error).partition(chr(10))[0][:300]}"
         )
         raise InputError("data_shape", detail, f"Give samples of {exported}, or export the model again.") from error
-    if any(output.is_floating_point() and output.isnan().any() for output in outputs):
-        detail = f"The dense model's outputs on {title} hold NaN."
-        raise InputError("model_not_finite", detail, "Check the model's weights, and the scale of the data.")
-    return outputs

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.tasks.base import WORST, Evidence, Items, SummedTask, near_chance
-from pruning.tasks.losses import real_tokens, softened_kl
+from pruning.tasks.losses import finite_logits, real_tokens, softened_kl
 from pruning.tasks.registry import task
 
 
@@ -78,5 +78,5 @@ class LanguageModelling(SummedTask):
         inputs = list(evidence.batch.inputs)
         tokens = inputs[self.ids] = inputs[self.ids].clone()
         tokens[:, 1:] = (tokens[:, 1:] == 0).to(tokens.dtype)
-        before, after = evidence.prediction.float(), evidence.run(tuple(inputs))[self.output].float()
+        before, after = map(finite_logits, (evidence.prediction, evidence.run(tuple(inputs))[self.output]))
         return bool((before - after)[:, 0].abs().max() <= 1e-3 * (before - after).abs().max())

@@ -4,11 +4,16 @@ import torch
 from torch import Tensor
 
 
+def finite_logits(logits: Tensor) -> Tensor:
+    """A model rules out a class with -inf. This value is as unlikely, but can be subtracted from itself."""
+    return logits.float().clamp_min(-1e4)
+
+
 def softened_kl(logits: Tensor, dense_logits: Tensor, temperature: float, axis: int = -1) -> Tensor:
     """KL(dense, pruned) along `axis`, scaled so that its gradient does not depend on the temperature (Hinton 2015)."""
     if logits.shape[axis] == 1:
         logits, dense_logits = (torch.cat([torch.zeros_like(x), x], axis) for x in (logits, dense_logits))
-    ours, dense = ((x.float().clamp_min(-1e4) / temperature).log_softmax(axis) for x in (logits, dense_logits))
+    ours, dense = ((finite_logits(x) / temperature).log_softmax(axis) for x in (logits, dense_logits))
     return (dense.exp() * (dense - ours)).sum(axis) * temperature**2
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pruning.data.dataset import Dataset
-from pruning.data.holdout import hold_out
+from pruning.data.holdout import SplitRows, hold_out
 from pruning.data.options import DataOptions
 from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, preprocessing_of
 from pruning.data.source import DecodeContext, Decoded, Role
@@ -21,6 +21,7 @@ from pruning.tasks.evidence import gather_evidence
 from pruning.tasks.registry import choose_task, task_named
 
 _MANIFEST = "splits.json"
+_ROLES: tuple[Role, ...] = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def prepare_splits(
     seed: int,
     folder: Path,
     say: Callable[[str], None] = lambda line: None,
+    wanted: int = 0,
 ) -> None:
     """Decode the files for `network` into `folder`, split off what is missing, and settle the task."""
     if options.task:
@@ -62,7 +64,7 @@ def prepare_splits(
     folder.mkdir(parents=True, exist_ok=True)
     context = DecodeContext(network, options, preprocessing_of(network.extras, options), folder, say=say)
     decoded = decode_splits(data, validation, test, context)
-    splits = hold_out(decoded, folder, seed, context.warn)
+    splits = hold_out(decoded, folder, seed, context.warn, wanted)
     task = choose_task(gather_evidence(splits, context))
     if context.unread_labels and options.task is None and isinstance(task, Agreement | OutputAgreement):
         raise context.unread_labels
@@ -86,8 +88,17 @@ def open_splits(folder: Path) -> Splits:
     manifest = _Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
     task = task_named(manifest.task)(**manifest.settings)
     train, validation, test = (
-        Dataset(folder, manifest.splits[role], np.load(folder / f"{role}.npy"), task.targets)
-        for role in ("train", "validation", "test")
+        Dataset(folder, split.decoded, split.rows, task.targets) for split in stored_rows(folder).values()
     )
     given = manifest.validation_given, manifest.test_given
     return Splits(train, validation, test, task, manifest.warnings, *given, manifest.extras)
+
+
+def stored_rows(folder: Path) -> dict[Role, SplitRows]:
+    manifest = _Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
+    return {role: SplitRows(manifest.splits[role], np.load(folder / f"{role}.npy")) for role in _ROLES}
+
+
+def keep_rows(folder: Path, role: Role, kept: np.ndarray) -> None:
+    """Narrow a split to the rows that `kept` selects. Splits that are open already do not change."""
+    np.save(folder / f"{role}.npy", np.load(folder / f"{role}.npy")[kept])

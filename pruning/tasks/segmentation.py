@@ -13,7 +13,7 @@ from pruning.data.batch import Batch
 from pruning.data.source import NO_LABEL
 from pruning.tasks.base import Evidence, Items, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole
-from pruning.tasks.losses import are_probabilities, as_logits, softened_kl
+from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, softened_kl
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
@@ -75,7 +75,7 @@ class Segmentation(SummedTask):
         count, items = max(self.width, 2), []
         for row, (logits, labels) in enumerate(zip(self._logits(outputs).detach(), batch.target, strict=True)):
             if logits.shape[1:] != labels.shape:
-                logits = F.interpolate(logits[None].float(), labels.shape, mode="bilinear")[0]
+                logits = F.interpolate(finite_logits(logits[None]), labels.shape, mode="bilinear")[0]
             best = ((logits[0] > 0).long() if len(logits) == 1 else logits.argmax(0)).cpu()
             best, labels = torch.tensor(self.classes)[best] if self.classes else best, labels.cpu()
             real = labels != NO_LABEL

@@ -9,6 +9,7 @@ import numpy as np
 from pruning.cutters.base import Cutter, Dimension
 from pruning.plan import Plan
 from pruning.resources import yield_resources
+from pruning.skips import note_skip
 from search.space import PrecisionOption, Timed
 from search.steps.prepared_job import PreparedJob
 
@@ -18,6 +19,7 @@ COMPILED_ALIGNMENT = 16
 _OPTIONS = 24
 _PROBED_SHARE = 0.55
 _NEARLY_AS_GOOD = 0.85
+_OUT_OF_TIME = "The budget left no time for some latency probes, so the widths may not be those that run fastest."
 
 
 def width_options(cutter: Cutter, dimension: Dimension, alignment: int | None, is_binding: bool) -> list[int]:
@@ -62,7 +64,9 @@ def probe_latency(
             [_just_aligned(cutter, dimension, candidate) for dimension in cutter.dimensions], dtype=np.int64
         )
         saved = 1 - float(costs.macs(widths, none) / max(float(costs.macs(dense, none)), 1))
-        if saved > 0.1 and not (gains and time.monotonic() > deadline):
+        if saved > 0.1 and gains and time.monotonic() > deadline:
+            note_skip(_OUT_OF_TIME)
+        elif saved > 0.1:
             gains[candidate] = (1 - measure(widths, none) / option.latency_share) / saved, timings[-1]
     if gains:
         best = max(gain for gain, _ in gains.values())
@@ -72,6 +76,7 @@ def probe_latency(
         measure(dense, none, scales[len(scales) // 2])
     for widths, dropped in _varied_plans(job, alignment):
         if timings and time.monotonic() > deadline:
+            note_skip(_OUT_OF_TIME)
             break
         measure(widths, dropped)
     return alignment, timings

@@ -28,7 +28,7 @@ from search.steps.stopwatch import Stopwatch, typical_inputs
 
 DATA_FOLDER, RANKS_FILE, PREPARATION_FILE = "data", "ranks.safetensors", "preparation.json"
 INT8_FOLDER, _DENSE_FOLDER = "int8", "dense"
-_LEAST_RANGE_ROWS = 24
+LEAST_RANGE_ROWS = 24
 """Static quantisation clips whatever exceeds the ranges seen on these rows."""
 
 
@@ -68,7 +68,7 @@ class PreparedJob:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return self.scorer_on(self.splits.validation, self.effort.validation)
+        return self.scorer_on(self.splits.validation, self.effort.validation, self.spec.goal.max_drop)
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
@@ -82,7 +82,7 @@ class PreparedJob:
         """`for_timing` says that only the speed will count, so a rough calibration will do."""
         calibration = []
         if precision.method == "static":
-            count = 2 if for_timing else max(self.effort.calibration // 4, _LEAST_RANGE_ROWS)
+            count = 2 if for_timing else max(self.effort.calibration // 4, LEAST_RANGE_ROWS)
             calibration = [batch.inputs for batch in self.rows(self.splits.train, count).batches("cpu")]
         return Source(network, self._timed_inputs, self.analysis.ledger.layers, precision, calibration)
 
@@ -93,10 +93,10 @@ class PreparedJob:
     def _timed_inputs(self) -> tuple[Tensor, ...]:
         return typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or self.spec.latency.batch)
 
-    def scorer_on(self, data: Dataset, count: int) -> Scorer:
+    def scorer_on(self, data: Dataset, count: int, limit: float | None = None) -> Scorer:
         rows = self.rows(data, count)
         rows = rows.unpadded() if self.dense.signature.least_batch == 1 else rows
-        return Scorer(self.dense, self.splits.task, rows, self.context.device, self.spec.seed)
+        return Scorer(self.dense, self.splits.task, rows, self.context.device, self.spec.seed, limit)
 
     def rows(self, data: Dataset, count: int) -> Rows:
         return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)

@@ -11,7 +11,7 @@ from pruning.checkpoint import ONNX_FILE
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
-from pruning.skips import noted_skips
+from pruning.skips import note_skip, noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.timing.clock import Length
 from search.records import Figures, Preparation, Timing
@@ -27,8 +27,15 @@ from search.steps.prepared_job import (
     sample_of,
 )
 from search.steps.reachable import check_counted_goal, check_size_goal
-from search.steps.sample_sizes import plan_effort
+from search.steps.sample_sizes import plan_effort, rows_wanted
 from search.steps.scales import measure_scales, possible_scales
+from search.steps.screening import (
+    check_test_data,
+    leave_out_seen_test_rows,
+    note_nan_rows,
+    resolution_warning,
+    without_nan_training_rows,
+)
 from search.steps.search_space import make_space
 from search.steps.sensitivity import Sensitivity, measure_sensitivity
 from search.steps.stopwatch import BASELINE, LONG, final_length, typical_inputs
@@ -47,8 +54,10 @@ def prepare(
     context.runtime(spec.latency)
     network = read(model)
     context.progress("Reading the data")
-    prepare_splits(network, data, validation, test, spec.data, spec.seed, out / DATA_FOLDER, say=context.progress)
-    splits = open_splits(out / DATA_FOLDER)
+    folder = out / DATA_FOLDER
+    prepare_splits(network, data, validation, test, spec.data, spec.seed, folder, context.progress, rows_wanted(spec))
+    leave_out_seen_test_rows(folder)
+    splits = open_splits(folder)
     network = network.with_extras(splits.extras)
     sample = sample_of(network, splits)
     scales = possible_scales(network, splits.train.image_inputs, sample) if spec.cuts.rescale else []
@@ -60,12 +69,18 @@ def prepare(
     cutter = cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed)
     check_counted_goal(spec, cutter, scales)
     job = PreparedJob(spec, context, splits, cutter, _effort(spec, context, splits, cutter), out)
+    job = without_nan_training_rows(job)
     least_graph_mb = check_size_goal(job)
 
     context.progress("Scoring and timing the dense model")
     scoring_start, task = time.monotonic(), splits.task
     task.check_dense(job.scorer.dense_items())
     row_seconds = (time.monotonic() - scoring_start) / len(job.scorer.rows)
+    note_nan_rows(job.scorer, "validation")
+    check_test_data(job)
+    if warning := resolution_warning(job):
+        context.progress(warning)
+        note_skip(warning)
     build_start, stopwatch = time.monotonic(), job.stopwatch
     dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
     build_seconds = time.monotonic() - build_start
@@ -90,7 +105,7 @@ def prepare(
         weights_mb = sum(weight.nbytes for weight in network.module.parameters()) / 1e6
         space.graph_size_shares = least_graph_mb / dense_mb, max(least_graph_mb, dense_mb - weights_mb) / dense_mb
 
-    scored = job.scorer.dense_score()
+    scored = job.scorer.dense_score
     preparation = Preparation(
         model=summary,
         task=task.name,
@@ -106,7 +121,7 @@ def prepare(
         ),
         baselines={"int8": precisions.baseline} if precisions else {},
         hardware=timing.hardware,
-        samples={"train": len(splits.train), "validation": len(job.scorer.rows), "test": job.test_rows},
+        samples={"train": len(job.splits.train), "validation": len(job.scorer.rows), "test": job.test_rows},
         sensitivity={
             dimension.name: sensitivity.damage(dimension, [math.ceil(dimension.width / 2)])[0]
             for dimension in job.cutter.dimensions

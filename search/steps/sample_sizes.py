@@ -2,11 +2,16 @@
 
 import math
 
+from pruning.tasks.intervals import rows_to_resolve
 from search.space import Effort
 from search.spec import JobSpec
 
 # Multiply-accumulates for each step, in a ten-minute job on a few CPU cores.
 _CALIBRATION, _PROBES, _VALIDATION, _TEST, _TRAINING = 4e11, 8e11, 2e11, 1.2e12, 1e12
+_VALIDATION_TO_RESOLVE = 1.2e12
+"""The most that is spent on each trial's score, and so taken from the number of trials, to resolve `max_drop`."""
+_SCREENING = 3e12
+_MOST_TO_RESOLVE = 10_000
 _GPU_GAIN = 30
 _CALIBRATION_ELEMENTS = 6e7
 _BATCH_ELEMENTS = 2.5e8
@@ -15,10 +20,17 @@ _BATCH_ELEMENTS = 2.5e8
 def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: int, probes: int, rows: int) -> Effort:
     """Per sample: `elements` is the size of all activations, and `widest` that of the largest."""
     gain = _GPU_GAIN if device.startswith("cuda") else 1
-    scale = min((spec.budget.seconds or 600) / 600, 2) * gain
+    length = (spec.budget.seconds or 600) / 600
+    scale = min(length, 2) * gain
     # Moving a value through memory costs about as much as this many multiply-accumulates.
     work = macs + 20 * elements + 1
-    most_validation = 10_000 if spec.goal.max_drop is not None else min(1000 * gain, 5000)
+    if spec.goal.max_drop is None:
+        validation = _within(_VALIDATION * scale / work, 24, min(1000 * gain, 5000))
+    else:
+        validation = _within(2 * _VALIDATION * scale / work, 24, _MOST_TO_RESOLVE)
+    test = int(max(_TEST * scale / work, 48))
+    if (wanted := rows_wanted(spec)) <= _VALIDATION_TO_RESOLVE * length * gain / work:
+        validation, test = max(validation, wanted), max(test, wanted)
     training_batch = _power_of_two(
         min(_BATCH_ELEMENTS / max(elements, 1), 4e10 * gain / work), 2, 32 if gain == 1 else 64
     )
@@ -26,14 +38,19 @@ def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: 
     return Effort(
         calibration=_within(min(_CALIBRATION * scale / work, _CALIBRATION_ELEMENTS / max(widest, 1)), 8, 512),
         probe=_within(_PROBES * scale / (work * max(probes, 1)), 2, 128),
-        validation=_within(
-            _VALIDATION * scale * (2 if spec.goal.max_drop is not None else 1) / work, 24, most_validation
-        ),
-        test=int(max(_TEST * scale / work, 48)),
+        validation=validation,
+        test=test,
+        screening=int(max(_SCREENING * length * gain / work, 512)),
         scoring_batch=_power_of_two(1.5e6 * gain / max(widest, 1), 2, 64 if gain == 1 else 512),
         training_batch=training_batch,
         steps=min(steps, max(24, 30 * math.ceil(rows / training_batch))),
     )
+
+
+def rows_wanted(spec: JobSpec) -> int:
+    """What `max_drop` asks of the validation and test data. 0 without one, or if that is out of reach."""
+    rows = 0 if spec.goal.max_drop is None else rows_to_resolve(spec.goal.max_drop)
+    return int(rows) if rows <= _MOST_TO_RESOLVE else 0
 
 
 def _within(value: float, least: int, most: int) -> int:

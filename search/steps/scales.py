@@ -11,6 +11,7 @@ from prunery.errors import InputError
 from pruning.cutters.opening import open_cutter
 from pruning.graph.network import Network
 from pruning.graph.rescale import rescale, with_true_shapes
+from pruning.skips import note_skip
 from search.space import ScaleOption
 from search.steps.prepared_job import PreparedJob, sample_of
 
@@ -44,6 +45,8 @@ def possible_scales(network: Network, images: Sequence[int], sample: Sequence[Te
             cause = "the size of its outputs depends on the size of its images"
     if not found:
         raise InputError("cannot_rescale", f"The model cannot be rescaled, because {cause}.", _REMEDY)
+    if len(found) < len(sides):
+        note_skip(f"The search went without {len(sides) - len(found)} of {len(sides)} image sizes, because {cause}.")
     return found
 
 
@@ -56,4 +59,7 @@ def measure_scales(job: PreparedJob, scales: Sequence[float]) -> list[ScaleOptio
         cutter = open_cutter(counted, sample, job.spec.cuts, unproven=job.cutter.unproven)
         if cutter.dimensions == job.cutter.dimensions and len(cutter.analysis.branches) == len(job.analysis.branches):
             options.append(ScaleOption(scale=scale, damage=scorer.score(network).divergence, costs=cutter.costs))
+    if 0 < len(options) < len(scales):
+        lost = len(scales) - len(options)
+        note_skip(f"The search went without {lost} image sizes that change how the model's layers are coupled.")
     return options

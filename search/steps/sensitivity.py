@@ -65,7 +65,7 @@ class _Prober:
     def __init__(self, job: PreparedJob, grams: Mapping[str, Gram]) -> None:
         self._job, self._grams = job, grams
         self._scorer = job.scorer_on(job.splits.validation, job.effort.probe)
-        self._batches = list(self._scorer.rows.batches(job.context.device))
+        self._batches = list(self._scorer.batches())
 
     def scale(self, dimension: Dimension, curve: Curve) -> float:
         """Probe a deep cut, but not one that wrecks the model, which would tell nothing."""

@@ -18,36 +18,71 @@ from pruning.runtimes.base import Source
 from pruning.runtimes.eager import Eager
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.scoring import Score, Scorer
+from pruning.skips import note_skip
+from pruning.tasks.intervals import Comparison
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
 from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing, TrialScore
+from search.spec import JobSpec
 from search.steps import shipping
 from search.steps.dynamic_axes import check_dynamic_axes
 from search.steps.precisions import possible_precisions
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
 from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
+from search.steps.screening import note_nan_rows
 from search.steps.stopwatch import BASELINE, final_length
 
 
 def verify_winner(
     job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
-    order, outcome, spec, runtime = runs[winner].order, runs[winner].outcome, job.spec, job.runtime
+    order = runs[winner].order
     job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
-    pruned, scorer = read(out / MODEL_FILE), job.scorer_on(job.splits.test, job.test_rows)
     # Other formats are built from the network as the trials held it, so that their files have the same size.
     network = job.cutter.cut(order.plan).network
     load_weights(network, out)
     network = job.rescaled(network, order.scale)
-    if not (out / runtime.shipped).exists():
-        runtime.build(job.source(network), out)
+    try:
+        if not (out / job.runtime.shipped).exists():
+            job.runtime.build(job.source(network), out)
+            job.runtime.load(out, job.dense.signature)
+    except PruneryError as error:
+        for name in (job.runtime.shipped, *job.runtime.companions):
+            (out / name).unlink(missing_ok=True)
+        note_skip(
+            f"The goal is not met, because there is no {job.runtime.shipped} to ship. {error.detail} "
+            f"The figures are those of {MODEL_FILE} in torch."
+        )
+        latency = job.spec.latency.model_copy(update={"runtime": Eager.name})
+        with tempfile.TemporaryDirectory() as folder:
+            in_torch = replace(job, spec=job.spec.model_copy(update={"latency": latency}), folder=Path(folder))
+            return _report(in_torch, job.spec, preparation, runs, winner, network, out)
+    return _report(job, job.spec, preparation, runs, winner, network, out)
+
+
+def _report(
+    job: PreparedJob,
+    spec: JobSpec,
+    preparation: Preparation,
+    runs: Sequence[Run],
+    winner: int,
+    network: Network,
+    out: Path,
+) -> Report:
+    """`spec` is what was asked for. `job` may measure in another runtime."""
+    order, outcome, runtime = runs[winner].order, runs[winner].outcome, job.runtime
+    is_as_asked = runtime.name == spec.latency.runtime
+    pruned, scorer = read(out / MODEL_FILE), job.scorer_on(job.splits.test, job.test_rows)
     onnx = _check_onnx(job.source(network), pruned, out)
     # Torch scores on this worker's device, wherever it is timed.
     if runtime.shipped == MODEL_FILE:
         scored = scorer.score(Eager(job.context.device).load(out, job.dense.signature)).comparison
     else:
         scored = shipping.score_files(job, out, scorer).comparison
+    if preparation.space.is_uncut(order) and not order.precision.is_int8:
+        scored = scored.of_same_model()
+    note_nan_rows(scorer, "test")
     timing = job.stopwatch.time_files(out, final_length(spec))
 
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
@@ -59,14 +94,19 @@ def verify_winner(
         *preparation.warnings,
         *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
         *(fine_tune_warnings(runs, order) if spec.fine_tune and not preparation.space.is_uncut(order) else ()),
+        *_failure_warnings(runs),
         *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
         *check_dynamic_axes(job, out),
     ]
+    conclusive, samples_to_settle = True, None
+    if (limit := spec.goal.max_drop) is not None and not scored.settles(limit):
+        conclusive, samples_to_settle = False, scored.rows_to_settle(limit)
+        warnings.append(_inconclusive_warning(scored, limit, samples_to_settle))
     baselines, with_int8 = {}, None
     if order.origin == "int8":
         baselines["int8"] = shipping.as_baseline(Score(scored, 0), timing, size_mb)
-    elif preparation.baselines:
+    elif preparation.baselines and is_as_asked:
         baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer, timing)
     elif runtime.int8_methods and runtime.device == "cpu":
         try:
@@ -81,10 +121,12 @@ def verify_winner(
         scored,
         job.splits.task,
         trial=order.trial,
-        goal_met=goal_check.meets(ours),
+        goal_met=is_as_asked and goal_check.meets(ours),
         verified=True,
+        conclusive=conclusive,
+        samples_to_settle=samples_to_settle,
         timed_shapes=[list(tensor.shape) for tensor in job.stopwatch.inputs],
-        samples=job.test_rows,
+        samples=scored.rows,
         uniform=_against_uniform(runs, order.trial),
         shipped=runtime.shipped,
         quantisation=outcome and outcome.quantisation,
@@ -118,9 +160,11 @@ def _check_onnx(source: Source, pruned: Network, out: Path) -> OnnxCheck:
     try:
         if not (out / runtime.shipped).exists():
             runtime.build(source, out)
+        got = runtime.load(out, pruned.signature)(*source.inputs)
     except PruneryError as error:
+        for name in (runtime.shipped, *runtime.companions):
+            (out / name).unlink(missing_ok=True)
         return OnnxCheck(written=False, reason=error.detail)
-    got = runtime.load(out, pruned.signature)(*source.inputs)
     expected = pruned(*(tensor.clone() for tensor in source.inputs))
     return OnnxCheck(written=True, max_difference=largest_difference(got, expected))
 
@@ -137,6 +181,22 @@ def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | Non
         "speedup": theirs.timing.speedup if theirs.timing else 1,
         "winner_metric": ours.metric,
     }
+
+
+def _failure_warnings(runs: Sequence[Run]) -> list[str]:
+    trials = [run for run in runs if run.order.rung == 0]
+    if not (errors := [run.error for run in trials if run.status == "failed" and run.error]):
+        return []
+    return [f"The search went without {len(errors)} of its {len(trials)} trials, which failed. {errors[-1].detail}"]
+
+
+def _inconclusive_warning(scored: Comparison, limit: float, enough: int | None) -> str:
+    low, high = scored.drop_interval
+    remedy = f"About {enough:,} would." if enough else "The drop is too near the limit for any practical number to."
+    return (
+        f"Not conclusive: the drop is between {low:z.2f} and {high:z.2f} with 95% confidence, so {scored.rows:,} test "
+        f"sample{'s' * (scored.rows != 1)} cannot settle whether it is within {limit:g}. {remedy}"
+    )
 
 
 def _goal_warnings(goal_check: GoalCheck, ours: TrialScore, timing: Timing) -> list[str]:

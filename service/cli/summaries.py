@@ -23,13 +23,21 @@ def print_report(report: Report, folder: Path) -> None:
         echo(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
     echo(f"Timed on {report.hardware}. Ranges are 95% intervals.")
     if any(value is not None for value in report.spec.get("goal", {}).values()):
-        echo(*(("Goal met.", "green") if report.goal_met else ("Goal not met: this is the nearest model.", "red")))
+        echo(*_verdict(report))
     if report.onnx and not report.onnx.written:
         echo_stderr(f"No model.onnx: {report.onnx.reason}", "yellow")
     print_warnings(report.warnings)
     echo(f"Written to {folder}")
     if advice := int8_advice(report):
         echo(advice)
+
+
+def _verdict(report: Report) -> tuple[str, str]:
+    """The text and its colour."""
+    doubt = " The test data is too small or noisy to settle the drop." if report.conclusive is False else ""
+    if not report.goal_met:
+        return f"Goal not met: this is the nearest model.{doubt}", "red"
+    return (f"Goal met, but not conclusively.{doubt}", "yellow") if doubt else ("Goal met.", "green")
 
 
 def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:

@@ -69,7 +69,7 @@ def test_a_seed_fixes_the_plans_and_extending_carries_on(start):
 def test_only_a_test_split_of_our_own_is_cut_short_to_fit_the_budget(files, tmp_path, monkeypatch, is_given):
     monkeypatch.setattr("search.steps.sample_sizes._TEST", 1)
     x, y = digits()
-    np.savez(tmp_path / "test.npz", x=x[:100], y=y[:100])
+    np.savez(tmp_path / "test.npz", x=x[:100] + 1e-3, y=y[:100])
     spec = JobSpec.model_validate({"goal": {"macs": 0.5}, "budget": {"trials": 1}, "fine_tune": False})
     job = LocalJob(spec, files[0], tmp_path, StepContext())
     job.prepare(files[1], test=tmp_path / "test.npz" if is_given else None)

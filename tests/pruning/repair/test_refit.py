@@ -14,6 +14,7 @@ from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.grams import measure_grams
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration
+from pruning.skips import collecting_skips, noted_skips
 from tests.pruning.graph.cutting import export
 
 
@@ -66,6 +67,57 @@ def test_repeated_units_go_first_and_cost_nothing(name):
     cutter.repair(cut, Plan(widths={"0": 4}), calibration)
     assert error(cut.network(x), analysis, x) < 1e-3
     assert error(cutter.probe(dimension, 4, calibration, grams, [[x]])[0], analysis, x) < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODELS)
+def test_a_layer_too_wide_for_one_fit_is_repaired_in_blocks(name, monkeypatch):
+    analysis, calibration, x = doubled(name)
+    cutter, plan = StructuredCutter(analysis, CutOptions()), Plan(widths={"0": 4})
+    cutter.rank(cutter.dimensions[0], measure_grams(calibration))
+    cut = cutter.cut(plan)
+    monkeypatch.setattr("pruning.repair.refit._WIDEST", 3)
+    monkeypatch.setattr("pruning.repair.refit._BLOCK", 3)
+    cutter.repair(cut, plan, calibration)
+
+    assert error(cut.network(x), analysis, x) < 1e-3
+
+
+@torch.no_grad()
+def test_a_convolution_with_nine_thousand_columns_is_repaired():
+    torch.manual_seed(0)
+    first, last, x = nn.Conv2d(2, 1000, 1), nn.Conv2d(1000, 4, 3), torch.randn(80, 2, 10, 10)
+    analysis = analyse(export(nn.Sequential(first, nn.ReLU(), last), x[:2]))
+    cutter, plan = StructuredCutter(analysis, CutOptions(criterion="l2")), Plan(widths={"0": 920})
+    cutter.rank(cutter.dimensions[0], {})
+    cut = cutter.cut(plan)
+    before = error(cut.network(x[16:]), analysis, x[16:])
+    cutter.repair(cut, plan, Calibration(analysis, [Batch((x[:16],))], 0))
+
+    assert error(cut.network(x[16:]), analysis, x[16:]) < before / 10
+
+
+@torch.no_grad()
+def test_a_bias_of_minus_infinity_does_not_stop_the_repair():
+    analysis, calibration, x = doubled("linear")
+    analysis.network.tensors["2.bias"][0] = -torch.inf
+    cutter, plan = StructuredCutter(analysis, CutOptions()), Plan(widths={"0": 4})
+    cutter.rank(cutter.dimensions[0], measure_grams(calibration))
+    cutter.repair(cut := cutter.cut(plan), plan, calibration)
+
+    torch.testing.assert_close(cut.network(x), analysis.network(x), atol=0.03, rtol=0)
+
+
+def test_a_layer_that_cannot_be_repaired_is_named():
+    x = torch.randn(16, 3, 6, 6)
+    analysis = analyse(export(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.ConvTranspose2d(8, 2, 2)), x[:2]))
+    cutter, plan = StructuredCutter(analysis, CutOptions()), Plan(widths={"0": 4})
+    cutter.rank(cutter.dimensions[0], {})
+    with collecting_skips():
+        cutter.repair(cutter.cut(plan), plan, Calibration(analysis, [Batch((x,))], 0))
+        (warning,) = noted_skips()
+
+    assert "not repaired" in warning and warning.endswith("'2'.")
 
 
 def test_a_sparse_refit_beats_zeroing_the_smallest_weights():

@@ -135,7 +135,7 @@ def test_the_divergence_pulls_boxes_and_scores_towards_the_dense_model(yolo, tmp
     splits.task.divergence([ours], [dense], batch).backward()
     assert ours.grad[0, 0, 0] > 0 > ours.grad[0, 5, 0]
     comparison = compare(splits.task, splits.task.collect([ours], batch), items_of(yolo, splits), seed=0)
-    assert comparison.drop_interval == pytest.approx((20, 20))
+    assert comparison.drop == pytest.approx(20) and not comparison.settles(1)
 
 
 def test_resampling_agrees_with_pycocotools_on_the_repeated_images():

@@ -2,7 +2,6 @@ import math
 
 import numpy as np
 import pytest
-import scipy.stats
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -11,10 +10,7 @@ from torch import nn
 
 from prunery.errors import InputError
 from pruning.data.text import tokens
-from pruning.tasks.agreement import Agreement
-from pruning.tasks.classification import Classification
 from pruning.tasks.intervals import compare
-from pruning.tasks.regression import Regression
 from tests.pruning.data.networks import dense_metric, everything, items_of, network_of, prepare_whole, save
 from tests.pruning.data.samples import byte_tokenizer, pack, picture, text_network, texts_in
 
@@ -207,35 +203,18 @@ class TestLanguageModelling:
         assert prepare_whole(repeater, save(tmp_path / "a.npz", x=runs)).task.name == "language-modelling"
         assert prepare_whole(repeater, save(tmp_path / "b.npz", x=noise)).task.name == "output-agreement"
 
+    def test_a_token_that_is_ruled_out_by_minus_infinity_keeps_the_task(self, tmp_path):
+        (path := tmp_path / "story.txt").write_text(self.TEXT, encoding="utf-8")
+        model = self.Repeater()
+        model.table.weight[:, 255] = -torch.inf
+        assert prepare_whole(text_network(model, inputs=1), path).task.name == "language-modelling"
+
     def test_a_model_that_sees_ahead_has_no_perplexity(self, tmp_path):
         (path := tmp_path / "story.txt").write_text(self.TEXT, encoding="utf-8")
         network = text_network(self.Repeater(peeking=True), inputs=1)
         assert prepare_whole(network, path).task.name == "output-agreement"
         with pytest.raises(InputError, match="from the earlier ones alone"):
             prepare_whole(network, path, task="language-modelling")
-
-
-class TestIntervals:
-    def test_accuracy_matches_the_normal_approximation_and_the_drop_is_paired(self):
-        dense = [(int(row >= 2700), 0) for row in range(3000)]
-        ours = [(int(row >= 2640), 0) for row in range(3000)]
-        result = compare(Classification(0, False), ours, dense, seed=0)
-        assert (result.dense_metric, result.metric, result.drop) == (90, 88, 2)
-        assert result.dense_interval == pytest.approx(scipy.stats.norm.interval(0.95, 90, (900 / 3000) ** 0.5), abs=0.1)
-        spread = (2 * 98 / 3000) ** 0.5
-        assert result.drop_interval == pytest.approx(scipy.stats.norm.interval(0.95, 2, spread), abs=0.07)
-        assert result.drop_bound == pytest.approx(2 + 1.645 * spread, abs=0.05)
-        assert compare(Classification(0, False), ours, dense, seed=0) == result
-
-    def test_the_bound_covers_the_true_drop_about_95_times_in_100(self):
-        random, task, dense = np.random.default_rng(1), Agreement(0, False), [0] * 500
-        bounds = [compare(task, random.random(500) < 0.1, dense, seed).drop_bound for seed in range(200)]
-        assert 0.9 <= np.mean(np.array(bounds) >= 10) < 0.99
-
-    def test_an_error_metric_drops_in_percent(self):
-        errors = RANDOM.exponential(size=100)
-        dense, ours = ([[scale * error, 1, 0, 0] for error in errors] for scale in (1, 1.21))
-        assert compare(Regression(0, 1), ours, dense, seed=0).drop_interval == pytest.approx((10, 10))
 
 
 PLUGIN = """

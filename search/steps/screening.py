@@ -1,0 +1,133 @@
+"""Leaving out the rows that would spoil the search or its verdict, and checking the rest before the first trial."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from prunery.errors import InputError
+from pruning.data.overlap import found_in
+from pruning.data.store import ColumnReader
+from pruning.resources import yield_resources
+from pruning.scoring import Rows, Scorer
+from pruning.skips import note_skip
+from pruning.tasks.intervals import rows_to_resolve
+from pruning.tasks.nan_rows import nan_rows, only_nan
+from pruning.tasks.prepared_data import keep_rows, open_splits, stored_rows
+from search.steps.prepared_job import DATA_FOLDER, LEAST_RANGE_ROWS, PreparedJob
+
+_EXTREME_ROWS = 4
+_CHANCE_ROWS = 256
+"""Enough test rows to tell a working model from a guess."""
+_FAR_WORSE = 0.2
+"""Test data is refused only if the dense model surely does worse on it than on the validation data by this share."""
+
+
+def leave_out_seen_test_rows(folder: Path) -> None:
+    train, validation, test = stored_rows(folder).values()
+    seen = found_in(test, [train, validation], folder)
+    if not seen.any():
+        return
+    if not seen.all():
+        keep_rows(folder, "test", ~seen)
+        note_skip(
+            f"{seen.sum():,} of the {len(seen):,} test samples are also in the training or validation data, "
+            "so they were left out of the test."
+        )
+    elif open_splits(folder).test_given:
+        raise InputError(
+            "test_data_seen",
+            f"Every test sample in {test.decoded.title} is also in the training or validation data, "
+            "so it cannot verify the result.",
+            "Give test data that the search does not see, or none, and some will be split off.",
+        )
+    else:
+        note_skip(
+            "The data repeats itself, so that every test sample is also in the training or validation data. "
+            "The figures hold for these samples, and say nothing about new ones."
+        )
+
+
+def without_nan_training_rows(job: PreparedJob) -> PreparedJob:
+    """One such row ruins a layer's repair, or the batch norms of a fine-tune.
+
+    Running the model on every row would take long. That is done only if it fails on an extreme or a calibration row.
+    """
+    folder, train = job.folder / DATA_FOLDER, job.splits.train
+    sample = job.rows(train, max(job.effort.calibration, LEAST_RANGE_ROWS))
+    extremes = _extreme_rows(folder)
+    parts = np.array_split(extremes, math.ceil(len(extremes) / (sample.fixed_batch or 2)))
+    if _usable(job, replace(sample, chunks=[*sample.chunks, *parts]))[1] == 0:
+        return job
+    checked = job.rows(train, job.effort.screening)
+    kept, failed = _usable(job, checked)
+    if not len(kept):
+        raise only_nan("the training data")
+    keep_rows(folder, "train", kept)
+    warning = _nan_warning(failed, len(checked), "training")
+    if unchecked := len(train) - len(checked):
+        warning += f" So were the {unchecked:,} that the budget left no time to check."
+    note_skip(warning)
+    return replace(job, splits=open_splits(folder))
+
+
+def note_nan_rows(scorer: Scorer, split: str) -> None:
+    if scorer.left_out:
+        note_skip(_nan_warning(scorer.left_out, scorer.left_out + len(scorer.rows), split))
+
+
+def check_test_data(job: PreparedJob) -> None:
+    """Only the dense model is scored, so nothing that the search chooses depends on the test data."""
+    scorer, task = job.scorer_on(job.splits.test, min(job.effort.validation, _CHANCE_ROWS)), job.splits.task
+    items, expected = scorer.dense_items(), job.scorer.dense_score.dense_metric
+    try:
+        task.check_dense(items)
+    except InputError as error:
+        # A few rows, or rows of one class, look like chance whatever the model does.
+        best = scorer.dense_score.dense_interval[task.higher_is_better]
+        if task.drop(expected, best) > _FAR_WORSE * (expected if task.higher_is_better else 100):
+            detail = f"The test data looks wrong, unlike the validation data ({task.metric_name} {expected:.3g}). "
+            raise InputError(error.code, detail + error.detail, error.remedy) from error
+
+
+def resolution_warning(job: PreparedJob) -> str | None:
+    """What to say at the start if the validation rows are too few to hold a trial to `max_drop`."""
+    scorer, limit = job.scorer, job.spec.goal.max_drop
+    if limit is None or scorer.resolves_limit:
+        return None
+    needed, available = rows_to_resolve(limit, scorer.dense_score.worst_row), len(job.splits.validation)
+    if not limit:
+        remedy = "No number of samples can. Allow a small drop."
+    elif available < needed:
+        remedy = f"That takes about {needed:,}: give more validation data, or allow a larger drop."
+    else:
+        remedy = f"That takes about {needed:,}, more than the budget lets each trial score: allow more time or drop."
+    return (
+        f"{len(scorer.rows):,} validation samples cannot resolve a drop of {limit:g}, so the search goes by a rough "
+        f"estimate and its choice may miss the limit. {remedy}"
+    )
+
+
+def _nan_warning(failed: int, checked: int, split: str) -> str:
+    return f"The dense model gives NaN on {failed:,} of {checked:,} {split} samples, which were left out."
+
+
+@torch.no_grad()
+def _usable(job: PreparedJob, rows: Rows) -> tuple[np.ndarray, int]:
+    """The rows that the dense model gives numbers on, and the count of the others."""
+    kept = []
+    for chunk, batch in zip(rows.chunks, rows.batches(job.context.device), strict=True):
+        yield_resources()
+        kept.append(chunk[~nan_rows(job.dense(*batch.inputs), batch)[: len(chunk)]])
+    return np.sort(np.concatenate(kept)), len(rows) - sum(map(len, kept))
+
+
+def _extreme_rows(folder: Path) -> np.ndarray:
+    """The training rows whose first input varies least and most: blank ones divide by zero, and huge ones overflow."""
+    train = stored_rows(folder)["train"]
+    chunks = ColumnReader(folder, train.decoded.feeds[0].column).chunks(train.rows)
+    flat = (chunk.reshape(len(chunk), -1) for chunk in chunks)
+    order = np.argsort(np.concatenate([rows.max(1).astype(float) - rows.min(1) for rows in flat]), kind="stable")
+    return np.concatenate([order[:_EXTREME_ROWS], order[-_EXTREME_ROWS:]])

@@ -1,0 +1,219 @@
+"""Data and models that could make a verdict wrong, through whole jobs."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import prunery
+from prunery import InputError, PruneryError
+from prunery._results import read_result
+from pruning.cutters.structured import StructuredCutter
+from pruning.onnx import export
+from pruning.plan import Plan
+from pruning.skips import note_skip
+from pruning.timing.clock import Length
+from search.local import LocalJob
+from search.records import Failure, Run
+from search.spec import JobSpec
+from search.steps import StepContext
+from search.steps.prepared_job import open_job
+from search.steps.sample_sizes import plan_effort
+from service.cli.summaries import print_report
+from tests.nets import digits
+
+X, Y = digits()[0].reshape(-1, 64), digits()[1]
+TRAIN, TEST = (X[:1400], Y[:1400]), (X[1400:], Y[1400:])
+ONE_TRIAL = {"goal": {"macs": 0.5}, "budget": {"trials": 1}, "fine_tune": False}
+
+
+class Standardising(nn.Module):
+    """Gives NaN on a blank image."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(64, 96), nn.BatchNorm1d(96), nn.ReLU(), nn.Linear(96, 11))
+
+    def forward(self, x):
+        return self.layers((x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True))
+
+
+@cache
+def classifier():
+    """Its last class never occurs."""
+    torch.manual_seed(0)
+    model, (x, y) = Standardising(), map(torch.from_numpy, TRAIN)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+    for _ in range(40):
+        optimiser.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimiser.step()
+    return model.eval()
+
+
+def exported(model, folder):
+    return prunery.export(model, (torch.from_numpy(X[:2]),), folder / "model.pt2")
+
+
+@pytest.fixture(scope="module")
+def model_file(tmp_path_factory):
+    return exported(classifier(), tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def prepare(model_file, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("search.steps.preparing.Length", lambda *_: Length(0.01, 1))
+
+    def prepared(train=TRAIN, validation=None, test=TEST, model=model_file, log=lambda line: None, **spec):
+        folder, paths = tmp_path_factory.mktemp("job"), []
+        for name, rows in (("train", train), ("validation", validation), ("test", test)):
+            paths.append(rows and folder / f"{name}.npz")
+            if rows:
+                np.savez(paths[-1], x=rows[0], y=rows[1])
+        job = LocalJob(JobSpec.model_validate(ONE_TRIAL | spec), model, folder, StepContext(progress=log))
+        job.prepare(*paths).space.effort.steps = 40
+        return job
+
+    return prepared
+
+
+def says(report, words):
+    return any(words in warning for warning in report.warnings)
+
+
+def test_test_rows_that_the_search_saw_are_left_out_and_counted(prepare):
+    mixed = np.r_[1300:1500][::-1]
+    job = prepare((X[:1350], Y[:1350]), (X[1350:1400], Y[1350:1400]), (X[mixed].astype(np.float64), Y[mixed]))
+    report = job.verify(job.search())
+    right = classifier()(torch.from_numpy(X[1400:1500])).argmax(1).numpy() == Y[1400:1500]
+
+    assert (report.samples, report.dense.metric, report.conclusive) == (100, right.sum(), True)
+    assert says(report, "100 of the 200 test samples are also in the training or validation data")
+
+
+def test_test_data_that_the_search_saw_whole_is_refused(prepare):
+    with pytest.raises(InputError, match=r"Every test sample in test\.npz is also in the training"):
+        prepare(test=(X[200:400], Y[200:400]))
+
+
+def test_data_that_only_repeats_itself_is_pruned_with_a_warning(prepare):
+    job = prepare((np.tile(X[:20], (20, 1)), np.tile(Y[:20], 20)), test=None)
+
+    assert says(job.preparation, "say nothing about new ones")
+
+
+def test_wrong_test_labels_stop_the_job_before_the_search(prepare):
+    with pytest.raises(InputError, match=r"The test data looks wrong.* near chance.* numbered in another order"):
+        prepare(test=(TEST[0], (TEST[1] + 1) % 10))
+
+
+def test_one_wrong_test_row_is_not_taken_for_wrong_labels(prepare):
+    assert prepare(test=(X[-1:], (Y[-1:] + 1) % 10)).preparation.samples["test"] == 1
+
+
+def test_too_few_rows_give_a_cut_that_is_marked_inconclusive(prepare, capsys):
+    log, few = [], (X[1400:1484], Y[1400:1484])
+    # Unstructured, so that no timing has a say in which trial is cheapest.
+    spec = {"goal": {"max_drop": 1}, "budget": {"trials": 4}, "cuts": {"sparsity": "unstructured"}}
+    job = prepare(validation=few, test=(X[-1:], Y[-1:]), log=log.append, **spec)
+    assert any("84 validation samples cannot resolve a drop of 1" in line and "900" in line for line in log)
+    report = job.verify(job.search())
+    print_report(report, job.best)
+    result = read_result(job.best)
+
+    assert job.runs[report.trial].outcome.drop_bound <= 1 and report.pruned.params < 0.8 * report.dense.params
+    assert (report.goal_met, report.drop, result.conclusive) == (True, 0, False)
+    # The exact interval of 368 unchanged rows is the first to end at 1.
+    assert 368 <= result.samples_to_settle <= 400
+    assert report.drop_interval == pytest.approx((-97.5, 97.5), abs=0.1)
+    assert says(report, "cannot resolve") and says(report, "1 test sample cannot settle")
+    assert "Goal met, but not conclusively" in capsys.readouterr().out
+
+
+def test_validation_gets_the_rows_that_the_limit_needs(prepare):
+    job = prepare((np.concatenate([X, X + 0.01, X - 0.01]), np.tile(Y, 3)), test=None, goal={"max_drop": 1})
+    assert job.preparation.samples["validation"] == job.preparation.samples["test"] == 900
+    assert not says(job.preparation, "cannot resolve")
+
+    def rows(macs):
+        return plan_effort(job.spec, "cpu", macs, 0, 1, 1, 1).validation
+
+    assert rows(10**9) == 900 and rows(10**10) < 50
+
+
+def test_the_dense_model_itself_meets_any_limit(prepare):
+    solo = prepare(goal={"max_drop": 0})
+    job, _ = open_job(solo.spec, solo.model, solo.prepared, solo.context)
+    scored = job.scorer_on(job.splits.test, 20).score(job.cutter.cut(Plan()).network).comparison
+
+    assert (scored.drop_interval, scored.drop_bound, scored.settles(0)) == ((0, 0), 0, True)
+
+
+def test_rows_that_the_model_gives_nan_on_are_left_out_and_counted(prepare):
+    def blanked(start, stop, value):
+        x = X[start:stop].copy()
+        x[::50] = value
+        return x, Y[start:stop]
+
+    splits = blanked(0, 1200, 0), blanked(1200, 1400, 0), blanked(1400, 1700, 1)
+    job = prepare(*splits, goal={"macs": 0.1}, fine_tune=True)
+    report = job.verify(job.search())
+
+    assert report.samples == 294 and report.pruned.metric > 80
+    assert job.runs[-1].outcome.divergence < job.runs[0].outcome.divergence
+    for counts in ("24 of 1,200 training", "4 of 200 validation", "6 of 300 test"):
+        assert says(report, f"gives NaN on {counts} samples")
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = classifier()
+        self.register_buffer("mask", torch.tensor([[0] * 10 + [-torch.inf]]))
+
+    def forward(self, x):
+        return self.model(x) + self.mask
+
+
+@pytest.mark.parametrize("task", ["classification", "output-agreement"])
+def test_a_class_masked_by_minus_infinity_does_no_harm(prepare, tmp_path, task):
+    job = prepare(model=exported(Masked().eval(), tmp_path), goal={"macs": 0.1}, fine_tune=True, data={"task": task})
+    job.search()
+    repaired, tuned = job.runs[0].outcome, job.runs[-1].outcome
+
+    assert 70 < tuned.metric < 99.9 and not repaired.warnings
+    assert 0 < tuned.divergence < repaired.divergence
+
+
+def test_a_result_that_its_runtime_cannot_hold_does_not_meet_the_goal(prepare, monkeypatch):
+    job = prepare(latency={"runtime": "onnxruntime"})
+    winner = job.search()
+
+    def refuse(*arguments):
+        raise PruneryError("onnx_unsupported", "ONNX cannot express the model.", "Choose the runtime torch.")
+
+    monkeypatch.setattr(export, "to_onnx", refuse)
+    report = job.verify(winner)
+
+    assert (report.goal_met, report.shipped, report.onnx.written) == (False, "model.pt2", False)
+    assert says(report, "there is no model.onnx to ship")
+
+
+def test_what_a_trial_skipped_reaches_the_report_only_if_it_wins(prepare, monkeypatch):
+    job, repair = prepare(budget={"trials": 2}), StructuredCutter.repair
+
+    def skipping(*arguments):
+        note_skip(f"Run {len(job.runs)} skipped something.")
+        repair(*arguments)
+
+    monkeypatch.setattr(StructuredCutter, "repair", skipping)
+    winner = job.search()
+    error = Failure(code="out_of_memory", detail="It ran out of memory.", remedy="")
+    job.runs.append(Run(order=job.runs[0].order.model_copy(update={"trial": 2}), status="failed", error=error))
+    report = job.verify(winner)
+
+    assert [line for line in report.warnings if "skipped something" in line] == [f"Run {winner} skipped something."]
+    assert says(report, "without 1 of its 3 trials, which failed. It ran out of memory.")
