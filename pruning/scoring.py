@@ -112,16 +112,13 @@ class Scorer:
 
     @torch.no_grad()
     def score(self, model: Model) -> Score:
-        items, divergence, is_same = [], 0.0, True
+        items, divergence = [], 0.0
         for position, batch in enumerate(self.batches()):
             outputs, count = _call(model, batch), len(self.rows.chunks[position])
             items += self.task.collect(outputs, batch)[:count]
             divergence += self.divergence(outputs, position, batch) * count
-            is_same = is_same and all(map(torch.equal, outputs, self._dense_outputs(position, batch)))
         scored = compare(self.task, items, self.dense_items(), self._seed)
-        if is_same:
-            scored = scored.of_same_model()
-        elif not self.resolves_limit:
+        if not self.resolves_limit:
             # Hardly a cut would pass the 95% bound. The job has said so, and verifying holds the winner to it again.
             scored = replace(scored, drop_bound=scored.drop + scored.drop_error)
         return Score(scored, divergence / len(items))

@@ -38,6 +38,8 @@ class Feed(BaseModel):
     """The value that token rows are padded with."""
     least: int = 0
     """Token rows are padded to at least this length."""
+    is_packed: bool = False
+    """Whether the token rows are consecutive blocks of one running text."""
     scale: float = 1
     mean: list[float] | None = None
     std: list[float] | None = None

@@ -45,7 +45,7 @@ class Comparison:
     """The drop on the extra row."""
 
     def of_same_model(self) -> Self:
-        """For a candidate that computes what the dense model does, so that no unseen row can differ."""
+        """For the dense model itself, so that no unseen row can differ. Equal outputs on the rows seen are no proof."""
         low, high = sorted((0.0, self.drop))
         return replace(self, drop_interval=(low, high), drop_bound=high, drop_error=0.0)
 

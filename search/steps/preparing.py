@@ -11,7 +11,7 @@ from pruning.checkpoint import ONNX_FILE
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
-from pruning.skips import note_skip, noted_skips
+from pruning.skips import noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.timing.clock import Length
 from search.records import Figures, Preparation, Timing
@@ -30,10 +30,10 @@ from search.steps.reachable import check_counted_goal, check_size_goal
 from search.steps.sample_sizes import plan_effort, rows_wanted
 from search.steps.scales import measure_scales, possible_scales
 from search.steps.screening import (
+    check_resolution,
     check_test_data,
     leave_out_seen_test_rows,
     note_nan_rows,
-    resolution_warning,
     without_nan_training_rows,
 )
 from search.steps.search_space import make_space
@@ -78,9 +78,7 @@ def prepare(
     row_seconds = (time.monotonic() - scoring_start) / len(job.scorer.rows)
     note_nan_rows(job.scorer, "validation")
     check_test_data(job)
-    if warning := resolution_warning(job):
-        context.progress(warning)
-        note_skip(warning)
+    check_resolution(job)
     build_start, stopwatch = time.monotonic(), job.stopwatch
     dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
     build_seconds = time.monotonic() - build_start

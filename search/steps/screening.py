@@ -22,7 +22,7 @@ _EXTREME_ROWS = 4
 _CHANCE_ROWS = 256
 """Enough test rows to tell a working model from a guess."""
 _FAR_WORSE = 0.2
-"""Test data is refused only if the dense model surely does worse on it than on the validation data by this share."""
+"""Test data is suspect if the dense model surely does worse on it than on the validation data by this share."""
 
 
 def leave_out_seen_test_rows(folder: Path) -> None:
@@ -81,22 +81,30 @@ def note_nan_rows(scorer: Scorer, split: str) -> None:
 def check_test_data(job: PreparedJob) -> None:
     """Only the dense model is scored, so nothing that the search chooses depends on the test data."""
     scorer, task = job.scorer_on(job.splits.test, min(job.effort.validation, _CHANCE_ROWS)), job.splits.task
-    items, expected = scorer.dense_items(), job.scorer.dense_score.dense_metric
+    scored, expected = scorer.dense_score, job.scorer.dense_score.dense_metric
+    # A few rows, or rows of one class, look like chance whatever the model does.
+    best = scored.dense_interval[task.higher_is_better]
+    if task.drop(expected, best) <= _FAR_WORSE * (abs(expected) if task.higher_is_better else 100):
+        return
+    title = stored_rows(job.folder / DATA_FOLDER)["test"].decoded.title
+    usual = f"On the validation data its {task.metric_name} is {expected:.3g}."
     try:
-        task.check_dense(items)
+        task.check_dense(scorer.dense_items())
     except InputError as error:
-        # A few rows, or rows of one class, look like chance whatever the model does.
-        best = scorer.dense_score.dense_interval[task.higher_is_better]
-        if task.drop(expected, best) > _FAR_WORSE * (expected if task.higher_is_better else 100):
-            detail = f"The test data looks wrong, unlike the validation data ({task.metric_name} {expected:.3g}). "
-            raise InputError(error.code, detail + error.detail, error.remedy) from error
+        detail = f"The test data in {title} looks wrong. {error.detail} {usual}"
+        raise InputError(error.code, detail, error.remedy) from error
+    _warn_now(
+        job,
+        f"The dense model's {task.metric_name} on {scored.rows:,} test samples is only {scored.dense_metric:.3g}. "
+        f"{usual} Check the labels and the preprocessing of {title}: where the dense model fails, no drop can show.",
+    )
 
 
-def resolution_warning(job: PreparedJob) -> str | None:
-    """What to say at the start if the validation rows are too few to hold a trial to `max_drop`."""
+def check_resolution(job: PreparedJob) -> None:
+    """Say at the start if the validation rows are too few to hold a trial to `max_drop`."""
     scorer, limit = job.scorer, job.spec.goal.max_drop
     if limit is None or scorer.resolves_limit:
-        return None
+        return
     needed, available = rows_to_resolve(limit, scorer.dense_score.worst_row), len(job.splits.validation)
     if not limit:
         remedy = "No number of samples can. Allow a small drop."
@@ -104,10 +112,17 @@ def resolution_warning(job: PreparedJob) -> str | None:
         remedy = f"That takes about {needed:,}: give more validation data, or allow a larger drop."
     else:
         remedy = f"That takes about {needed:,}, more than the budget lets each trial score: allow more time or drop."
-    return (
+    _warn_now(
+        job,
         f"{len(scorer.rows):,} validation samples cannot resolve a drop of {limit:g}, so the search goes by a rough "
-        f"estimate and its choice may miss the limit. {remedy}"
+        f"estimate and its choice may miss the limit. {remedy}",
     )
+
+
+def _warn_now(job: PreparedJob, warning: str) -> None:
+    """While the user can still stop the job at little cost, and again in the report."""
+    job.context.progress(warning)
+    note_skip(warning)
 
 
 def _nan_warning(failed: int, checked: int, split: str) -> str:

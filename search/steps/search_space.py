@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pruning.plan import FLOAT
+from pruning.skips import note_skip
 from search.records import Timing
 from search.space import CostName, DimensionOptions, Droppable, PrecisionOption, ScaleOption, Space, Timed
 from search.steps.alignment import COMPILED_ALIGNMENT, probe_latency, width_options
@@ -69,7 +70,8 @@ def make_space(
         # Half, since the graph and the scales take room too.
         kept = goal.size_mb / job.stopwatch.dense_size_mb / options[0].size_share / 2
     if kept and space.costs.share("macs" if goal.macs else "params")(*space.encode(space.smallest)) > kept:
-        # The goal comes before the widths that run fastest.
+        if alignment != spec.cuts.alignment:
+            note_skip(f"Widths in multiples of {alignment} would run faster, but could not reach the goal.")
         space = space.model_copy(update={"dimensions": _dimensions(job, sensitivity, spec.cuts.alignment)})
     return space
 

@@ -83,6 +83,8 @@ def _report(
     if preparation.space.is_uncut(order) and not order.precision.is_int8:
         scored = scored.of_same_model()
     note_nan_rows(scorer, "test")
+    if job.test_rows < (held := len(job.splits.test)):
+        note_skip(f"To fit the budget, only {job.test_rows:,} of the {held:,} test samples were scored.")
     timing = job.stopwatch.time_files(out, final_length(spec))
 
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))

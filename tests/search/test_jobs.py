@@ -73,8 +73,10 @@ def test_only_a_test_split_of_our_own_is_cut_short_to_fit_the_budget(files, tmp_
     spec = JobSpec.model_validate({"goal": {"macs": 0.5}, "budget": {"trials": 1}, "fine_tune": False})
     job = LocalJob(spec, files[0], tmp_path, StepContext())
     job.prepare(files[1], test=tmp_path / "test.npz" if is_given else None)
+    report = finish(job)[0]
 
-    assert finish(job)[0].samples == job.preparation.samples["test"] == (100 if is_given else 48)
+    assert report.samples == job.preparation.samples["test"] == (100 if is_given else 48)
+    assert any("only 48 of the 200 test samples" in warning for warning in report.warnings) != is_given
 
 
 def test_max_drop_picks_by_the_confidence_bound(start):

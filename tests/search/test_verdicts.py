@@ -1,5 +1,7 @@
 """Data and models that could make a verdict wrong, through whole jobs."""
 
+import fcntl
+import tempfile
 from functools import cache
 
 import numpy as np
@@ -13,14 +15,13 @@ from prunery import InputError, PruneryError
 from prunery._results import read_result
 from pruning.cutters.structured import StructuredCutter
 from pruning.onnx import export
-from pruning.plan import Plan
 from pruning.skips import note_skip
+from pruning.timing import lock
 from pruning.timing.clock import Length
 from search.local import LocalJob
-from search.records import Failure, Run
+from search.records import Failure, OnnxCheck, Run, RunRequest
 from search.spec import JobSpec
 from search.steps import StepContext
-from search.steps.prepared_job import open_job
 from search.steps.sample_sizes import plan_effort
 from service.cli.summaries import print_report
 from tests.nets import digits
@@ -63,10 +64,16 @@ def model_file(tmp_path_factory):
     return exported(classifier(), tmp_path_factory.mktemp("model"))
 
 
-@pytest.fixture
-def prepare(model_file, tmp_path_factory, monkeypatch):
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch, request):
+    """The ONNX export beside a torch result would take most of each test's time."""
     monkeypatch.setattr("search.steps.preparing.Length", lambda *_: Length(0.01, 1))
+    if "break_onnx" not in request.fixturenames:
+        monkeypatch.setattr("search.steps.verifying._check_onnx", lambda *_: OnnxCheck(written=False, reason=""))
 
+
+@pytest.fixture
+def prepare(model_file, tmp_path_factory):
     def prepared(train=TRAIN, validation=None, test=TEST, model=model_file, log=lambda line: None, **spec):
         folder, paths = tmp_path_factory.mktemp("job"), []
         for name, rows in (("train", train), ("validation", validation), ("test", test)):
@@ -106,8 +113,17 @@ def test_data_that_only_repeats_itself_is_pruned_with_a_warning(prepare):
 
 
 def test_wrong_test_labels_stop_the_job_before_the_search(prepare):
-    with pytest.raises(InputError, match=r"The test data looks wrong.* near chance.* numbered in another order"):
+    with pytest.raises(InputError, match=r"test\.npz looks wrong.* near chance.* numbered in another order"):
         prepare(test=(TEST[0], (TEST[1] + 1) % 10))
+
+
+def test_test_labels_that_are_half_wrong_are_pointed_out_at_the_start(prepare):
+    log, labels = [], TEST[1].copy()
+    labels[::2] = (labels[::2] + 1) % 10
+    job = prepare(test=(TEST[0], labels), log=log.append)
+
+    assert says(job.preparation, "Check the labels and the preprocessing of test.npz")
+    assert any("test samples is only" in line for line in log)
 
 
 def test_one_wrong_test_row_is_not_taken_for_wrong_labels(prepare):
@@ -145,11 +161,52 @@ def test_validation_gets_the_rows_that_the_limit_needs(prepare):
 
 
 def test_the_dense_model_itself_meets_any_limit(prepare):
-    solo = prepare(goal={"max_drop": 0})
-    job, _ = open_job(solo.spec, solo.model, solo.prepared, solo.context)
-    scored = job.scorer_on(job.splits.test, 20).score(job.cutter.cut(Plan()).network).comparison
+    job = prepare(test=(X[-20:], Y[-20:]), goal={"max_drop": 0})
+    job.run(RunRequest(index=0, trial=0, rung=0, origin="uniform", ratios={}, timed=True))
+    report = job.verify(0)
 
-    assert (scored.drop_interval, scored.drop_bound, scored.settles(0)) == ((0, 0), 0, True)
+    assert (report.drop_interval, report.goal_met, report.conclusive) == ((0, 0), True, True)
+
+
+def test_a_row_of_totals_cannot_make_a_regression_meet_its_limit(tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(6, 48), nn.ReLU(), nn.Linear(48, 1)).eval(), torch.rand(1000, 6)
+    y = model(x).detach()
+    rows = torch.cat([x, y + 0.05 * y.std() * torch.randn_like(y)], 1).double().numpy()
+    file = prunery.export(model, (x[:2],), tmp_path / "model.pt2")
+
+    def saved(name, rows, last=None):
+        lines = ["id,a,b,c,d,e,f,target", *(",".join(map(str, [n, *row])) for n, row in enumerate(rows))]
+        lines += [",".join(map(str, [last, *rows.sum(0)]))] * (last is not None)
+        (tmp_path / name).write_text("\n".join(lines), encoding="utf-8")
+        return tmp_path / name
+
+    def verified(last):
+        spec = ONE_TRIAL | {"goal": {"macs": 0.1, "max_drop": 5}, "data": {"input_columns": list("abcdef")}}
+        job = LocalJob(JobSpec.model_validate(spec), file, tmp_path / last, StepContext())
+        job.prepare(saved("train.csv", rows[:700]), test=saved("test.csv", rows[700:], last))
+        return job.verify(job.search())
+
+    marked, unmarked = verified("Total"), verified("300")
+
+    assert (marked.samples, marked.goal_met, marked.conclusive) == (300, False, True) and says(marked, "is a summary")
+    assert (unmarked.samples, unmarked.conclusive) == (301, False)
+
+
+def test_a_timing_that_gave_up_waiting_for_the_lock_is_in_the_report(prepare, monkeypatch, tmp_path):
+    job = prepare()
+    winner = job.search()
+    monkeypatch.setattr(lock, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "_ignore_gate_until", [0.0])
+    # Lock files of its own, so that no other job on this host is held up.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(lock, "_lock", cache(lock._DeviceLock))
+    assert not says(job.verify(winner), "did not pause")
+
+    never_pauses = lock._DeviceLock("cpu")
+    never_pauses.enter(fcntl.LOCK_SH)
+
+    assert says(job.verify(winner), "did not pause for a timing")
 
 
 def test_rows_that_the_model_gives_nan_on_are_left_out_and_counted(prepare):
@@ -188,14 +245,18 @@ def test_a_class_masked_by_minus_infinity_does_no_harm(prepare, tmp_path, task):
     assert 0 < tuned.divergence < repaired.divergence
 
 
-def test_a_result_that_its_runtime_cannot_hold_does_not_meet_the_goal(prepare, monkeypatch):
-    job = prepare(latency={"runtime": "onnxruntime"})
-    winner = job.search()
-
+@pytest.fixture
+def break_onnx(monkeypatch):
     def refuse(*arguments):
         raise PruneryError("onnx_unsupported", "ONNX cannot express the model.", "Choose the runtime torch.")
 
-    monkeypatch.setattr(export, "to_onnx", refuse)
+    return lambda: monkeypatch.setattr(export, "to_onnx", refuse)
+
+
+def test_a_result_that_its_runtime_cannot_hold_does_not_meet_the_goal(prepare, break_onnx):
+    job = prepare(latency={"runtime": "onnxruntime"})
+    winner = job.search()
+    break_onnx()
     report = job.verify(winner)
 
     assert (report.goal_met, report.shipped, report.onnx.written) == (False, "model.pt2", False)

@@ -85,7 +85,7 @@ class TextEncoder:
                 del waiting[:whole]
             if len(waiting) > 1:
                 write(waiting)
-        return self._feeds(ids.finish(), types.finish())
+        return self._feeds(ids.finish(), types.finish(), is_packed=True)
 
     def _encode(self, texts: list, special: bool) -> list:
         try:
@@ -98,7 +98,7 @@ class TextEncoder:
         check_token_ids(self._context.network, self._ids, ids, self._title)
         return encodings
 
-    def _feeds(self, ids: Column, types: Column) -> list[Feed]:
+    def _feeds(self, ids: Column, types: Column, is_packed: bool = False) -> list[Feed]:
         return [
             Feed(
                 kind="token_mask" if self._roles[name] == "mask" else "tokens",
@@ -106,6 +106,7 @@ class TextEncoder:
                 dtype=dtype_name(info),
                 fill=self._context.preprocessing.pad_id if self._roles[name] == "ids" else 0,
                 least=self._least,
+                is_packed=is_packed and self._roles[name] == "ids",
             )
             for name, info in self._context.network.signature.inputs.items()
         ]
