@@ -66,13 +66,14 @@ class AttributeSearch:
         """If nothing works, keep what got furthest, so that the line which then fails is the one at fault."""
         old = {name: find(module, name) for name in choices}
         progress: list[tuple[int, dict[str, Any]]] = []
+        right: list[bool] = []
         for change in islice(_fewest_first(choices), _MOST_TRIES):
             _set(module, old | change)
-            right: list[Tensor] = []
-            with Watch(lambda tensor, right=right: self._reference.has(tensor) and right.append(tensor)):  # type: ignore[misc]
+            right.clear()
+            with Watch(lambda tensor: right.append(self._reference.has(tensor))):
                 if attempt():
                     return
-            progress.append((len(right), change))
+            progress.append((sum(right), change))
         _set(module, old | max(progress, key=lambda entry: entry[0])[1])
 
     def _choices(self, path: str, module: nn.Module, inputs: list[Tensor]) -> dict[str, list]:
@@ -127,7 +128,8 @@ def is_size(value: Any) -> bool:
 
 
 def _sizes_read(module: nn.Module) -> dict[str, Any]:
-    names = _names_read(type(module))
+    kind: type = type(module)
+    names = _names_read(kind)
     return {name: value for name, value in vars(module).items() if name in names and is_size(value)}
 
 
@@ -138,7 +140,7 @@ def _names_read(kind: type) -> set[str]:
     while pending:
         name = pending.pop()
         for owner in (owner for owner in kind.__mro__ if not owner.__module__.startswith("torch.")):
-            member = vars(owner).get(name)
+            member: Any = vars(owner).get(name)
             code = getattr(inspect.unwrap(getattr(member, "fget", member)), "__code__", None)
             found = _names_in(code) - names if code else set()
             names |= found

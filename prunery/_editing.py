@@ -52,8 +52,8 @@ def find_edits(model: nn.Module, changes: Changes, reference: Reference) -> Edit
     raise _cannot_apply(find(_edited_copy(model, changes, edits), changes.called), changes, reference, failure)
 
 
-def apply_edits(model: nn.Module, changes: Changes, edits: Edits) -> None:
-    resize(model, replace(edits, rescale=None))
+def apply_edits(model: nn.Module, changes: Changes, edits: Edits, persistent: bool = False) -> None:
+    resize(model, replace(edits, rescale=None), persistent)
     resize(find(model, changes.called), Edits(rescale=edits.rescale))
     # A batch norm's counter stays in the result even when the norm was dropped.
     replace_tensors(model, {name: new for name, new in changes.weights.items() if find(model, name) is not None})

@@ -46,6 +46,8 @@ def read_changes(folder: Path, model: nn.Module) -> Changes:
         recipe = json.loads((folder / "recipe.json").read_text("utf-8"))
         with safe_open(folder / "weights.safetensors", "pt") as file:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+            if "stored_as" in recipe:  # model.pt2 computes in float32.
+                weights = {name: own.float() if own.is_floating_point() else own for name, own in weights.items()}
             weights |= {alias: weights[name] for alias, name in (file.metadata() or {}).items() if name in weights}
     except (OSError, ValueError, SafetensorError) as error:
         detail = f"Cannot read recipe.json and weights.safetensors in {folder}: {error}."
@@ -79,7 +81,8 @@ def read_changes(folder: Path, model: nn.Module) -> Changes:
 def _reference(folder: Path) -> Reference:
     program = load_program(folder)
     signature = program.module_call_graph[0].signature
-    return Reference(program.module(), *program.example_inputs, (signature and signature.forward_arg_names) or [])
+    args, kwargs = program.example_inputs
+    return Reference(program.module(), args, kwargs, (signature and signature.forward_arg_names) or [])
 
 
 def _match_names(model: nn.Module, shapes: dict[str, tuple[int, ...]]) -> tuple[str, Callable[[str], str]]:

@@ -66,8 +66,12 @@ class Dropped(nn.Module):
         shape = [*tensor.shape[:2], *((size - 1) // self.zeros_stride + 1 for size in tensor.shape[2:])]
         shape[self.zeros_axis] = self.zeros_width or shape[self.zeros_axis]
         for cache in given if self.tuple_length and hasattr(self, "layer_idx") else ():
+            if hasattr(cache, "cross_attention_cache"):
+                # Cross-attention is given the encoder's states beside its own.
+                is_cross = sum(isinstance(value, Tensor) and value.ndim == tensor.ndim for value in given) > 1
+                cache = cache.cross_attention_cache if is_cross else cache.self_attention_cache
             # transformers counts the tokens so far by the length of a layer's keys, so these must go on growing.
-            if hasattr(cache, "get_seq_length") and not hasattr(cache, "cross_attention_cache"):
+            if hasattr(cache, "get_seq_length"):
                 keys = tensor.new_zeros(shape[0], 1, shape[1], 1)
                 cache.update(keys, keys, self.layer_idx)
         zeros = tensor.new_zeros(shape)

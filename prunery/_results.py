@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from prunery._pretrained import unpack_pretrained
 from prunery.errors import InputError
 
 RESULT_FILES = (
@@ -126,6 +127,7 @@ def staged(folder: Path) -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
             yield Path(scratch)
+            unpack_pretrained(Path(scratch), folder)
             arrived = {file.name for file in Path(scratch).iterdir()}
             for name in arrived:
                 Path(scratch, name).replace(folder / name)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from pruning.archive.writer import write
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
+from pruning.libraries.source_dtype import as_stored, source_dtype
 
 MODEL_FILE, WEIGHTS_FILE, RECIPE_FILE, ONNX_FILE = "model.pt2", "weights.safetensors", "recipe.json", "model.onnx"
 RECIPE_VERSION = 1
@@ -26,7 +27,14 @@ def write_checkpoint(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write(cut.network, folder / MODEL_FILE)
-    _write_weights(cut.network, folder / WEIGHTS_FILE)
+    write_recipe(cut, dense, sparsity, folder, scale, images)
+
+
+def write_recipe(
+    cut: Cut, dense: Network, sparsity: str, folder: Path, scale: float = 1, images: Sequence[int] = ()
+) -> None:
+    """All but model.pt2."""
+    _write_weights(cut.network, folder / WEIGHTS_FILE, dtype := source_dtype(dense))
     shapes = {name: list(tensor.shape) for name, tensor in dense.tensors.items()}
     recipe: dict[str, Any] = {
         "format_version": RECIPE_VERSION,
@@ -38,6 +46,10 @@ def write_checkpoint(
         "dropped": [{"name": name, "tensors": tensors} for name, tensors in cut.dropped.items()],
         "rewrites": [asdict(rewrite) for rewrite in cut.rewrites],
     }
+    if dtype != torch.float32:
+        recipe["stored_as"] = str(dtype).removeprefix("torch.")
+    if cut.config:
+        recipe["config"] = cut.config
     if scale != 1:
         names = list(dense.signature.inputs)
         rescale = {"scale": scale, "input": names[images[0]], "position": images[0]}
@@ -63,13 +75,13 @@ def compressed_bytes(network: Network) -> int:
     return sum(len(zlib.compress(values.data)) for values in raw)
 
 
-def _write_weights(network: Network, path: Path) -> None:
+def _write_weights(network: Network, path: Path, dtype: torch.dtype) -> None:
     """A tied tensor is stored once; the metadata maps its other names to the first."""
     first: dict[int, str] = {}
     tensors, aliases = {}, {}
     for name, tensor in network.tensors.items():
         if first.setdefault(id(tensor), name) == name:
-            tensors[name] = tensor.detach().cpu().contiguous()
+            tensors[name] = as_stored(tensor, dtype).cpu().contiguous()
         else:
             aliases[name] = first[id(tensor)]
     save_file(tensors, path, aliases)

@@ -1,7 +1,7 @@
 """What a user may say about cutting and timing. Importing this does not import torch."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -53,6 +53,14 @@ class CutOptions(Options):
     """Make only cuts that `prunery.apply_recipe` can apply without a change to the model's `forward`."""
     rescale: bool = False
     """Whether images may be shrunk inside the model. Its inputs stay as they were."""
+    stock: bool = False
+    """Only shapes that the model's own transformers config can state, so that plain `from_pretrained` loads it."""
+
+    @model_validator(mode="after")
+    def _match_stock(self) -> Self:
+        if self.stock and self.rescale:
+            raise ValueError("A config cannot state that the model shrinks its images. Give stock or rescale.")
+        return self
 
     @property
     def saves_work(self) -> bool:

@@ -389,6 +389,8 @@ class Report(Record):
     """For a float job in a runtime that has int8: this result, quantised."""
     sparsity: Sparsity | None = None
     onnx: OnnxCheck | None = None
+    pretrained: Literal["stock", "loader"] | None = None
+    """Whether pretrained/ loads with plain `from_pretrained`, or with `trust_remote_code`. None if there is none."""
     spec: dict[str, Any]
     hardware: str
     versions: dict[str, str]

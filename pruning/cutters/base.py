@@ -30,6 +30,10 @@ class Dimension:
     least: int
     layers: tuple[str, ...]
     outputs_per_unit: int = 1
+    allowed: tuple[int, ...] = ()
+    """The only widths that it may take, ascending. Empty if it may take any."""
+    groups: tuple[str, ...] = ()
+    """The groups that it stands for, if it ties several."""
 
 
 class Cutter(ABC):
@@ -77,6 +81,10 @@ class Cutter(ABC):
     ) -> list[list[Tensor]]:
         """The outputs for each batch with only this dimension cut, and only the quickest repair."""
 
+    def group_widths(self, widths: Mapping[str, int]) -> dict[str, int]:
+        """From the widths of dimensions to those of the analysis's groups."""
+        return dict(widths)
+
     def masked(self, plan: Plan) -> list[str]:
         """The tensors whose zeros must stay zero."""
         return []
@@ -90,9 +98,8 @@ class Cutter(ABC):
         for dimension in self.dimensions:
             step = self.step(dimension, self.options.alignment or alignment)
             least = -(-dimension.least // step) * step
-            widths[dimension.name] = min(
-                dimension.width, max(least, round(dimension.width * (1 - ratio) / step) * step)
-            )
+            width = min(dimension.width, max(least, round(dimension.width * (1 - ratio) / step) * step))
+            widths[dimension.name] = next((allowed for allowed in dimension.allowed if allowed >= width), width)
         return Plan(widths=widths)
 
     @staticmethod

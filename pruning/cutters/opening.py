@@ -2,15 +2,18 @@
 
 import pkgutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from torch import Tensor
 
 from pruning.cutters.base import Cutter
 from pruning.cutters.kinds import KINDS
+from pruning.cutters.stock import StockCutter
 from pruning.graph.analysis import Analysis, analyse
 from pruning.graph.controls import restrict
 from pruning.graph.network import Network
 from pruning.graph.stepping import sized_for
+from pruning.libraries.pretrained.stock import find_stock, require_config
 from pruning.options import CutOptions
 
 
@@ -22,9 +25,15 @@ def open_cutter(
     unproven: Mapping[str, str] | None = None,
 ) -> Cutter:
     """Call `proven` on the result before cutting, or pass the `unproven` that an earlier call found."""
-    analysis, unproven = restrict(analyse_at(network, sample, device), options), unproven or {}
+    analysis, kind = analyse_at(network, sample, device), pkgutil.resolve_name(KINDS[options.sparsity].cutter)
+    if options.stock:
+        require_config(network)
+    # Zeroing weights changes no shape, so any config states it.
+    if options.stock and options.saves_work:
+        stock, analysis = find_stock(analysis, sample)
+        kind = partial(StockCutter, stock=stock)
+    analysis, unproven = restrict(analysis, options), unproven or {}
     branches = [branch for branch in analysis.branches if f"branch {branch.name}" not in unproven]
-    kind = pkgutil.resolve_name(KINDS[options.sparsity].cutter)
     return kind(analysis.without(unproven).with_branches(branches), options)
 
 

@@ -44,12 +44,15 @@ class StructuredCutter(Cutter):
 
     def proven(self, inputs: Sequence[Tensor], seed: int = 0) -> Self:
         proof = prove(self.analysis, inputs, seed)
-        cutter = type(self)(proof.analysis, self.options)
+        cutter = self.narrowed(proof.analysis)
         cutter.unproven = proof.failed
         cutter.warnings = [f"{name} stays whole, because {reason}." for name, reason in proof.failed.items()]
         if not proof.could_fail:
             cutter.warnings.append(_EMPTY_PROOF)
         return cutter
+
+    def narrowed(self, analysis: Analysis) -> Self:
+        return type(self)(analysis, self.options)
 
     @torch.no_grad()
     def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
@@ -60,7 +63,7 @@ class StructuredCutter(Cutter):
         return lambda widths: ranking.errors[dimension.width - widths]
 
     def cut(self, plan: Plan) -> Cut:
-        kept = {name: np.sort(self.state[name][-width:]) for name, width in plan.widths.items()}
+        kept = {name: np.sort(self.state[name][-width:]) for name, width in self.group_widths(plan.widths).items()}
         return shrink(self.analysis, kept, plan.dropped)
 
     def repair(self, cut: Cut, plan: Plan, calibration: Calibration) -> None:

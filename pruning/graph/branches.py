@@ -21,6 +21,8 @@ class Branch:
     """Which of the addition's arguments stays."""
     nodes: frozenset[str]
     layers: tuple[str, ...]
+    reader: str | None = None
+    """For a whole block, which `join` only ends: the node whose argument `shortcut` is."""
 
 
 def find_branches(graph: fx.Graph, coupling: Coupling) -> list[Branch]:
@@ -56,7 +58,7 @@ def drop_branches(graph: fx.Graph, branches: Iterable[Branch]) -> None:
             # The shortcut may have other readers, so what changed the sum in place must not change it.
             if mutates(user) and user.args[0] is join:
                 user.target = _out_of_place(user)
-        join.replace_all_uses_with(join.args[branch.shortcut])
+        join.replace_all_uses_with(nodes[branch.reader or branch.join].args[branch.shortcut])
         gone |= branch.nodes
     # Two branches may share a node, such as an attention mask, that neither holds alone.
     for node in reversed(graph.nodes):

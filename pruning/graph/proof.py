@@ -41,20 +41,20 @@ def prove(analysis: Analysis, inputs: Sequence[Tensor], seed: int = 0) -> Proof:
         (checks.survives_permuting, "it failed the proof: reordering its units changed the outputs"),
         (checks.survives_removing, "it failed the proof: removing units that nothing reads changed the outputs"),
     ):
-        for group in _culprits(check, [group for group in analysis.groups if group.name not in failed]):
+        for group in culprits(check, [group for group in analysis.groups if group.name not in failed]):
             failed[group.name] = reason
-    broken = _culprits(checks.survives_dropping, analysis.branches)
+    broken = culprits(checks.survives_dropping, analysis.branches)
     proven = analysis.without(failed).with_branches([branch for branch in analysis.branches if branch not in broken])
     failed |= {f"branch {branch.name}": "the model does not run without it" for branch in broken}
     return Proof(proven, failed, not proven.groups or checks.notices_miswiring(proven.groups))
 
 
-def _culprits(holds: Callable[[list], bool], items: list) -> list:
+def culprits(holds: Callable[[list], bool], items: list) -> list:
     """Check everything at once, and halve only on failure."""
     if not items or holds(items):
         return []
     half = len(items) // 2
-    return (_culprits(holds, items[:half]) + _culprits(holds, items[half:]) if half else []) or items
+    return (culprits(holds, items[:half]) + culprits(holds, items[half:]) if half else []) or items
 
 
 class Checks:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ class Cut:
     dropped: dict[str, list[str]] = field(default_factory=dict)
     """Per dropped branch, the tensors that went with it."""
     rewrites: list[Rewrite] = field(default_factory=list)
+    config: dict[str, Any] | None = None
+    """The same cut in the terms of the model's own config, where it was made so that those can state it."""
 
     def kept(self, axes: Axes) -> dict[int, Ids]:
         """The indices kept on each of these axes that lost some."""

@@ -31,6 +31,7 @@ from pruning.libraries.exporting import (
 )
 from pruning.libraries.folders import Staged
 from pruning.libraries.origin import Dtype, Origin
+from pruning.libraries.pretrained.loader import EDITS_SETTING
 from pruning.libraries.processors import measure, mismatch
 
 _DTYPES: dict[str, Dtype] = {"F16": "float16", "BF16": "bfloat16", "float16": "float16", "bfloat16": "bfloat16"}
@@ -48,6 +49,9 @@ def architecture(config: dict[str, Any], title: str) -> Any:
         raise InputError("model_unsupported", detail, EXPORT_IT)
     if config.get("quantization_config"):
         raise InputError("model_unsupported", f"{title} is quantised.", "Prune the original, then quantise that.")
+    if EDITS_SETTING in config:
+        detail = f"{title} is already pruned, to shapes that only the code in its folder can build."
+        raise InputError("model_unsupported", detail, "Give the model.pt2 beside it, or a result of --stock.")
     return kind
 
 

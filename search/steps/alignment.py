@@ -24,6 +24,9 @@ _OUT_OF_TIME = "The budget left no time for some latency probes, so the widths m
 
 def width_options(cutter: Cutter, dimension: Dimension, alignment: int | None, is_binding: bool) -> list[int]:
     """A few dozen widths. A group too narrow for an alignment that was only measured may still be halved."""
+    if dimension.allowed:
+        step = cutter.step(dimension, alignment or 1) if is_binding else 1
+        return [width for width in dimension.allowed if width % step == 0 or width == dimension.width]
     step = cutter.step(dimension, alignment or 1)
     if not is_binding and dimension.width <= step:
         step = max(1, step // 2)

@@ -14,6 +14,8 @@ from pruning.checkpoint import MODEL_FILE, write_checkpoint
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
+from pruning.libraries.pretrained.writing import write_pretrained
+from pruning.libraries.source_dtype import round_to_source
 from pruning.options import CutOptions, LatencyOptions
 from pruning.runtimes.base import Source
 from search.records import ModelSummary, Report
@@ -21,6 +23,7 @@ from search.steps.context import StepContext
 from search.steps.reports import Counts, count_file, write_report
 from search.steps.stopwatch import SHORT, Stopwatch
 from search.steps.summary import model_warnings, summarise, why_nothing_can_be_cut
+from search.steps.tied_summary import with_ties
 
 _NOT_REPAIRED = "With no data, the model was neither repaired nor scored: expect a large loss until it is fine-tuned."
 
@@ -28,7 +31,8 @@ _NOT_REPAIRED = "With no data, the model was neither repaired nor scored: expect
 def inspect_model(path: Path, cuts: CutOptions) -> ModelSummary:
     network = _read_checked(path)
     sample = _sample(network)
-    return summarise(open_cutter(network, sample, cuts).analysis, cuts, sample)
+    cutter = open_cutter(network, sample, cuts)
+    return with_ties(summarise(cutter.analysis, cuts, sample), cutter)
 
 
 def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptions, out: Path) -> Report:
@@ -50,10 +54,12 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         cutter.rank(dimension, {})
     cut = cutter.cut(plan)
     cutter.finish_without_data(cut, plan)
+    round_to_source(cut.network)
     write_checkpoint(cut, dense, cuts.sparsity, out)
 
     pruned = read(out / MODEL_FILE)
     counts, sparsity = count_file(cutter, pruned, _sample(dense))
+    pretrained = write_pretrained(dense, pruned, sample_inputs(dense.signature), out)
     inputs = sample_inputs(dense.signature, latency.batch)
     runtime.build(Source(cut.network, inputs, cutter.analysis.ledger.layers), out)
     with tempfile.TemporaryDirectory() as scratch:
@@ -70,8 +76,9 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         verified=False,
         timed_shapes=[list(tensor.shape) for tensor in stopwatch.inputs],
         sparsity=sparsity,
+        pretrained=pretrained.kind,
         spec={"ratio": ratio, "cuts": cuts.model_dump(mode="json"), "latency": latency.model_dump(mode="json")},
-        warnings=[*model_warnings(cutter.analysis), _NOT_REPAIRED, *cutter.warnings],
+        warnings=[*model_warnings(cutter.analysis), _NOT_REPAIRED, *cutter.warnings, *pretrained.warnings],
     )
 
 

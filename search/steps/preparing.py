@@ -40,6 +40,7 @@ from search.steps.search_space import make_space
 from search.steps.sensitivity import Sensitivity, measure_sensitivity
 from search.steps.stopwatch import BASELINE, LONG, final_length, typical_inputs
 from search.steps.summary import summarise
+from search.steps.tied_summary import with_ties
 
 # Shares of the budget by which probing must be over.
 _SENSITIVITY_SHARE, _LATENCY_SHARE = 0.22, 0.3
@@ -83,7 +84,7 @@ def prepare(
     dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
     build_seconds = time.monotonic() - build_start
     timing = stopwatch.compare(dense, dense, LONG if spec.goal.latency_ms else Length(0.1, 1))
-    summary = summarise(job.analysis, spec.cuts, sample)
+    summary = with_ties(summarise(job.analysis, spec.cuts, sample), cutter)
 
     precisions, probing_start = None, time.monotonic()
     if spec.precision != "float":

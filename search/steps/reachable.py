@@ -42,7 +42,8 @@ def check_size_goal(job: PreparedJob) -> float:
     spec, cutter = job.spec, job.cutter
     if spec.goal.size_mb is None:
         return 0
-    kept = {entry.name: np.arange(n) for entry, n in zip(cutter.dimensions, _least_widths(spec, cutter), strict=True)}
+    widths = {entry.name: n for entry, n in zip(cutter.dimensions, _least_widths(spec, cutter), strict=True)}
+    kept = {name: np.arange(n) for name, n in cutter.group_widths(widths).items()}
     network = shrink(job.analysis, kept, [branch.name for branch in job.analysis.branches]).network
     sizes = []
     # Quantising adds nodes and scales, so a tiny model can be smaller in float.

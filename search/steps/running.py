@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pruning.checkpoint import MODEL_FILE, load_weights, write_checkpoint
 from pruning.graph.shrink import Cut
+from pruning.libraries.source_dtype import round_to_source
 from pruning.scoring import Score
 from pruning.timing.lock import seconds_waited
 from search.goals import GoalCheck, dominates
@@ -110,6 +111,7 @@ class _Rung:
     def _score(self, cut: Cut, is_timed: bool) -> Score:
         """A float file computes what its network does, so only an int8 one has to be scored itself."""
         job, precision = self._job, self._order.precision
+        round_to_source(cut.network)
         if precision.is_int8 or (job.builds_every_trial and is_timed):
             self._remove_model_files()
             self._shipped = shipping.build(job, cut.network, precision, self._out)

@@ -13,6 +13,7 @@ from prunery.errors import PruneryError
 from pruning.archive.reader import read
 from pruning.checkpoint import MODEL_FILE, load_weights
 from pruning.graph.network import Network
+from pruning.libraries.pretrained.writing import write_pretrained
 from pruning.onnx.export import largest_difference
 from pruning.runtimes.base import Source
 from pruning.runtimes.eager import Eager
@@ -30,7 +31,7 @@ from search.steps.precisions import possible_precisions
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
 from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
 from search.steps.screening import note_nan_rows
-from search.steps.stopwatch import BASELINE, final_length
+from search.steps.stopwatch import BASELINE, final_length, typical_inputs
 
 
 def verify_winner(
@@ -75,6 +76,8 @@ def _report(
     is_as_asked = runtime.name == spec.latency.runtime
     pruned, scorer = read(out / MODEL_FILE), job.scorer_on(job.splits.test, job.test_rows)
     onnx = _check_onnx(job.source(network), pruned, out)
+    pair = typical_inputs(job.splits.validation, pruned.signature.fixed_batch or 2)
+    pretrained = write_pretrained(job.dense, pruned, pair, out)
     # Torch scores on this worker's device, wherever it is timed.
     if runtime.shipped == MODEL_FILE:
         scored = scorer.score(Eager(job.context.device).load(out, job.dense.signature)).comparison
@@ -100,6 +103,7 @@ def _report(
         *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
         *check_dynamic_axes(job, out),
+        *pretrained.warnings,
     ]
     conclusive, samples_to_settle = True, None
     if (limit := spec.goal.max_drop) is not None and not scored.settles(limit):
@@ -137,6 +141,7 @@ def _report(
         with_int8=with_int8,
         sparsity=sparsity,
         onnx=onnx,
+        pretrained=pretrained.kind,
         spec=spec.model_dump(mode="json"),
         warnings=warnings + [f"There is no model.onnx. {onnx.reason}"] * (not onnx.written),
     )

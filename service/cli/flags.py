@@ -71,6 +71,7 @@ MaxRatio = Annotated[Texts, _cut("Remove at most this share of these layers. Rep
 Alignment = Annotated[int | None, _cut("Make widths multiples of this.")]
 Depth = Annotated[bool | None, _cut("Whether residual branches may be dropped whole.", "--depth/--no-depth")]
 KeepCode = Annotated[bool | None, _cut("Make only cuts that need no change to forward().", "--keep-code")]
+Stock = Annotated[bool | None, _cut("Keep to shapes that plain from_pretrained loads.", "--stock")]
 Rescale = Annotated[bool | None, _cut("Let the model shrink its images. Its inputs stay as they were.", "--rescale")]
 
 Data = Annotated[Path, _main("A file or folder to repair and fine-tune on.", metavar="PATH")]

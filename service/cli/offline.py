@@ -40,6 +40,7 @@ def prune(
     max_ratio: flags.MaxRatio = None,
     alignment: flags.Alignment = None,
     keep_code: flags.KeepCode = None,
+    stock: flags.Stock = None,
 ) -> None:
     """Make one uniform cut. Nothing is repaired, so the result needs training."""
     if not 0 <= ratio < 1:
@@ -69,6 +70,7 @@ def inspect(
     max_ratio: flags.MaxRatio = None,
     depth: flags.Depth = None,
     keep_code: flags.KeepCode = None,
+    stock: flags.Stock = None,
 ) -> None:
     """Show what can be cut, what cannot and why, and the cost of each layer."""
     options = build_spec(JobSpec, spec, context.params)

@@ -70,6 +70,7 @@ def run(
     alignment: flags.Alignment = None,
     depth: flags.Depth = None,
     keep_code: flags.KeepCode = None,
+    stock: flags.Stock = None,
     rescale: flags.Rescale = None,
     task: flags.Task = None,
     output: flags.Output = None,

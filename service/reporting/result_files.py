@@ -13,6 +13,7 @@ PURPOSES = {
     "model.xml": "For OpenVINO",
     "model.bin": "The weights of model.xml; keep them in one folder",
     "model.inductor.pt2": "Compiled for the hardware that it was timed on",
+    "pretrained.zip": "Unzip it for from_pretrained in transformers",
     "weights.safetensors": "The remaining tensors",
     "recipe.json": "The kept indices of each tensor",
     "report.json": "The figures, for scripts",

@@ -1,0 +1,1 @@
+"""Giving a pruned model back to transformers and sentence-transformers."""
