@@ -1,13 +1,16 @@
 """Rows as responses. Each query walks an index, so its cost does not grow with the number of stored jobs."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, selectinload, undefer
 
 from search.records import STATE_FILE, Preparation, Status
 from search.spec import JobSpec
+from service.jobs.rows import open_tasks
 from service.jobs.tasks import describe
 from service.records import File
 from service.refusals import Refusal, not_found
@@ -81,15 +84,27 @@ def job_page(
     query = select(JobRow).options(selectinload(JobRow.model), selectinload(JobRow.dataset))
     if cursor:
         query = query.where(JobRow.id < cursor)
-    if status:
-        query = query.where(JobRow.status == status)
-    if model:
-        query = query.where(JobRow.model_id == model)
-    if text:
-        query = query.where(or_(JobRow.id == text, JobRow.name.icontains(text, autoescape=True)))
+    query = query.where(*job_filters(status, text, model))
     rows = db.scalars(query.order_by(JobRow.id.desc()).limit(limit + 1)).all()
     items = [JobSummary.model_validate(fields) for fields in _job_fields(db, rows[:limit])]
     return Page[JobSummary](items=items, next=items[-1].id if len(rows) > limit else None)
+
+
+def job_filters(status: Status | None, text: str | None, model: str | None) -> list[ColumnElement[bool]]:
+    filters = [column == value for column, value in ((JobRow.status, status), (JobRow.model_id, model)) if value]
+    return [*filters, or_(JobRow.id == text, JobRow.name.regexp_match(_any_spelling(text)))] if text else filters
+
+
+def _any_spelling(text: str) -> str:
+    """A pattern for either case, and for accents as macOS stores them. SQLite's LIKE folds only ASCII."""
+
+    def choices(letter: str) -> str:
+        spellings = {
+            normalize(form, each) for each in (letter, letter.lower(), letter.upper()) for form in ("NFC", "NFD")
+        }
+        return f"(?:{'|'.join(map(re.escape, sorted(spellings)))})"
+
+    return "".join(map(choices, normalize("NFC", text)))
 
 
 def search_inputs(db: Session, job_id: str) -> tuple[JobSpec, Preparation | None]:
@@ -132,6 +147,12 @@ def trial_detail(db: Session, job_id: str, number: int) -> JobTrial:
     for _, trial in trials_where(db, job_row(db, job_id), TrialRow.number == number):
         return trial
     raise not_found("trial", number)
+
+
+def trials_in_training(db: Session, job_id: str) -> list[int]:
+    """Those with a slice of a fine-tune under way or queued. A trial's own status is that of its result."""
+    orders = (task.order for task in open_tasks(db, job_row(db, job_id)) if task.kind == "run")
+    return sorted({order["trial"] for order in orders if order and order["rung"]})
 
 
 def best_files(db: Session, job_id: str) -> list[File]:

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import tokens
 from service.api.problems import problem_for
+from service.dashboard.login import address_of, local_address, login_url
 from service.refusals import Refusal
 from service.route_parameters import BackendDep
 from service.settings import is_loopback
@@ -44,7 +45,7 @@ class AccessGate:
                 request.state.access = await self._admit(request)
             except (Refusal, *OUTAGES) as error:
                 wants_login = isinstance(error, Refusal) and error.status == 401 and _is_page(request)
-                answer = RedirectResponse("/login", 303) if wants_login else problem_for(error)
+                answer = RedirectResponse(login_url(address_of(request)), 303) if wants_login else problem_for(error)
         await answer(scope, receive, send)
 
     async def _admit(self, request: Request) -> Access:
@@ -77,11 +78,12 @@ class AccessGate:
 
 @router.post("/login")
 async def log_in(request: Request, backend: BackendDep) -> Response:
-    secret = parse_qs((await request.body()).decode(errors="replace")).get("token", [""])[0]
+    form = parse_qs((await request.body()).decode(errors="replace"))
+    secret, wanted = form.get("token", [""])[0], local_address(form.get("next", ["/"])[0])
     login = await run_in_threadpool(_start_login, backend, secret.strip())
     if login is None:
-        return RedirectResponse("/login?failed=1", 303)
-    response = RedirectResponse("/", 303)
+        return RedirectResponse(login_url(wanted, failed=True), 303)
+    response = RedirectResponse(wanted, 303)
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(LOGIN_COOKIE, login, tokens.LOGIN_SECONDS, secure=secure, httponly=True)
     response.set_cookie(CSRF_COOKIE, _csrf_token(login), tokens.LOGIN_SECONDS, secure=secure)

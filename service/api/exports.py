@@ -15,19 +15,21 @@ router = APIRouter(prefix="/api/v1/jobs/{job_id}", tags=["jobs"], default_respon
 def download_trials(backend: BackendDep, job_id: str) -> Response:
     """One row for each trial, with a `ratio:GROUP` column for each group."""
     with backend.database.read() as db:
-        name, trials = queries.job_row(db, job_id).name, queries.all_trials(db, job_id)
-    return _attachment(trials_csv(name, trials).encode(), "text/csv", "trials.csv")
+        job, trials = queries.job_detail(db, job_id), queries.all_trials(db, job_id)
+        _, preparation = queries.search_inputs(db, job_id)
+    return _attachment(trials_csv(job.name, trials, preparation, job.best).encode(), "text/csv", "trials.csv")
 
 
 @router.get("/study.log", responses={200: {"content": {"application/octet-stream": {}}}})
 def download_study(backend: BackendDep, job_id: str) -> Response:
     """The trials as an Optuna journal file. Open it with `optuna-dashboard study.log`."""
     with backend.database.read() as db:
-        name, trials = queries.job_row(db, job_id).name, queries.all_trials(db, job_id)
+        job, trials = queries.job_detail(db, job_id), queries.all_trials(db, job_id)
         spec, preparation = queries.search_inputs(db, job_id)
     if preparation is None:
         raise Refusal(409, "no_result", "The job's search has not started.", "Wait for its first trial.")
-    return _attachment(study_journal(name, spec, preparation, trials), "application/octet-stream", "study.log")
+    journal = study_journal(job.name, spec, preparation, trials, job.best)
+    return _attachment(journal, "application/octet-stream", "study.log")
 
 
 def _attachment(content: bytes, media_type: str, name: str) -> Response:

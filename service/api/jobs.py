@@ -107,22 +107,25 @@ def get_trial(job_id: str, number: TrialNumber, backend: BackendDep) -> JobTrial
 
 
 @router.get("/{job_id}/trials/{number}/{file}", **DOWNLOAD)
-def download_trial(job_id: str, number: TrialNumber, file: str, backend: BackendDep) -> StreamingResponse:
+def download_trial(
+    job_id: str, number: TrialNumber, file: str, backend: BackendDep, numbered: bool = False
+) -> StreamingResponse:
+    """With `numbered`, the file is saved under a name such as `trial-4-model.pt2`."""
     trial = get_trial(job_id, number, backend)
     if not trial.files:
         remedy = "Wait for it to finish." if trial.status in OPEN else "Take one on the front: only those keep files."
         raise Refusal(409, "no_result", f"Trial {number} is {trial.status} and has no files.", remedy)
-    return _download(backend, trial.files, file)
+    return _download(backend, trial.files, file, f"trial-{number}-" if numbered else "")
 
 
-def _download(backend: Backend, files: list[File], name: str) -> StreamingResponse:
+def _download(backend: Backend, files: list[File], name: str, prefix: str = "") -> StreamingResponse:
     file = next((file for file in files if file.name == name), None)
     if file is None:
         remedy = f"The files are: {', '.join(file.name for file in files)}."
         raise Refusal(404, "not_found", f"There is no file {name!r}.", remedy)
     headers = {
         "Content-Length": str(file.size),
-        "Content-Disposition": f'attachment; filename="{file.name}"',
+        "Content-Disposition": f'attachment; filename="{prefix}{file.name}"',
         "ETag": f'"{file.sha256}"',
         "Cache-Control": "private, no-cache",
     }

@@ -6,7 +6,7 @@ from prunery._progress import clock
 from search.records import ModelSummary, Report, TensorSummary
 from service.cli.output import echo, echo_stderr, print_table, si_count
 from service.reporting.comparison import Column, describes_files, side_by_side
-from service.reporting.wording import int8_advice, megabytes, shipped_text
+from service.reporting.wording import data_name, int8_advice, megabytes, params_label, shipped_text, verdict
 from service.schemas import JobSummary
 
 
@@ -22,22 +22,15 @@ def print_report(report: Report, folder: Path) -> None:
         data = f"{report.samples:,} test samples" if report.verified and report.samples else "the validation data"
         echo(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
     echo(f"Timed on {report.hardware}. Ranges are 95% intervals.")
-    if any(value is not None for value in report.spec.get("goal", {}).values()):
-        echo(*_verdict(report))
+    if said := verdict(report):
+        colour = "yellow" if report.conclusive is False else "green" if report.goal_met else "red"
+        echo(f"Goal {said}{': this is the nearest model' * (colour == 'red')}.", colour)
     if report.onnx and not report.onnx.written:
         echo_stderr(f"No model.onnx: {report.onnx.reason}", "yellow")
     print_warnings(report.warnings)
     echo(f"Written to {folder}")
     if advice := int8_advice(report):
         echo(advice)
-
-
-def _verdict(report: Report) -> tuple[str, str]:
-    """The text and its colour."""
-    doubt = " The test data is too small or noisy to settle the drop." if report.conclusive is False else ""
-    if not report.goal_met:
-        return f"Goal not met: this is the nearest model.{doubt}", "red"
-    return (f"Goal met, but not conclusively.{doubt}", "yellow") if doubt else ("Goal met.", "green")
 
 
 def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:
@@ -48,7 +41,7 @@ def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:
         rows.append([report.metric_name, *(f"{column.metric:.2f}" for column in columns), _metric_change(report)])
     rows += [
         ["MACs", *(si_count(column.macs) for column in columns), _kept(pruned.macs, dense.macs)],
-        ["Parameters", *(si_count(column.params) for column in columns), _kept(pruned.params, dense.params)],
+        [params_label(report), *(si_count(column.params) for column in columns), _kept(pruned.params, dense.params)],
     ]
     latencies = [_ms(column.latency_ms) for column in columns]
     if describes_files(report):
@@ -118,20 +111,25 @@ def print_model(model: ModelSummary) -> None:
 
 
 def print_jobs(jobs: list[JobSummary]) -> None:
-    headers = ["Job", "Name", "Status", "Trials", "Time", "Metric", "Speed-up", "Created"]
+    headers = ["Job", "Name", "Status", "Trials", "Time", "Metric", "Speed-up", "Scored on", "Created"]
     print_table(headers, [_job_row(job) for job in jobs], numeric=range(3, 7))
+    for job in jobs:
+        if job.waiting_for:
+            echo(f"{job.id}: {job.waiting_for}")
 
 
 def _job_row(job: JobSummary) -> list[str]:
     best, status = job.best, job.stage if job.status == "running" else job.status
+    said = verdict(best) if best and job.status == "succeeded" else ""
     return [
         job.id,
         job.name,
-        f"{status}, goal not met" if job.status == "succeeded" and not job.goal_met else status,
+        f"{status}, goal {said}" if said not in ("", "met") else status,
         str(job.progress.trials_finished),
         clock(job.elapsed_seconds),
         f"{best.pruned.metric:.2f}" if best and best.pruned.metric is not None else "",
         f"{best.speedup:.2f}x" if best else "",
+        data_name(best) if best else "",
         f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
     ]
 

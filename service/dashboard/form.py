@@ -1,7 +1,10 @@
 """What the new-job form starts with: the defaults, or an earlier job's request."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
+
+from pydantic import BaseModel
 
 from pruning.runtimes import runtimes
 from search.spec import Goal, JobSpec
@@ -12,6 +15,7 @@ from service.schemas import Job, Upload
 _CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code", "rescale"}
 _DATA_ON_THE_FORM = {"size", "mean", "std", "label_column"}
 
+_LIMITS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
 _FIRST_JOB = {"budget.minutes": 10, "latency.runtime": "onnxruntime", "precision": "auto"}
 
 
@@ -47,12 +51,29 @@ def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
     spec = earlier.spec
     name = None if earlier.name == earlier.model_name else earlier.name
     given = _by_path(spec.model_dump(exclude_none=True)) | {"name": name, "device": earlier.device}
+    if minutes := spec.budget.minutes:
+        # Extending an ended job adds to the time that it happened to take.
+        given["budget.minutes"] = round(minutes, 2) or minutes
     goal = next((kind for kind in Goal.model_fields if getattr(spec.goal, kind) is not None), "none")
     carried = {
         "cuts": spec.cuts.model_dump(mode="json", exclude_defaults=True, exclude=_CUTS_ON_THE_FORM),
         "data": spec.data.model_dump(mode="json", exclude_defaults=True, exclude=_DATA_ON_THE_FORM),
     }
     return JobForm(defaults, given, goal, uploads, {part: own for part, own in carried.items() if own})
+
+
+def number_wanted(path: str, request: type[BaseModel] = JobSpec) -> str:
+    """What a numeric field of the request takes, with the limits that the server holds it to."""
+    part, _, name = path.rpartition(".")
+    field = _properties(request.model_fields[part].annotation if part else request)[name]
+    limits = field.get("anyOf", [field])[0]
+    ends = [f"{words} {limits[key]:,.10g}" for key, words in _LIMITS.items() if key in limits]
+    return f"Enter a {'whole ' * (limits['type'] == 'integer')}number that is {' and '.join(ends)}."
+
+
+@cache
+def _properties(options: type[BaseModel]) -> dict[str, Any]:
+    return options.model_json_schema()["properties"]
 
 
 def _by_path(spec: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The dashboard's pages. They only read: every change goes through the REST API, from the browser."""
 
+from functools import partial
 from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Query, Request
@@ -10,13 +11,19 @@ from pruning.runtimes import runtimes
 from search.records import Status
 from search.spec import Goal
 from service import queries
-from service.dashboard.form import job_form
+from service.dashboard.form import job_form, number_wanted
+from service.dashboard.hints import token_hint
+from service.dashboard.login import local_address
+from service.dashboard.misfit import misfit
+from service.dashboard.paging import earlier_log_cursor, job_position
 from service.dashboard.responses import PageRoute, page
 from service.dashboard.trial_table import DEFAULT_SORT, trial_table
 from service.reporting import plots, studies
-from service.reporting.layers import layer_costs, layer_widths
+from service.reporting.layers import kept_by_layer, layer_costs
+from service.reporting.model_view import job_view
+from service.reporting.winner import why_it_won, wide_gap
 from service.route_parameters import MAX_NUMBER, BackendDep, NumberCursor, TrialNumber
-from service.schemas import Job, Upload
+from service.schemas import ExtendRequest, Job, JobTrial, Upload
 
 router = APIRouter(include_in_schema=False, route_class=PageRoute)
 
@@ -32,10 +39,10 @@ def jobs_page(
 ) -> HTMLResponse:
     with backend.database.read() as db:
         jobs = queries.job_page(db, _JOBS_PER_PAGE, cursor, status or None, q.strip(), None)
+        position = job_position(db, _JOBS_PER_PAGE, cursor, status or None, q.strip())
         workers = queries.workers(db)
-    return page(
-        request, "jobs.html", jobs=jobs, workers=workers, q=q, status=status, cursor=cursor, statuses=get_args(Status)
-    )
+    filters = {"q": q, "status": status, "cursor": cursor, "statuses": get_args(Status)}
+    return page(request, "jobs.html", jobs=jobs, position=position, workers=workers, **filters)
 
 
 @router.get("/new")
@@ -45,7 +52,15 @@ def new_job_page(
     with backend.database.read() as db:
         job = queries.job_detail(db, earlier) if earlier else None
         form = job_form(job, _uploads_of(db, job) if job else {})
-    return page(request, "new.html", form=form, hub_names=backend.settings.hub_names)
+    return page(request, "new.html", form=form, hub_names=backend.settings.hub_names, number_wanted=number_wanted)
+
+
+@router.get("/new/misfit")
+def misfit_of_uploads(backend: BackendDep, model: Text, dataset: Text) -> str | None:
+    """Null also while either has yet to be read."""
+    with backend.database.read() as db:
+        summary, data = queries.model_detail(db, model).summary, queries.dataset_detail(db, dataset)
+    return misfit(summary, data.name, data.summary) if summary and data.summary else None
 
 
 @router.get("/jobs/{job_id}")
@@ -60,6 +75,7 @@ def job_page(
         job = queries.job_detail(db, job_id)
         trials = queries.all_trials(db, job_id, detail=False)
         log = queries.log_tail(db, job_id, _LOG_TAIL)
+        reasons, training = _reasons(db, job, trials), queries.trials_in_training(db, job_id)
     goal, best = job.spec.goal, job.best.trial if job.best else None
     drawn = job.preparation and {
         "tradeoff": plots.tradeoff(job.spec, job.preparation, trials, best),
@@ -76,6 +92,9 @@ def job_page(
         has_goal=goal != Goal(),
         sensitivity=job.preparation.sensitivity if job.preparation else {},
         log=log,
+        training=training,
+        number_wanted=partial(number_wanted, request=ExtendRequest),
+        **reasons,
     )
 
 
@@ -93,7 +112,8 @@ def log_page(request: Request, backend: BackendDep, job_id: str, cursor: NumberC
     with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         lines = queries.log_page(db, job_id, _LOG_LINES_PER_PAGE, cursor)
-    return page(request, "log.html", job=job, log=lines.items, later=lines.next)
+        earlier = earlier_log_cursor(db, job_id, _LOG_LINES_PER_PAGE, cursor) if cursor else None
+    return page(request, "log.html", job=job, log=lines.items, earlier=earlier, later=lines.next)
 
 
 @router.get("/jobs/{job_id}/trials/{number}")
@@ -108,10 +128,13 @@ def trial_page(
     with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         trials = [queries.trial_detail(db, job_id, each) for each in numbers]
-    widths = layer_widths(job.preparation.model, trials) if job.preparation else []
+        shows_best = job.best is not None and job.best.trial in numbers
+        reasons = _reasons(db, job, queries.all_trials(db, job_id, detail=False) if shows_best else [])
+        training = queries.trials_in_training(db, job_id)
+    widths = kept_by_layer(job.spec, job.preparation.model, trials) if job.preparation else []
     shipped = runtimes()[job.spec.latency.runtime].shipped if job.best and job.best.dense.size_mb else None
-    curves = plots.curves(trials)
-    return page(request, "trial.html", job=job, trials=trials, widths=widths, curves=curves, shipped=shipped)
+    tuning = {"training": training, "curves": plots.curves(trials, training)}
+    return page(request, "trial.html", job=job, trials=trials, widths=widths, shipped=shipped, **tuning, **reasons)
 
 
 @router.get("/jobs/{job_id}/model")
@@ -120,7 +143,8 @@ def model_page(request: Request, backend: BackendDep, job_id: str) -> HTMLRespon
     with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
         upload = queries.model_detail(db, job.model)
-    model = job.preparation.model if job.preparation else upload.summary
+        _, preparation = queries.search_inputs(db, job_id)
+    model = upload.summary and job_view(upload.summary, job.spec.cuts, preparation)
     sensitivity = job.preparation.sensitivity if job.preparation else {}
     layers = layer_costs(model, sensitivity) if model else []
     measured = {"sensitivity": sensitivity, "dropping": job.preparation.branch_sensitivity if job.preparation else {}}
@@ -128,8 +152,18 @@ def model_page(request: Request, backend: BackendDep, job_id: str) -> HTMLRespon
 
 
 @router.get("/login")
-def login_page(request: Request, failed: bool = False) -> HTMLResponse:
-    return page(request, "login.html", failed=failed)
+def login_page(
+    request: Request, backend: BackendDep, failed: bool = False, wanted: Annotated[str, Query(alias="next")] = "/"
+) -> HTMLResponse:
+    hint = token_hint(request, backend.settings)
+    return page(request, "login.html", failed=failed, wanted=local_address(wanted), hint=hint)
+
+
+def _reasons(db: Session, job: Job, trials: list[JobTrial]) -> dict[str, str]:
+    spec, preparation = queries.search_inputs(db, job.id)
+    if not (preparation and job.best):
+        return {"why": "", "gap": ""}
+    return {"why": why_it_won(spec, preparation, trials, job.best), "gap": wide_gap(preparation, trials, job.best)}
 
 
 def _uploads_of(db: Session, job: Job) -> dict[str, Upload]:

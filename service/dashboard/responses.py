@@ -1,6 +1,7 @@
 """HTML responses with their Content-Security-Policy, and error pages."""
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -8,7 +9,9 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from service.dashboard.hints import TOKEN_PREFIX, worker_hint
 from service.refusals import Refusal
 from service.reporting.rendering import template_environment
 
@@ -29,6 +32,8 @@ def page(request: Request, template: str, http_status: int = 200, /, **values: A
             origin=str(request.base_url).rstrip("/"),
             user=access.name if access else None,
             read_only=access.read_only if access else False,
+            token_prefix=TOKEN_PREFIX if access and access.name else None,
+            worker_hint=partial(worker_hint, settings=request.app.state.backend.settings),
             **values,
         )
     )
@@ -53,6 +58,18 @@ class PageRoute(APIRoute):
                 return _problem(request, 422, f"The address has a wrong {first['loc'][-1]}. {first['msg']}.")
 
         return handle_as_page
+
+
+def not_found_as_page(otherwise: ASGIApp) -> ASGIApp:
+    """For a request that matches no route. The API's own addresses are left to `otherwise`."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "GET" and not scope["path"].startswith("/api/"):
+            await _problem(Request(scope), 404, "There is no page at this address.")(scope, receive, send)
+        else:
+            await otherwise(scope, receive, send)
+
+    return answer
 
 
 def _problem(request: Request, status: int, detail: str) -> HTMLResponse:

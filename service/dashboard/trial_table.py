@@ -15,6 +15,7 @@ COLUMNS = (
     "origin",
     "metric",
     "drop",
+    "divergence",
     "speedup",
     "macs",
     "params",

@@ -74,7 +74,7 @@ def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
     if row is None:
         row = TrialRow(job_id=job.id, number=task.trial)
         job.trials_started += 1
-    if row.finished_at is None and (trial.status not in OPEN or trial.run is not None):
+    if row.finished_at is None and (trial.status == "failed" or trial.run is not None):
         job.trials_finished += 1
     before = row.figures or {"run": None, "results": []}
     results = before["results"]

@@ -7,10 +7,11 @@ from importlib.resources import files
 
 from search.records import Preparation, Report
 from search.spec import JobSpec
-from service.reporting.layers import layer_widths
+from service.reporting.layers import kept_by_layer
 from service.reporting.plots import tradeoff
 from service.reporting.rendering import template_environment
 from service.reporting.trial_columns import optional_columns
+from service.reporting.winner import why_it_won, wide_gap
 from service.schemas import JobTrial
 
 _PLOT_X = (64, 740)
@@ -46,10 +47,12 @@ def render_report(report: Report, preparation: Preparation, trials: Sequence[Job
             report=report,
             spec=spec,
             preparation=preparation,
-            front=[by_number[point["number"]] for point in points if point["front"]],
+            front=[by_number[each["number"]] for each in points if each["front"] or each["number"] == report.trial],
+            why=why_it_won(spec, preparation, trials, report),
+            gap=wide_gap(preparation, trials, report),
             optional=optional_columns(trials),
             winner=winner,
-            widths=layer_widths(preparation.model, winner),
+            widths=kept_by_layer(spec, preparation.model, winner),
             plot=plot,
             points=points,
             x=_scale([point[axis] for point in extent], _PLOT_X),

@@ -1,9 +1,10 @@
 """Widths, precisions and sensitivities for each layer, worked out from the search's figures for each group."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from search.records import LayerSummary, ModelSummary, Trial
+from search.spec import JobSpec
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,18 @@ def layer_widths(model: ModelSummary, trials: Sequence[Trial]) -> list[LayerWidt
         )
         for layer in model.layers
     ]
+
+
+def layer_weights(model: ModelSummary, trials: Sequence[Trial]) -> list[LayerWidths]:
+    """The same rows for unstructured sparsity, where a layer's width is its count of non-zero weights."""
+    return [
+        replace(row, width=layer.params, kept=[trial.widths.get(layer.name, layer.params) for trial in trials])
+        for layer, row in zip(model.layers, layer_widths(model, trials), strict=True)
+    ]
+
+
+def kept_by_layer(spec: JobSpec, model: ModelSummary, trials: Sequence[Trial]) -> list[LayerWidths]:
+    return (layer_widths if spec.cuts.saves_work else layer_weights)(model, trials)
 
 
 def layer_costs(model: ModelSummary, sensitivity: dict[str, float]) -> list[LayerCosts]:

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 
 from search.records import Baseline, Figures, Preparation
 from search.spec import Goal, JobSpec
-from service.reporting.wording import goal_text, metric_label, precision_label
+from service.reporting.wording import goal_text, metric_label, params_label, precision_label
 from service.schemas import JobPreparation, JobTrial, RungResult
 
 # The name on each cost's switch, and the title of its axis.
@@ -55,6 +55,7 @@ def tradeoff(
             "number": trial.number,
             "rung": trial.rung,
             "metric": trial.metric,
+            "divergence": trial.divergence if _finite(trial.divergence) else None,
             "speedup": trial.speedup,
             "macs": _percent(trial.macs, dense.macs),
             "params": _percent(trial.params, dense.params),
@@ -72,7 +73,7 @@ def tradeoff(
     return {
         "label": metric_label(preparation.metric_name),
         "higher_is_better": preparation.higher_is_better,
-        "axes": {axis: _AXES[axis][1] for axis in axes},
+        "axes": {axis: _AXES[axis][1].replace("Parameters", params_label(spec)) for axis in axes},
         "axis": goal_axis(spec),
         "front_axes": [axis for axis in axes if _is_front_along(axis, points, preparation.higher_is_better)],
         "dense": _uncut("Dense", dense, 1),
@@ -100,10 +101,11 @@ def history(goal: Goal, preparation: JobPreparation, trials: Sequence[JobTrial])
     return {"label": best.label, "rule": best.rule, "points": points}
 
 
-def curves(trials: Sequence[JobTrial]) -> list[dict[str, Any]]:
+def curves(trials: Sequence[JobTrial], training: Sequence[int] = ()) -> list[dict[str, Any]]:
     return [
         {
             "number": trial.number,
+            "training": trial.number in training,
             "steps": [point.step for point in trial.curve],
             "losses": [point.loss if _finite(point.loss) else None for point in trial.curve],
         }

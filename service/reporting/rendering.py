@@ -16,6 +16,7 @@ _FILTERS = (
     wording.amount,
     wording.budget_text,
     wording.counted,
+    wording.data_name,
     wording.duration,
     wording.figure,
     wording.fixed,
@@ -27,11 +28,14 @@ _FILTERS = (
     wording.loss,
     wording.megabytes,
     wording.metric_label,
+    wording.paragraphs,
+    wording.params_label,
     wording.precision_label,
     wording.quantisation_text,
     wording.runtime_label,
     wording.share,
     wording.shipped_text,
+    wording.verdict,
 )
 
 

@@ -4,7 +4,9 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
+from search.records import Preparation, Report
 from service.reporting.trial_columns import optional_columns
+from service.reporting.winner import ExportedFields, exported_fields
 from service.schemas import JobTrial
 
 _COLUMNS = (
@@ -26,24 +28,29 @@ _COLUMNS = (
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def trials_csv(job_name: str, trials: Sequence[JobTrial]) -> str:
+def trials_csv(job_name: str, trials: Sequence[JobTrial], preparation: Preparation | None, best: Report | None) -> str:
     """One row for each trial, ending with a `ratio:GROUP` column for each group."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, _rows(job_name, trials)))
+    csv.writer(text).writerows(map(_as_text, _rows(job_name, trials, preparation, best)))
     return text.getvalue()
 
 
-def _rows(job_name: str, trials: Sequence[JobTrial]) -> Iterator[list[object]]:
+def _rows(
+    job_name: str, trials: Sequence[JobTrial], preparation: Preparation | None, best: Report | None
+) -> Iterator[list[object]]:
     groups = list(dict.fromkeys(group for trial in trials for group in trial.ratios))
     optional = optional_columns(trials)
-    yield ["job", *_COLUMNS, "dropped", "error", *optional, *(f"ratio:{group}" for group in groups)]
+    added = [name for name in ExportedFields.model_fields if name not in _COLUMNS]
+    yield ["job", *_COLUMNS, "dropped", "error", *optional, *added, *(f"ratio:{group}" for group in groups)]
     for trial in trials:
+        fields = dict(trial) | dict(exported_fields(trial, preparation, best))
         yield [
             job_name,
-            *(getattr(trial, column) for column in _COLUMNS),
+            *(fields[column] for column in _COLUMNS),
             " ".join(trial.dropped),
             trial.error.detail if trial.error else None,
             *(read(trial) for read in optional.values()),
+            *(fields[column] for column in added),
             *(trial.ratios.get(group) for group in groups),
         ]
 

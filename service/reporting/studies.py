@@ -9,8 +9,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from search.records import Preparation, Trial
+from search.records import Preparation, Report, Trial
 from search.spec import JobSpec
+from service.reporting.winner import exported_fields
+from service.schemas import JobTrial
 
 MIN_TRIALS = 8
 # The estimate has settled long before this, and its cost grows with trials times groups.
@@ -18,14 +20,21 @@ _MAX_TRIALS = 300
 _TOP_TRIALS = 4
 
 
-def study_journal(name: str, spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]) -> bytes:
+def study_journal(
+    name: str, spec: JobSpec, preparation: Preparation, trials: Sequence[Trial], best: Report | None
+) -> bytes:
     """Optuna's journal file, which `optuna-dashboard` opens. SQL storage would need a query per parameter."""
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 
     from search.policy.study import export_study
 
-    study = export_study(spec, preparation, _scored(trials))
+    study = export_study(
+        spec, preparation, trials, lambda trial: exported_fields(trial, preparation, best).model_dump(exclude_none=True)
+    )
+    study.set_user_attr("dense", preparation.dense.model_dump(exclude_none=True))
+    if best:
+        study.set_user_attr("best", best.model_dump(exclude={"spec"}, exclude_none=True))
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "study.log"))
         storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
@@ -38,13 +47,16 @@ def study_journal(name: str, spec: JobSpec, preparation: Preparation, trials: Se
         return Path(path).read_bytes()
 
 
-def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]) -> dict[str, float]:
-    """Shares that add up to one; empty while there is too little to tell groups apart."""
+def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTrial]) -> dict[str, float]:
+    """Shares that add up to one; empty while there is too little to tell groups apart.
+
+    Every trial counts as it was after repair, or the few that were fine-tuned would stand out whatever their ratios.
+    """
     from optuna.importance import PedAnovaImportanceEvaluator
 
-    from search.policy.study import export_study
+    from search.policy.study import export_study, objectives
 
-    scored = _scored(trials)
+    scored = [trial for trial in map(_as_repaired, trials) if objectives(trial)]
     if len(scored) < MIN_TRIALS:
         return {}
     scored = scored[:: math.ceil(len(scored) / _MAX_TRIALS)]
@@ -54,5 +66,8 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[Trial]
     return {group: score / total for group, score in scores.items()} if total > 0 else {}
 
 
-def _scored(trials: Sequence[Trial]) -> list[Trial]:
-    return [trial for trial in trials if trial.metric is not None and math.isfinite(trial.metric)]
+def _as_repaired(trial: JobTrial) -> JobTrial:
+    if trial.rung == 0:
+        return trial
+    first = next((result for result in trial.results if result.rung == 0), None)
+    return trial.model_copy(update={"metric": first and first.metric, "speedup": first and first.speedup})

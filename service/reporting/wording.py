@@ -2,10 +2,12 @@
 
 import math
 from datetime import UTC, datetime
+from itertools import groupby
+from textwrap import dedent
 
-from pruning.options import LatencyOptions
+from pruning.options import CutOptions, LatencyOptions
 from search.records import Interval, Quantisation, Report, Trial
-from search.spec import DEFAULT_MINUTES, Budget, Goal
+from search.spec import DEFAULT_MINUTES, Budget, Goal, JobSpec
 
 MISSING = "\N{EN DASH}"
 RUNGS = ("Repaired", "Fine-tuned", "Finalist")
@@ -20,7 +22,7 @@ _RUNTIME_LABELS = {
 
 def headline(report: Report) -> str:
     """Such as "2.1x faster, 0.4 points lost, goal met"."""
-    goal = Goal.model_validate(report.spec.get("goal", {}))
+    goal = _goal_of(report)
     parts = []
     if goal.macs:
         parts.append(f"{share(report.pruned.macs, report.dense.macs)} of the MACs")
@@ -35,9 +37,43 @@ def headline(report: Report) -> str:
     parts.append(_speed(report.speedup))
     if report.drop is not None:
         parts.append(loss(report.drop, report.higher_is_better))
-    if goal != Goal():
-        parts.append("goal met" if report.goal_met else "goal not met")
+    if said := verdict(report):
+        parts.append(f"goal {said}")
     return ", ".join(parts)
+
+
+def verdict(report: Report) -> str:
+    """Such as "met" or "not met on the validation data". Empty for a job without a goal."""
+    if _goal_of(report) == Goal():
+        return ""
+    said = "met" if report.goal_met else "not met"
+    if not report.verified:
+        return f"{said} on the validation data"
+    if report.conclusive is not False:
+        return said
+    rows = report.samples_to_settle
+    return f"{said}, but not conclusive" + (f"; about {rows:,} test samples would settle it" if rows else "")
+
+
+def data_name(report: Report) -> str:
+    """The split that the report's figures come from."""
+    return "test" if report.verified else "validation"
+
+
+def params_label(spec: JobSpec | Report) -> str:
+    """Zeroed weights stay in the file, but are not counted."""
+    cuts = CutOptions.model_validate(spec.spec.get("cuts", {})) if isinstance(spec, Report) else spec.cuts
+    return "Parameters" if cuts.saves_work else "Non-zero parameters"
+
+
+def paragraphs(message: str) -> list[tuple[bool, str]]:
+    """A message's stretches of prose and of code, each with whether it is code. Code is indented by four spaces."""
+    stretches = groupby(message.splitlines(), lambda line: line.startswith("    "))
+    return [(is_code, dedent("\n".join(lines))) for is_code, lines in stretches]
+
+
+def _goal_of(report: Report) -> Goal:
+    return Goal.model_validate(report.spec.get("goal", {}))
 
 
 def shipped_text(report: Report) -> str:

@@ -36,6 +36,14 @@ class Needs:
         hardware = worker.hardware.get(self.latency_device)
         return hardware is not None and self.latency_hardware in (None, hardware)
 
+    @property
+    def wants_gpu(self) -> bool:
+        """Hardware that is asked for by name is taken for a GPU, unless the job was timed on a CPU of that name."""
+        device = (self.device or "cpu").lower()
+        return self.latency_device == "cuda" or (
+            device != "cpu" and device not in (self.latency_hardware or "").lower()
+        )
+
     def __str__(self) -> str:
         worker = f"a worker whose device is {self.device}" if self.device else "a worker"
         timer = self.latency_hardware or ("a CUDA device" if self.latency_device == "cuda" else None)
@@ -75,7 +83,7 @@ def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
                 f"Waiting for a worker that has the runtime {needs.runtime}, which the one on {lacking.host} lacks. "
                 f"{remedy} Then start the worker again."
             )
-        return f"Waiting for {needs}. Start one with `prunery worker`."
+        return f"Waiting for {needs}. Start one with `prunery worker{' --device cuda' * needs.wants_gpu}`."
     return None
 
 

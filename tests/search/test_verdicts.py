@@ -146,7 +146,7 @@ def test_too_few_rows_give_a_cut_that_is_marked_inconclusive(prepare, capsys):
     assert 368 <= result.samples_to_settle <= 400
     assert report.drop_interval == pytest.approx((-97.5, 97.5), abs=0.1)
     assert says(report, "cannot resolve") and says(report, "1 test sample cannot settle")
-    assert "Goal met, but not conclusively" in capsys.readouterr().out
+    assert "Goal met, but not conclusive; about" in capsys.readouterr().out
 
 
 def test_validation_gets_the_rows_that_the_limit_needs(prepare):

@@ -188,7 +188,7 @@ def _trial(number: int, model: ModelSummary, chance: random.Random) -> JobTrial:
         elapsed_seconds=number + 1,
         lock_wait_seconds=0,
         files=[],
-        results=[RungResult(**figures, elapsed_seconds=number + 1)],
+        results=[RungResult(**figures | {"rung": each}, elapsed_seconds=number + 1) for each in range(rung + 1)],
     )
 
 

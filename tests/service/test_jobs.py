@@ -219,3 +219,9 @@ def test_metrics_count_jobs_workers_and_requests(api):
     assert samples["prunery_jobs", "queued"] == 1
     assert samples["prunery_workers", "cpu"] == 1
     assert samples["prunery_requests_total", "POST", "submit_job", "202"] >= 1
+
+
+def test_the_name_filter_folds_case_beyond_ascii_and_takes_no_pattern(api):
+    job = api.submit(name="Übung [1] 50%", device="absent")
+    assert [found["id"] for found in api.read("/jobs", q="üBUNG [1] 50%")["items"]] == [job]
+    assert api.read("/jobs", q="ü.ung")["items"] == []

@@ -1,9 +1,11 @@
 // Requests to the REST API. A refusal is thrown as a Problem, with the server's cause and remedy.
 
 export class Problem extends Error {
-  constructor({ detail, remedy = "", errors = [] }) {
+  constructor({ detail, remedy = "", errors = [], status = 0 }) {
     super(`${detail} ${remedy}`.trim());
     this.errors = errors;
+    // 0 where no answer came.
+    this.status = status;
   }
 }
 
@@ -25,7 +27,7 @@ export function request(method, url, body, { headers = {}, onProgress, signal } 
     if (onProgress) xhr.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     xhr.onload = () => {
       if (xhr.status < 400) resolve(xhr.response);
-      else reject(new Problem(xhr.response ?? { detail: `The server answered with status ${xhr.status}.` }));
+      else reject(new Problem({ detail: `The server answered with status ${xhr.status}.`, ...xhr.response, status: xhr.status }));
     };
     xhr.onerror = () => reject(new Problem(UNREACHABLE));
     xhr.onabort = () => reject(signal?.reason ?? new Problem(UNREACHABLE));

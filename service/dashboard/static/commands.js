@@ -6,7 +6,7 @@ const continued = (lines) => lines.join(" \\\n  ");
 const path = (name) => (name.startsWith("-") ? `./${name}` : name);
 const FILES = { dataset: "--data", validation: "--val", test: "--test" };
 
-export function asCli(job, uploads, flags) {
+export function asCli(job, uploads, flags, tokenPrefix) {
   const lines = [`prunery run ${quote(path(uploads.model.name ?? "model.pt2"))}`];
   for (const [field, flag] of Object.entries(FILES)) {
     const name = uploads[field].name ?? (field === "dataset" ? "train.npz" : null);
@@ -18,7 +18,8 @@ export function asCli(job, uploads, flags) {
     if (typeof value === "boolean") lines.push(value ? `--${flag}` : `--no-${flag}`);
     else for (const word of words(value)) lines.push(`--${flag} ${quote(word)}`);
   }
-  return continued([...lines, `--server ${quote(location.origin)}`, "--out pruned"]);
+  const command = continued([...lines, `--server ${quote(location.origin)}`, "--out pruned"]);
+  return tokenPrefix ? `${tokenPrefix} \\\n${command}` : command;
 }
 
 function words(value) {
@@ -31,7 +32,7 @@ export function asCurl(job, uploads, needsToken) {
   const curl = (resource, ...lines) =>
     continued([
       `curl ${quote(`${location.origin}/api/v1/${resource}`)}`,
-      ...(needsToken ? ['-H "Authorization: Bearer $PRUNERY_TOKEN"'] : []),
+      ...(needsToken ? ['-H "Authorization: Bearer ${PRUNERY_TOKEN:?Set it to your token}"'] : []),
       ...lines,
     ]);
   const json = (body) => ["-H 'Content-Type: application/json'", `-d ${quote(JSON.stringify(body, null, 1).replace(/\n */g, " "))}`];

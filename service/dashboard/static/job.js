@@ -1,4 +1,5 @@
 import { request } from "./api.js";
+import { inFormWords, Question, readField } from "./fields.js";
 import { keepLive, pause, refresh } from "./live.js";
 import { plotter } from "./plotting.js";
 import { drawHistory, drawTradeoff } from "./tradeoff.js";
@@ -39,22 +40,29 @@ document.addEventListener("click", ({ target }) => {
   if ("closes" in target.dataset) target.closest("dialog").close();
 });
 
+// Zero more of one limit is none of it.
+function amountsIn(form) {
+  const amounts = [...form.querySelectorAll("input")].map((input) => [input.name, readField(input)]).filter(([, more]) => more);
+  if (!amounts.length) throw new Question("Enter more minutes or more trials, above 0.");
+  return Object.fromEntries(amounts);
+}
+
 for (const form of document.querySelectorAll("dialog form")) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     const { method, url } = form.dataset;
-    const amounts = [...new FormData(form)].filter(([, value]) => value !== "").map(([name, value]) => [name, Number(value)]);
     const error = form.querySelector(".error");
     error.textContent = "";
     event.submitter.disabled = true;
     try {
       if (method === "DELETE") await settle();
-      await request(method, url, form.querySelector("input") ? Object.fromEntries(amounts) : undefined);
+      await request(method, url, form.querySelector("input") ? amountsIn(form) : undefined);
       if (method === "DELETE") return location.assign("/");
       form.closest("dialog").close();
       refresh();
     } catch (problem) {
-      error.textContent = problem.message;
+      const [first] = problem.errors ?? [];
+      error.textContent = first ? inFormWords(form.elements[first.field], first.detail) : problem.message;
       refresh();
     } finally {
       event.submitter.disabled = false;

@@ -1,19 +1,36 @@
 // The new-job form. Each control is named after the dotted path of its field in the request.
 import { Problem, request } from "./api.js";
 import { asCli, asCurl } from "./commands.js";
+import { inFormWords, Question, readField } from "./fields.js";
+import { showMessage } from "./messages.js";
 import { Upload } from "./upload.js";
 
 const form = document.getElementById("job");
 const byId = (id) => document.getElementById(id);
-const { carried, flags, int8Runtimes, needsToken } = JSON.parse(byId("form-data").textContent);
+const { carried, flags, int8Runtimes, tokenPrefix } = JSON.parse(byId("form-data").textContent);
 const uploads = Object.fromEntries(
-  [...form.querySelectorAll("[data-upload]")].map((field) => [field.dataset.upload, new Upload(field, update)]),
+  [...form.querySelectorAll("[data-upload]")].map((field) => [field.dataset.upload, new Upload(field, update, checkFit)]),
 );
 let submission = null;
 let wantedPrecision = byId("precision").value;
 
 const chosen = (name) => form.querySelector(`[name=${name}]:checked`).value;
-const hubName = () => (chosen("source") === "hub" ? byId("hub").value.trim() : null);
+const hubName = () => (chosen("source") === "hub" ? (attempt(byId("hub")).value ?? "") : null);
+
+// A field's value, or what must be asked about it.
+function attempt(control) {
+  try {
+    return { value: readField(control) };
+  } catch (error) {
+    if (error instanceof Question) return { question: error.message };
+    throw error;
+  }
+}
+
+function checkFit() {
+  const { model, ...data } = uploads;
+  return Promise.all(Object.values(data).map((upload) => upload.checkAgainst(hubName() === null ? model.id : null)));
+}
 
 function read() {
   const job = structuredClone(carried);
@@ -31,14 +48,7 @@ function read() {
 // Undefined for a control at its default, so that the commands stay short.
 function valueOf(control) {
   if (control.type === "checkbox") return String(control.checked) === control.dataset.default ? undefined : control.checked;
-  const text = control.value.trim();
-  if (text === "" || text === control.dataset.default) return undefined;
-  if (control.dataset.list) {
-    // A word that is no number is sent as it is, for the server to name.
-    const asNumber = (word) => (control.dataset.list === "number" && Number.isFinite(Number(word)) ? Number(word) : word);
-    return text.split(/[\s,]+/).filter(Boolean).map(asNumber);
-  }
-  return control.type === "number" ? Number(text) : text;
+  return control.value.trim() === control.dataset.default ? undefined : attempt(control).value;
 }
 
 // Float while the runtime or the device has no int8, and the user's own choice again once it has.
@@ -59,22 +69,24 @@ function update() {
   const hub = hubName();
   const named = hub === null ? uploads : { ...uploads, model: { name: hub || "timm:NAME", hub: hub || "timm:NAME" } };
   byId("command").querySelector("pre").textContent =
-    chosen("syntax") === "cli" ? asCli(read(), named, flags) : asCurl(read(), named, needsToken);
+    chosen("syntax") === "cli" ? asCli(read(), named, flags, tokenPrefix) : asCurl(read(), named, tokenPrefix !== null);
 }
 
 function showError(field, message) {
   const slots = [...form.querySelectorAll("[data-error]")].filter((slot) => !slot.closest("[hidden]"));
   const fits = slots.filter((slot) => `${field}.`.startsWith(`${slot.dataset.error}.`));
   const slot = fits.sort((a, b) => b.dataset.error.length - a.dataset.error.length)[0] ?? byId("form-error");
-  slot.textContent ||= message;
+  const control = slot.closest(".field")?.querySelector("input, select");
+  if (!slot.textContent) showMessage(slot, inFormWords(control, message));
   slot.closest("details")?.setAttribute("open", "");
-  slot.closest(".field")?.querySelector("input, select").setAttribute("aria-invalid", "true");
+  control?.setAttribute("aria-invalid", "true");
 }
 
-function missing() {
+function questions() {
   const errors = [...form.querySelectorAll("[data-field]:enabled, #hub:enabled")]
-    .filter(({ validity }) => validity.valueMissing || validity.badInput)
-    .map((control) => ({ field: control.name, detail: control.type === "number" ? "Enter a number." : "Enter a name." }));
+    .map((control) => ({ field: control.name, detail: attempt(control).question }))
+    .concat(Object.entries(uploads).map(([field, { misfit }]) => ({ field, detail: misfit })))
+    .filter(({ detail }) => detail);
   if (hubName() === null && !uploads.model.id) errors.push({ field: "model", detail: "Choose a model." });
   if (!uploads.dataset.id) errors.push({ field: "dataset", detail: "Choose the data to repair and fine-tune with." });
   for (const field of ["validation", "test"]) {
@@ -85,12 +97,13 @@ function missing() {
 
 async function submit() {
   await Promise.all(Object.values(uploads).map((upload) => upload.sending));
-  const errors = missing();
+  await checkFit();
+  const errors = questions();
   if (errors.length) throw new Problem({ detail: "", errors });
   const job = read();
   job.model ??= await request("POST", "/api/v1/models", { name: hubName() }).then(
     (model) => model.id,
-    (problem) => Promise.reject(new Problem({ detail: "", errors: [{ field: "model", detail: problem.message }] })),
+    (problem) => Promise.reject(new Problem({ detail: "", errors: [{ field: "model", detail: problem.errors[0]?.detail ?? problem.message }] })),
   );
   // The same request keeps its key, so sending it again after a lost answer makes no second job.
   const body = JSON.stringify(job);
@@ -118,4 +131,6 @@ form.addEventListener("submit", async (event) => {
 });
 byId("precision").addEventListener("input", ({ target }) => (wantedPrecision = target.value));
 form.addEventListener("input", update);
+for (const source of form.elements.source) source.addEventListener("change", checkFit);
 update();
+checkFit();

@@ -17,5 +17,12 @@ document.addEventListener("click", async (event) => {
 });
 
 document.getElementById("log-out")?.addEventListener("click", async () => {
-  await request("POST", "/logout").finally(() => location.assign("/login"));
+  try {
+    await request("POST", "/logout");
+  } catch (problem) {
+    const error = document.getElementById("log-out-error");
+    // 401 means that the login had already ended.
+    if (problem.status !== 401) return (error.textContent = `You are still logged in. ${problem.message}`);
+  }
+  location.assign("/login");
 });

@@ -76,6 +76,7 @@ function goalRegion([x0, x1], [y0, y1], textposition) {
 function describe(point, label) {
   const title = point.number === undefined ? `<b>${point.name}</b>` : `<b>Trial ${point.number}</b> · ${RUNGS[point.rung].name}`;
   const costs = [
+    [point.divergence ?? null, 4, " divergence"],
     [point.speedup, 2, point.predicted ? "x speed-up, predicted" : "x speed-up"],
     [point.latency_ms, 3, point.predicted ? " ms, predicted" : " ms"],
     [point.macs, 1, "% of the MACs"],

@@ -11,11 +11,12 @@ function drawCurves(curves) {
     hovertemplate: "Step %{x}: %{y:.4g}",
   }));
   const visible = curves.some((curve) => curve.steps.length);
+  const absent = curves.some((curve) => curve.training) ? "The curve grows with each slice that ends." : "Not fine-tuned: only the better trials are.";
   draw(document.getElementById("curve"), traces, {
     xaxis: axis("Step", { visible }),
     yaxis: axis("Distillation loss", { visible, rangemode: "tozero" }),
     showlegend: curves.length > 1,
-    annotations: visible ? [] : [note("Not fine-tuned: only the better trials are.")],
+    annotations: visible ? [] : [note(absent)],
   });
 }
 

@@ -9,16 +9,20 @@ import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from service.reporting.studies import MIN_TRIALS, importances
-from tests.service.client import Api, refusal
+from tests.service.client import refusal
 from tests.service.synthetic import synthetic_int8_job, synthetic_job
 
 FORMULA = '=HYPERLINK("x","<b>")'
 
 
-@pytest.fixture
-def api(site):
-    with Api(site.url) as client:
-        yield client
+def csv_rows(api, job_id):
+    return list(csv.DictReader(io.StringIO(api.get(f"/jobs/{job_id}/trials.csv").text)))
+
+
+def exported_study(api, job_id, folder):
+    path = folder / "study.log"
+    path.write_bytes(api.get(f"/jobs/{job_id}/study.log").raise_for_status().content)
+    return optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(path))))
 
 
 def test_the_csv_has_every_ratio_and_no_formula(site, api):
@@ -37,7 +41,7 @@ def test_the_csv_has_every_ratio_and_no_formula(site, api):
 
 def test_the_csv_has_precision_scale_and_size_only_where_the_job_does(site, api):
     def rows(job):
-        return list(csv.DictReader(io.StringIO(api.get(f"/jobs/{job.store(site.settings)}/trials.csv").text)))
+        return csv_rows(api, job.store(site.settings))
 
     job, columns = synthetic_int8_job(), ("precision", "scale", "size_mb", "latency_predicted")
     assert [[row[name] for name in columns] for row in rows(job)[:2]] == [
@@ -50,12 +54,10 @@ def test_the_csv_has_precision_scale_and_size_only_where_the_job_does(site, api)
 def test_optuna_opens_the_study(site, api, tmp_path):
     job = synthetic_job("exported")
     job.trials[0].metric = float("nan")
-    path = tmp_path / "study.log"
-    path.write_bytes(api.get(f"/jobs/{job.store(site.settings)}/study.log").raise_for_status().content)
-    study = optuna.load_study(study_name="exported", storage=JournalStorage(JournalFileBackend(str(path))))
-    assert study.metric_names == ["accuracy", "speedup"]
+    study = exported_study(api, job.store(site.settings), tmp_path)
+    assert (study.study_name, study.metric_names) == ("exported", ["accuracy", "speedup"])
     assert [(trial.params, trial.values) for trial in study.trials] == [
-        (trial.ratios, [trial.metric, trial.speedup]) for trial in job.trials[1:]
+        (trial.ratios, [trial.metric, trial.speedup] if trial.number else None) for trial in job.trials
     ]
 
 
@@ -69,7 +71,7 @@ def test_there_is_no_study_before_the_search(api):
 def test_importances_find_the_group_that_decides():
     job = synthetic_job("g", trials=80)
     for trial in job.trials:
-        trial.metric, trial.speedup = 92 - trial.ratios["g.2"], 2
+        trial.rung, trial.metric, trial.speedup = 0, 92 - trial.ratios["g.2"], 2
     scores = importances(job.spec, job.preparation, job.trials)
     assert max(scores, key=scores.get) == "g.2"
     assert sum(scores.values()) == pytest.approx(1)
@@ -79,6 +81,8 @@ def test_importances_find_the_group_that_decides():
 @pytest.mark.parametrize(
     ("path", "status"),
     [
+        ("/nope", 404),
+        ("/jobs/{job}/nope", 404),
         ("/jobs/nosuchjob", 404),
         ("/new?from=nosuchjob", 404),
         ("/jobs/{job}/trials/999", 404),
@@ -92,3 +96,7 @@ def test_a_wrong_address_gets_a_page_and_not_json(site, path, status):
     response = httpx.get(site.url + path.format(job=synthetic_job().store(site.settings)), trust_env=False)
     assert response.status_code == status
     assert "See all jobs" in response.text
+
+
+def test_the_api_answers_a_wrong_address_in_json(api):
+    refusal(api.get("/nope"), 404, "not_found")

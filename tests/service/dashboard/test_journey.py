@@ -1,5 +1,7 @@
 """From the empty page to a pruned model, in Chromium, with the real engine."""
 
+import ast
+
 import numpy as np
 import pytest
 import torch
@@ -14,10 +16,38 @@ from tests.service.servers import Server
 TRIALS = 6
 
 
-@pytest.fixture
-def empty_server(browser, tmp_path):
-    with Server(brief_settings(tmp_path / "home")) as running:
+@pytest.fixture(scope="module")
+def empty_server(browser, tmp_path_factory):
+    """Only the last test starts a job."""
+    with Server(brief_settings(tmp_path_factory.mktemp("home"))) as running:
         yield running
+
+
+def test_a_state_dict_and_data_of_another_shape_are_refused_at_their_fields(empty_server, page, complaints, tmp_path):
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3)).eval()
+    torch.save(model.state_dict(), tmp_path / "weights.pt")
+    prunery.export(model, (torch.randn(2, 8),), tmp_path / "model.pt2")
+    for width in (8, 9):
+        np.savez(tmp_path / f"{width}.npz", x=np.ones((50, width), np.float32), y=np.zeros(50, np.int64))
+    page.goto(f"{empty_server.url}/new")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    model_file, data_file = (page.get_by_label(label, exact=True) for label in ("Model file", "Training data"))
+
+    model_file.set_input_files(tmp_path / "weights.pt")
+    page.locator("#model-error").get_by_role("button", name="Copy").click()
+    expect(page.locator("#model-error button")).to_have_text("Copied")
+    statements = ast.parse(page.evaluate("navigator.clipboard.readText()")).body
+    assert len(statements) == 3 and ast.unparse(statements[-1]).startswith("torch.export.save(")
+
+    data_file.set_input_files(tmp_path / "9.npz")
+    model_file.set_input_files(tmp_path / "model.pt2")
+    expect(page.locator("#dataset-error")).to_contain_text("x in 9.npz is 9, but the model was exported for 8.")
+    expect(page.locator("#dataset-hint")).to_have_text("Does not fit the model")
+    page.get_by_role("button", name="Start the job").click()
+    expect(data_file).to_be_focused()
+    data_file.set_input_files(tmp_path / "8.npz")
+    expect(page.locator("#dataset-hint")).to_contain_text("Ready")
+    expect(page.locator("#dataset-error")).to_be_empty()
 
 
 def test_from_the_empty_page_to_a_model_that_loads(empty_server, page, complaints, tmp_path):

@@ -12,7 +12,6 @@ from service import cli, tokens
 from service.cli.searching import RunSpec
 from service.cli.specs import build_spec
 from service.reporting.html_report import render_report
-from tests.service.client import Api
 from tests.service.fake_engine import Script
 from tests.service.servers import Server, fake_settings
 from tests.service.synthetic import synthetic_int8_job, synthetic_job
@@ -33,12 +32,6 @@ TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".ca
     .filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.outerHTML.slice(0, 200))"""
 
 
-@pytest.fixture
-def api(site):
-    with Api(site.url) as client:
-        yield client
-
-
 def file(name, text):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": text.encode()}
 
@@ -54,7 +47,7 @@ def test_names_stay_text_and_every_page_fits_a_phone(make_job, site, page, compl
     report = tmp_path / "report.html"
     report.write_text(render_report(job.report, job.preparation, job.trials, job.name))
     job_id = job.store(site.settings)
-    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_viewport_size({"width": 320, "height": 800})
     for url in (*(site.url + path.format(job=job_id) for path in PAGES), report.as_uri()):
         page.goto(url)
         if url.endswith(f"/jobs/{job_id}"):
@@ -98,6 +91,9 @@ def test_jobs_are_filtered_and_paged(site, page, complaints):
     expect(names).to_have_count(20)
     page.get_by_role("link", name="Older").click()
     expect(names).to_have_text(["paged 0"])
+    expect(page.locator("#count")).to_have_text("21 to 21 of 21 jobs")
+    page.get_by_role("link", name="Newer").click()
+    expect(page.locator("#count")).to_have_text("1 to 20 of 21 jobs")
     page.get_by_label("Filter by status").select_option("failed")
     expect(page.locator("#listing")).to_contain_text("No job matches")
     expect(page.locator("#workers")).to_contain_text("Fake CPU")

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 class Script(BaseModel, extra="forbid"):
     seconds: float = 0.02
     """How long a run sleeps, unless it is a fine-tune that only the clock limits."""
+    tuning_seconds: float = 0
+    """In place of `seconds` for a fine-tune that steps limit. The preparation foresees it."""
     groups: int = 3
     crash: list[int] = []
     """Trials that kill their compute process every time."""

@@ -71,6 +71,7 @@ def prepare(spec, model, data, validation, test, out, context):
     (out / "splits" / "train").write_text(f"{data.stat().st_size} {script.salt}")
     context.progress(f"Prepared on {context.device}.")
     summary, cost = _summary(script), "macs" if spec.goal.macs else "params" if spec.goal.params else "latency"
+    space = fake_space([group.name for group in summary.groups], DENSE, cost, spec.precision != "float")
     return Preparation(
         model=summary,
         task="classification",
@@ -83,7 +84,7 @@ def prepare(spec, model, data, validation, test, out, context):
         sensitivity={f"layer{index}": 1 / (index + 1) for index in range(script.groups)},
         warnings=[],
         seconds=0,
-        space=fake_space([group.name for group in summary.groups], DENSE, cost, spec.precision != "float"),
+        space=space.model_copy(update={"step_seconds": script.tuning_seconds / space.effort.steps}),
     )
 
 
@@ -141,12 +142,13 @@ def run_trial(spec, model, prepared, order, previous, out, context, resumed):
     (out / "weights.safetensors").write_text(f"The weights of run {order.index}. {script.salt}")
     (out / "recipe.json").write_text(json.dumps({"format_version": 1}))
     (out / "report.json").write_text(report.model_dump_json())
+    curve = [CurvePoint(step=piece.trained.steps, seconds=piece.trained.seconds, loss=divergence)] if piece else []
     return RunResult(
         metric=90 - drop,
         drop=drop,
         drop_bound=drop + 0.5,
         divergence=DIVERGED if order.trial in script.diverge else divergence,
-        curve=[CurvePoint(step=0, seconds=0, loss=math.nan)] if order.trial in script.diverge else [],
+        curve=[CurvePoint(step=0, seconds=0, loss=math.nan)] if order.trial in script.diverge else curve,
         macs=pruned.macs,
         params=pruned.params,
         timing=timing if order.timed else None,
@@ -163,7 +165,7 @@ def _train(script, order, resumed, out, context):
         raise InputError("out_of_memory", "The device is out of memory.", "Use a larger one.")
     before, started = order.slice.trained if order.slice else Trained(), time.monotonic()
     assert resumed is None or (resumed / STATE_FILE).read_text() == before.model_dump_json()
-    left = script.seconds if order.steps else order.seconds
+    left = (script.tuning_seconds or script.seconds) if order.steps else order.seconds
     pause = min(left, (order.slice and order.slice.seconds) or left)
     while (spent := time.monotonic() - started) < pause and not context.should_stop():
         time.sleep(0.01)

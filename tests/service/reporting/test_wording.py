@@ -21,6 +21,16 @@ from tests.service.synthetic import synthetic_job
         ({"max_drop": 5}, {"speedup": 2.3, "drop": 4, "higher_is_better": False}, "2.3x faster, 4.0% worse, goal met"),
         ({"latency_ms": 2}, {"speedup": 2, "drop": 0}, "1.50 ms, 2.0x faster, nothing lost, goal met"),
         ({"size_mb": 7}, {"speedup": 2, "drop": 0}, "6.80 MB, 2.0x faster, nothing lost, goal met"),
+        (
+            {"max_drop": 1},
+            {"speedup": 2, "drop": 0, "conclusive": False, "samples_to_settle": 1200},
+            "2.0x faster, nothing lost, goal met, but not conclusive; about 1,200 test rows would settle it",
+        ),
+        (
+            {"max_drop": 1},
+            {"speedup": 2, "drop": 0, "verified": False},
+            "2.0x faster, nothing lost, goal met on the validation data",
+        ),
         ({}, {"speedup": 3, "drop": 0.04}, "3.0x faster, 0.04 points lost"),
     ],
 )
