@@ -1,8 +1,7 @@
 """Failures as they are stored with a job, a task or an upload."""
 
-import errno
-
 from prunery.errors import InputError, PruneryError
+from service.disk_space import disk_full, is_disk_full
 
 
 def failure(code: str, detail: str, remedy: str, kind: str = "server") -> dict[str, str]:
@@ -12,14 +11,10 @@ def failure(code: str, detail: str, remedy: str, kind: str = "server") -> dict[s
 
 
 def failure_of(error: Exception) -> dict[str, str]:
+    # A reader may have blamed its input for what the disk did.
+    if is_disk_full(error) and getattr(error, "code", None) != "storage_full":
+        error = disk_full()
     if isinstance(error, PruneryError):
         return failure(error.code, error.detail, error.remedy, "input" if isinstance(error, InputError) else "server")
-    if is_disk_full(error):
-        remedy = "Free some space, for example by deleting old jobs, and try again."
-        return failure("storage_full", "A file could not be written for lack of space.", remedy)
     remedy = "This is a fault in Prunery. Please report it, with the traceback from the worker's log."
     return failure("internal_error", f"{type(error).__name__}: {error}", remedy)
-
-
-def is_disk_full(error: Exception) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

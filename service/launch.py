@@ -5,16 +5,18 @@ The heavy imports are inside the functions, so that child processes are already 
 
 import logging
 import re
+import secrets
 import signal
 import socket
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from prunery.errors import InputError, ServerError
+from service.disk_space import disk_full, has_room, require_room
 from service.logs import configure_logs
 from service.settings import Settings
 from service.workers.embedded import choose_devices, embedded_workers
@@ -28,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, workers: int | None = None, on_ready: Callable[[str], None] | None = None) -> None:
-    """Run the API, the dashboard and `workers` workers until SIGINT or SIGTERM. None means one per GPU, or one."""
+    """Run the API, the dashboard and `workers` workers until a signal stops it. None means one per GPU, or one."""
     configure_logs(settings)
     with (
         _stop_on_signals() as stop,
@@ -37,17 +39,21 @@ def serve(settings: Settings, workers: int | None = None, on_ready: Callable[[st
         _api(settings, listener),
     ):
         logger.info("Serving", extra={"url": _url(listener), "needs_token": settings.needs_token})
+        if not has_room(settings.home):
+            logger.warning("%s Jobs wait, and can be deleted.", disk_full(settings.home).detail)
         if on_ready:
             on_ready(_url(listener))
         while not stop.wait(0.1):
             pass
 
 
-def work(settings: Settings, device: str = "cpu") -> None:
-    """Run one worker until SIGINT or SIGTERM, which hand its work back."""
+def work(settings: Settings, device: str = "cpu", owner: str | None = None) -> None:
+    """Run one worker until a signal stops it, and then hand its work back. `owner` is its private server, if any."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise InputError("bad_device", f"There is no device {device!r}.", "Give cpu, cuda or cuda:N.")
     configure_logs(settings)
+    settings.make_home()
+    require_room(settings.home)
     with _stop_on_signals() as stop, ExitStack() as stack:
         compute = ComputeProcess(settings, device)
         stack.callback(compute.stop)
@@ -55,35 +61,45 @@ def work(settings: Settings, device: str = "cpu") -> None:
         from service.state.backend import open_backend
         from service.workers.worker import run_worker
 
-        run_worker(stack.enter_context(open_backend(settings)), compute, device, stop)
+        run_worker(stack.enter_context(open_backend(settings, owner=owner)), compute, device, stop)
 
 
 @contextmanager
 def running_server(settings: Settings, workers: int | None = 1) -> Iterator[str]:
-    """A private server on a free loopback port, given once its workers are up. They log to worker.log in the home."""
+    """A private server on a free loopback port, given once its workers are up. They log to worker.log in the home.
+
+    They serve only the jobs that are submitted to this server, and any of those left unfinished are cancelled with it.
+    """
     settings = settings.model_copy(update={"host": "127.0.0.1", "require_token": False})
     settings.make_home()
-    log = settings.home / "worker.log"
+    log, owner = settings.home / "worker.log", secrets.token_hex(6)
+    if workers != 0:
+        require_room(settings.home)
     with (
         _listen(settings.host, 0) as listener,
-        log.open("ab") as output,
-        embedded_workers(settings, choose_devices(workers), output) as processes,
-        _api(settings, listener) as backend,
+        nullcontext() if workers == 0 else log.open("ab") as output,
+        embedded_workers(settings, choose_devices(workers), output, owner) as processes,
+        _api(settings, listener, owner) as backend,
     ):
         if not _await_workers(backend, processes):
+            # On a full disk the worker could not write down why.
+            backend.require_room()
             log_tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
             raise ServerError("worker_failed", f"A worker could not start:\n{log_tail}", f"See {log} for more.")
-        yield _url(listener)
+        try:
+            yield _url(listener)
+        finally:
+            _cancel_own_jobs(backend)
 
 
 @contextmanager
-def _api(settings: Settings, listener: socket.socket) -> Iterator["Backend"]:
+def _api(settings: Settings, listener: socket.socket, owner: str | None = None) -> Iterator["Backend"]:
     import uvicorn
 
     from service.api.app import create_app
     from service.state.backend import open_backend
 
-    with open_backend(settings, API_CONNECTIONS) as backend:
+    with open_backend(settings, API_CONNECTIONS, owner) as backend:
         app = create_app(backend)
         config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
         server = uvicorn.Server(config)
@@ -98,6 +114,22 @@ def _api(settings: Settings, listener: socket.socket) -> Iterator["Backend"]:
         finally:
             app.state.closing = server.should_exit = True
             thread.join()
+
+
+def _cancel_own_jobs(backend: "Backend") -> None:
+    from sqlalchemy import select
+
+    from service.jobs.actions import cancel
+    from service.state.database import OUTAGES
+    from service.state.tables import OPEN, JobRow
+
+    try:
+        with backend.database.read() as db:
+            own = db.scalars(select(JobRow.id).where(JobRow.status.in_(OPEN), JobRow.owner == backend.owner)).all()
+        for job_id in own:
+            cancel(backend, job_id)
+    except OUTAGES as error:
+        logger.warning("The job could not be cancelled: %s", getattr(error, "orig", error))
 
 
 def _await_workers(backend: "Backend", processes: list[subprocess.Popen[bytes]]) -> bool:
@@ -136,7 +168,9 @@ def _stop_on_signals() -> Iterator[threading.Event]:
         # The handler runs on the main thread, which may at that moment hold the event's lock.
         threading.Thread(target=stop.set).start()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    # `nohup` asks for SIGHUP to be ignored.
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
     try:
         yield stop
     finally:

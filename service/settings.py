@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from prunery.errors import InputError
+from service.disk_space import disk_full, is_disk_full
 
 GIB = 2**30
 
@@ -79,6 +80,8 @@ class Settings(BaseSettings):
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
+            if is_disk_full(error):
+                raise disk_full(self.home) from error
             detail = f"The home folder {self.home} cannot be made: {error.strerror}."
             raise InputError("bad_setting", detail, "Give another with --home.") from error
 

@@ -32,7 +32,7 @@ def create_token(settings: Settings, name: str, read_only: bool = False) -> str:
     except ValidationError:
         raise InputError("bad_name", f"{name!r} cannot name a token.", "Use 1 to 200 printable characters.") from None
     secret = f"prunery_{secrets.token_urlsafe(32)}"
-    with open_database(settings) as database, database.write() as db:
+    with open_database(settings) as database, database.even_if_full(), database.write() as db:
         advisory_lock(db, "tokens")
         if db.get(TokenRow, name):
             raise InputError("name_taken", f"There is already a token {name!r}.", "Revoke it, or use another name.")
@@ -47,8 +47,8 @@ def list_tokens(settings: Settings) -> list[Token]:
 
 
 def revoke_token(settings: Settings, name: str) -> None:
-    """Its logins end with it."""
-    with open_database(settings) as database, database.write() as db:
+    """Its logins and its open event streams end with it."""
+    with open_database(settings) as database, database.even_if_full(), database.write() as db:
         if db.scalar(delete(TokenRow).where(TokenRow.name == name).returning(TokenRow.name)) is None:
             raise InputError("not_found", f"There is no token {name!r}.", "See `prunery token list`.")
 

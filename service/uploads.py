@@ -51,5 +51,5 @@ def _add(backend: Backend, db: Session, upload: UploadRow) -> UploadRow:
     upload.id, upload.status, upload.created_at = new_id(), "analysing", now(db)
     db.add(upload)
     db.flush()
-    backend.queues.add_task(db, "analyse", Needs(), upload_id=upload.id)
+    backend.queues.add_task(db, "analyse", Needs(owner=backend.owner), upload_id=upload.id)
     return upload

@@ -18,6 +18,6 @@ def _stop_with_server() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_stop_with_server, daemon=True).start()
     try:
-        work(Settings.load(), device=sys.argv[1])
+        work(Settings.load(), *sys.argv[1:])
     except PruneryError as error:
         sys.exit(str(error))

@@ -2,12 +2,14 @@
 
 import hmac
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
+from sqlalchemy.orm import Session
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import tokens
@@ -18,6 +20,7 @@ from service.route_parameters import BackendDep
 from service.settings import is_loopback
 from service.state.backend import Backend
 from service.state.database import OUTAGES
+from service.state.tables import TokenRow
 
 LOGIN_COOKIE = "prunery_login"
 CSRF_COOKIE = "prunery_csrf"
@@ -30,6 +33,11 @@ class Access:
     name: str | None = None
     """The token's name; None on a server that needs no token."""
     read_only: bool = False
+    find_token: Callable[[Session], TokenRow | None] | None = field(default=None, repr=False)
+
+    def has_lapsed(self, db: Session) -> bool:
+        """Whether the token has been revoked, or the login has ended, since the request began."""
+        return self.find_token is not None and self.find_token(db) is None
 
 
 class AccessGate:
@@ -45,7 +53,8 @@ class AccessGate:
                 request.state.access = await self._admit(request)
             except (Refusal, *OUTAGES) as error:
                 wants_login = isinstance(error, Refusal) and error.status == 401 and _is_page(request)
-                answer = RedirectResponse(login_url(address_of(request)), 303) if wants_login else problem_for(error)
+                login_page = RedirectResponse(login_url(address_of(request)), 303)
+                answer = login_page if wants_login else problem_for(error, self._backend.database)
         await answer(scope, receive, send)
 
     async def _admit(self, request: Request) -> Access:
@@ -64,8 +73,12 @@ class AccessGate:
     def _identify(self, request: Request) -> Access:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         login = None if scheme.lower() == "bearer" else request.cookies.get(LOGIN_COOKIE, "")
+
+        def find_token(db: Session) -> TokenRow | None:
+            return tokens.token_by_secret(db, secret.strip()) if login is None else tokens.token_by_login(db, login)
+
         with self._backend.database.read() as db:
-            token = tokens.token_by_secret(db, secret.strip()) if login is None else tokens.token_by_login(db, login)
+            token = find_token(db)
         if token is None:
             remedy = "Make one on the server with `prunery token create NAME`; send it as `Authorization: Bearer ...`."
             raise Refusal(401, "token_required", "This server needs a valid token.", remedy)
@@ -73,7 +86,7 @@ class AccessGate:
             given = request.headers.get("x-csrf-token", "")
             if not hmac.compare_digest(given.encode(), _csrf_token(login).encode()):
                 raise Refusal(403, "csrf_failed", "The X-CSRF-Token header is missing or wrong.", "Reload the page.")
-        return Access(token.name, token.read_only)
+        return Access(token.name, token.read_only, find_token)
 
 
 @router.post("/login")
@@ -92,14 +105,14 @@ async def log_in(request: Request, backend: BackendDep) -> Response:
 
 @router.post("/logout", status_code=204)
 def log_out(request: Request, response: Response, backend: BackendDep) -> None:
-    with backend.database.write() as db:
+    with backend.database.even_if_full(), backend.database.write() as db:
         tokens.end_login(db, request.cookies.get(LOGIN_COOKIE, ""))
     response.delete_cookie(LOGIN_COOKIE)
     response.delete_cookie(CSRF_COOKIE)
 
 
 def _start_login(backend: Backend, secret: str) -> str | None:
-    with backend.database.write() as db:
+    with backend.database.even_if_full(), backend.database.write() as db:
         token = tokens.token_by_secret(db, secret)
         return tokens.start_login(db, token) if token else None
 

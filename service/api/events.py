@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from search.records import Record
 from service import queries
+from service.api.access import Access
 from service.refusals import Refusal
 from service.route_parameters import BackendDep
 from service.state.backend import Backend
@@ -39,14 +40,14 @@ def watch_job(
     with backend.database.read() as db:
         revision = queries.job_row(db, job_id).revision
     start = last_event_id or after
-    watcher = _Watcher(backend, job_id, revision if start == "now" else int(start))
+    watcher = _Watcher(backend, request.state.access, job_id, revision if start == "now" else int(start))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(_stream(request, watcher), media_type="text/event-stream", headers=headers)
 
 
 class _Watcher:
-    def __init__(self, backend: Backend, job_id: str, revision: int) -> None:
-        self._backend, self._job_id, self._revision = backend, job_id, revision
+    def __init__(self, backend: Backend, access: Access, job_id: str, revision: int) -> None:
+        self._backend, self._access, self._job_id, self._revision = backend, access, job_id, revision
         self._repeat_at = 0.0
         self.ended = False
 
@@ -54,6 +55,10 @@ class _Watcher:
         with self._backend.database.read() as db:
             job = queries.job_row(db, self._job_id)
             if job.revision == self._revision and time.monotonic() < self._repeat_at:
+                return ""
+            if self._access.has_lapsed(db):
+                # With no `end` event, the client connects again and is told why.
+                self.ended = True
                 return ""
             span = (TrialRow.revision > self._revision, TrialRow.revision <= job.revision)
             trials = queries.trials_where(db, job, *span, detail=False)

@@ -58,8 +58,9 @@ def get_job(job_id: str, backend: BackendDep) -> Job:
 @router.delete("/{job_id}", status_code=204)
 def delete_job(job_id: str, backend: BackendDep) -> None:
     """Stops the job if it is running, and frees the files that nothing else uses."""
-    actions.delete_job(backend, job_id)
-    free_files(backend)
+    with backend.database.even_if_full():
+        actions.delete_job(backend, job_id)
+        free_files(backend)
 
 
 @router.post("/{job_id}/cancel")

@@ -29,7 +29,8 @@ router = APIRouter(tags=["operations"])
 
 @router.get("/healthz")
 def check_health(backend: BackendDep) -> dict[str, str]:
-    """200 while the database answers. It needs no token."""
+    """200 while the database answers and no disk is full. It needs no token."""
+    backend.require_room()
     with backend.database.read() as db:
         db.execute(select(JobRow.id).limit(1))
     return {"status": "ok"}

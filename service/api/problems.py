@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from prunery.errors import InputError, PruneryError
 from service.refusals import Refusal
 from service.schemas import FieldProblem, Problem
-from service.state.database import OUTAGES
+from service.state.database import OUTAGES, Database
 
 MEDIA_TYPE = "application/problem+json"
 MAX_FIELD_PROBLEMS = 20
@@ -25,7 +25,9 @@ def handle_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _handle)
 
 
-def problem_for(error: Exception) -> Response:
+def problem_for(error: Exception, database: Database) -> Response:
+    if isinstance(error, OUTAGES):
+        error = database.blame_disk(error) or error
     if isinstance(error, Refusal):
         fields = [FieldProblem(field=error.field, detail=error.detail)] if error.field else []
         return _problem(error.status, error.code, error.detail, error.remedy, fields)
@@ -49,7 +51,7 @@ def problem_for(error: Exception) -> Response:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
-    return problem_for(error)
+    return problem_for(error, request.app.state.backend.database)
 
 
 def _field_problem(error: Mapping[str, Any]) -> FieldProblem:

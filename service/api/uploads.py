@@ -54,8 +54,9 @@ def get_model(model_id: str, backend: BackendDep) -> Model:
 @router.delete("/models/{model_id}", status_code=204, tags=["models"])
 def delete_model(model_id: str, backend: BackendDep) -> None:
     """Refused while a job names it."""
-    uploads.delete_upload(backend, "model", model_id)
-    free_files(backend)
+    with backend.database.even_if_full():
+        uploads.delete_upload(backend, "model", model_id)
+        free_files(backend)
 
 
 @router.post("/datasets", status_code=201, tags=["datasets"], openapi_extra=_body(FORM))
@@ -80,8 +81,9 @@ def get_dataset(dataset_id: str, backend: BackendDep) -> Dataset:
 @router.delete("/datasets/{dataset_id}", status_code=204, tags=["datasets"])
 def delete_dataset(dataset_id: str, backend: BackendDep) -> None:
     """Refused while a job names it."""
-    uploads.delete_upload(backend, "dataset", dataset_id)
-    free_files(backend)
+    with backend.database.even_if_full():
+        uploads.delete_upload(backend, "dataset", dataset_id)
+        free_files(backend)
 
 
 def free_files(backend: Backend) -> None:

@@ -10,6 +10,7 @@ import typer
 from prunery.errors import InputError, PruneryError
 from service.cli import jobs, offline, searching, serving
 from service.cli.output import EXIT_BAD_INPUT, EXIT_FAILED, print_error
+from service.disk_space import disk_full, is_disk_full
 
 app = typer.Typer(
     help="Search for a smaller, faster version of a PyTorch model, with its accuracy and speed measured.",
@@ -46,6 +47,11 @@ def main() -> None:
     except PruneryError as error:
         print_error(error, as_json="--json" in sys.argv)
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
+    except Exception as error:
+        if not is_disk_full(error):
+            raise
+        print_error(disk_full(), as_json="--json" in sys.argv)
+        sys.exit(EXIT_FAILED)
     except SystemExit as stop:
         # typer exits with the shell's 130 on Ctrl-C. Scripts should only ever see our documented codes.
         sys.exit(EXIT_FAILED if stop.code == 130 else stop.code)

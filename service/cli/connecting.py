@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from prunery import Client, InputError
+from service.cli.interrupts import stopping_as_on_ctrl_c
 
 
 def remote_url(server: str | None, home: Path | None) -> str | None:
@@ -14,11 +15,16 @@ def remote_url(server: str | None, home: Path | None) -> str | None:
     return None if home else server or os.environ.get("PRUNERY_SERVER") or None
 
 
+def location_flags(server: str | None, home: Path | None) -> list[str]:
+    """What another command needs in order to find the same jobs."""
+    return ["--server", server] if server else ["--home", str(home)] if home else []
+
+
 @contextmanager
 def connect(server: str | None, home: Path | None, *, with_workers: bool = False) -> Iterator[Client]:
     """Without a remote server, starts a private one on `home`, which runs jobs only if `with_workers`."""
     if url := remote_url(server, home):
-        with Client(url) as client:
+        with stopping_as_on_ctrl_c(), Client(url) as client:
             yield client
         return
     from service.launch import running_server
@@ -26,5 +32,6 @@ def connect(server: str | None, home: Path | None, *, with_workers: bool = False
 
     # The server's info lines would only repeat the progress display.
     settings = Settings.load(home=home, log_level=os.environ.get("PRUNERY_LOG_LEVEL") or "warning")
-    with running_server(settings, workers=None if with_workers else 0) as url, Client(url) as client:
+    workers = None if with_workers else 0
+    with stopping_as_on_ctrl_c(), running_server(settings, workers) as url, Client(url) as client:
         yield client

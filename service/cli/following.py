@@ -1,39 +1,56 @@
 """Waiting for a job to end, then downloading and printing its result."""
 
-import signal
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
-from prunery import Job, Result, ServerError
+from prunery import InputError, Job, Result, ServerError
 from search.records import Report
 from service.cli.output import EXIT_FAILED, EXIT_GOAL_MISSED, echo_stderr, print_json
 from service.cli.summaries import print_report
+from service.disk_space import disk_full, is_disk_full
 
 
-def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool) -> int:
+def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool, location: Sequence[str] = ()) -> int:
     """The exit code. An `owned` job runs on this command's own workers, so it cannot outlive the command."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         job.wait()
     except KeyboardInterrupt:
         if not owned:
             echo_stderr(f"Detached. The job carries on: {job.url}")
-            echo_stderr(
-                f"Return to it with `prunery download {job.id} --wait`, or stop it with `prunery cancel {job.id}`."
-            )
+            resume = shlex.join(["prunery", "download", job.id, "--wait", "--out", str(out), *location])
+            cancel = shlex.join(["prunery", "cancel", job.id, *location])
+            echo_stderr(f"Return to it with `{resume}`, or stop it with `{cancel}`.")
             raise typer.Exit(EXIT_FAILED) from None
         echo_stderr("Cancelling")
         if job.refresh().status in ("queued", "running"):
             job.cancel()
     if job.status != "succeeded" and not job.state["files"]:
         raise ServerError("cancelled", f"Job {job.id} was cancelled before its first result.", "Run it again.")
-    result = job.download(out, overwrite=overwrite)
+    result = save_result(job, out, location, overwrite=overwrite)
     print_result(job, result, as_json)
     if job.status != "succeeded":
         echo_stderr("The job was cancelled. This is its best model so far.", "yellow")
         return EXIT_FAILED
     return 0 if result.goal_met else EXIT_GOAL_MISSED
+
+
+def save_result(job: Job, out: Path, location: Sequence[str], *, overwrite: bool, trial: int | None = None) -> Result:
+    try:
+        return job.download(out, trial=trial, overwrite=overwrite)
+    except (OSError, InputError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if not isinstance(cause, OSError):
+            raise
+        which = [] if trial is None else ["--trial", str(trial)]
+        again = shlex.join(["prunery", "download", job.id, "--out", str(out), "--overwrite", *which, *location])
+        code, detail = "out_not_writable", f"Cannot write into {out}: {cause.strerror}."
+        if is_disk_full(cause):
+            code, detail = "storage_full", disk_full(out).detail
+        remedy = f"The result is safe. Put that right or change --out, and run:\n    {again}"
+        raise ServerError(code, detail, remedy) from error
 
 
 def print_result(job: Job, result: Result, as_json: bool) -> None:

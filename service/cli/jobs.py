@@ -7,8 +7,8 @@ import typer
 from prunery._results import check_destination
 from prunery.errors import InputError
 from service.cli import flags
-from service.cli.connecting import connect
-from service.cli.following import follow, print_result
+from service.cli.connecting import connect, location_flags
+from service.cli.following import follow, print_result, save_result
 from service.cli.output import echo, print_json
 from service.cli.summaries import print_jobs
 from service.schemas import JobSummary
@@ -51,10 +51,10 @@ def download(
         raise InputError("invalid_spec", "--wait fetches the best model, so it cannot take --trial.", "Give one.")
     check_destination(out, overwrite)
     with connect(server, home) as client:
-        found = client.job(job)
+        found, location = client.job(job), location_flags(server, home)
         if wait:
-            raise typer.Exit(follow(found, out, overwrite=True, as_json=as_json, owned=False))
-        print_result(found, found.download(out, trial=trial, overwrite=overwrite), as_json)
+            raise typer.Exit(follow(found, out, overwrite=True, as_json=as_json, owned=False, location=location))
+        print_result(found, save_result(found, out, location, trial=trial, overwrite=overwrite), as_json)
 
 
 def cancel(job: flags.JobId, server: flags.Server = None, home: flags.Home = None, as_json: flags.Json = False) -> None:

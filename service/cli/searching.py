@@ -13,7 +13,7 @@ from prunery._packing import existing
 from prunery._results import check_destination
 from search.spec import JobSpec
 from service.cli import flags
-from service.cli.connecting import connect, remote_url
+from service.cli.connecting import connect, location_flags, remote_url
 from service.cli.following import follow
 from service.cli.models import resolve_model
 from service.cli.output import echo, echo_stderr
@@ -109,8 +109,9 @@ def run(
         with connect(server, home, with_workers=True) as client:
             job = client.submit(source, data, validation=val, test=test, spec=request)
             echo_stderr(f"Job {job.id}: {job.url}")
+            location = location_flags(server, home)
             # `out` was checked above. A file written there since, such as a log, must not block the download.
-            raise typer.Exit(follow(job, out, overwrite=True, as_json=as_json, owned=is_local))
+            raise typer.Exit(follow(job, out, overwrite=True, as_json=as_json, owned=is_local, location=location))
 
 
 def demo(
@@ -128,7 +129,7 @@ def demo(
         from service.demo import submit_demo
 
         job = submit_demo(client)
-        status = follow(job, folder, overwrite=True, as_json=as_json, owned=True)
+        status = follow(job, folder, overwrite=True, as_json=as_json, owned=True, location=location_flags(None, home))
     command = "prunery" if shutil.which("prunery") else sys.argv[0]
     show = echo_stderr if as_json else echo
     show("\nTo see the search on the dashboard, run")

@@ -44,6 +44,7 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
             spec=request.spec().model_dump(mode="json"),
             idempotency_key=idempotency_key,
             request_sha256=checksum,
+            owner=backend.owner,
             created_at=now(db),
             **{f"{field}_id": upload.id for field, upload in uploads.items()},
         )
@@ -55,17 +56,18 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
 
 def cancel(backend: Backend, job_id: str) -> None:
     """Returns when the job has ended. A fine-tune that is running first gets a moment to save its progress."""
-    with backend.database.write() as db:
+    database = backend.database
+    with database.even_if_full() as is_full, database.write() as db:
         job = _existing(db, job_id)
         if job.status in OPEN and job.cancelled_at is None:
             job.cancelled_at = now(db)
-            end_if_cancelled(db, job)
+            end_if_cancelled(db, job, can_save=not is_full)
             if job.status in OPEN:
                 write_log(db, job, "Cancelled. Saving what the fine-tune has learnt.")
     while job.cancelled_at is not None:
         time.sleep(_CANCEL_POLL_SECONDS)
-        with backend.database.write() as db:
-            end_if_cancelled(db, job := _existing(db, job_id))
+        with database.even_if_full() as is_full, database.write() as db:
+            end_if_cancelled(db, job := _existing(db, job_id), can_save=not is_full)
 
 
 def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:

@@ -18,13 +18,13 @@ SAVING_SECONDS = 45
 logger = logging.getLogger(__name__)
 
 
-def end_if_cancelled(db: Session, job: JobRow) -> None:
+def end_if_cancelled(db: Session, job: JobRow, can_save: bool = True) -> None:
     """Unless a fine-tune is still saving its progress."""
     if job.cancelled_at is None:
         return
     workers = {worker.id for worker in live_workers(db)}
     is_saving = any(is_slice(task) and task.worker_id in workers for task in open_tasks(db, job))
-    if not is_saving or now(db) > job.cancelled_at + SAVING_SECONDS:
+    if not (can_save and is_saving) or now(db) > job.cancelled_at + SAVING_SECONDS:
         end_job(db, job, "cancelled")
 
 

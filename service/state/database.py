@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ from dbos import DBOS
 from sqlalchemy.orm import Session
 
 from prunery.errors import InputError, ServerError
+from service.disk_space import disk_full, has_room, is_disk_full
 from service.settings import Settings
+from service.state.reserve import Reserve
 
 # What a restart, a lock held too long or a full disk raises. Waiting and trying again is the remedy for each.
 OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
@@ -29,6 +31,8 @@ class Database:
         self.url = _url(settings)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _sqlite(self.url) if self.is_sqlite else _postgresql(self.url, settings, connections)
+        self.folder = _folder(self.url)
+        self._reserve = Reserve(Path(f"{self.url.database}.reserve")) if self.is_sqlite else None
         # SQLite's waiting writers sleep and retry in no order, so this process's threads queue on a lock first.
         self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
 
@@ -45,6 +49,31 @@ class Database:
                 db.execute(sa.text("BEGIN IMMEDIATE"))
             yield db
 
+    def even_if_full(self) -> AbstractContextManager[bool]:
+        """Makes room on SQLite's disk for the few writes that must work when it is full. Yields whether it is."""
+        return (
+            nullcontext(False) if self._reserve is None or self._reserve.is_unneeded() else self._alone_with_reserve()
+        )
+
+    @contextmanager
+    def _alone_with_reserve(self) -> Iterator[bool]:
+        assert self._reserve
+        with open(f"{self.url.database}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with self._reserve.lent() as is_lent:
+                try:
+                    yield is_lent
+                finally:
+                    if is_lent:
+                        # Emptying the log gives the reserve its space back.
+                        with suppress(*OUTAGES), self.engine.connect() as connection:
+                            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def blame_disk(self, error: BaseException) -> ServerError | None:
+        """The error to give if a full disk is why the database failed. SQLite often says only "disk I/O error"."""
+        is_full = is_disk_full(error) or (self.folder is not None and not has_room(self.folder))
+        return disk_full(self.folder) if is_full else None
+
     def migrate(self) -> None:
         """Bring our tables and those of DBOS up to date. Any number of processes may do so at once."""
         try:
@@ -58,31 +87,30 @@ class Database:
                 f"The database {self.url} was written by a later version of Prunery ({error}).",
                 "Upgrade Prunery, or restore the backup taken before the upgrade.",
             ) from error
-        except sa.exc.DBAPIError as error:
-            raise ServerError(
+        except (sa.exc.DBAPIError, OSError) as error:
+            raise self.blame_disk(error) or ServerError(
                 "database_unavailable",
-                f"The database {self.url} cannot be opened: {error.orig}",
+                f"The database {self.url} cannot be opened: {getattr(error, 'orig', error)}",
                 "Check PRUNERY_DATABASE_URL or --home, and that the database is running.",
             ) from error
 
     @contextmanager
     def _migration_lock(self) -> Iterator[None]:
         if self.is_sqlite:
-            with open(f"{self.url.database}.lock", "w") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+            with self._alone_with_reserve():
                 with self.engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 yield
             return
-        key = _lock_key("migrate")
-        with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            # Poll: a blocked statement would hold a snapshot, and deadlock with DBOS's concurrent index builds.
-            while not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(key))):
-                time.sleep(0.1)
-            try:
-                yield
-            finally:
-                connection.execute(sa.select(sa.func.pg_advisory_unlock(key)))
+        # The lock is a transaction's, since PgBouncer may give each transaction another session. Each try has its
+        # own: DBOS's concurrent index builds wait for open transactions, so one that waited here would deadlock.
+        while True:
+            with self.engine.begin() as connection:
+                if connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_lock_key("migrate")))):
+                    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                    yield
+                    return
+            time.sleep(0.1)
 
 
 def alembic_config(db: Session) -> Config:
@@ -102,6 +130,14 @@ def now(db: Session) -> float:
     return db.info["now"]
 
 
+def full_disk_notice(db: Session) -> str | None:
+    """What to tell users while SQLite's disk is full, when nothing can be written down. Probed once a transaction."""
+    if "full" not in db.info:
+        folder = _folder(db.get_bind().engine.url)
+        db.info["full"] = None if folder is None or has_room(folder) else disk_full(folder).detail
+    return db.info["full"]
+
+
 def advisory_lock(db: Session, name: str) -> None:
     """Exclude other write transactions that lock this name, where there is no row to lock."""
     if not _is_sqlite(db):
@@ -110,6 +146,10 @@ def advisory_lock(db: Session, name: str) -> None:
 
 def _is_sqlite(db: Session) -> bool:
     return db.get_bind().dialect.name == "sqlite"
+
+
+def _folder(url: sa.URL) -> Path | None:
+    return Path(url.database).parent if url.database and url.get_backend_name() == "sqlite" else None
 
 
 def _lock_key(name: str) -> int:
@@ -144,17 +184,32 @@ def _sqlite(url: sa.URL) -> sa.Engine:
     return engine
 
 
+@sa.event.listens_for(sa.Engine, "do_connect")
+def _prepare_no_statements(dialect: sa.Dialect, _record: object, _arguments: object, options: dict[str, Any]) -> None:
+    """For every engine, since DBOS migrates on one of its own."""
+    if dialect.driver == "psycopg":
+        options["prepare_threshold"] = None
+
+
 def _postgresql(url: sa.URL, settings: Settings, connections: int) -> sa.Engine:
-    # A process that freezes inside a transaction must not keep its locks once it counts as lost.
-    options = f"-c idle_in_transaction_session_timeout={round(max(settings.lost_after_seconds, 10) * 1000)}"
+    """Nothing is kept in the session, neither a setting nor a prepared statement, so that PgBouncer may share it."""
     try:
-        return sa.create_engine(
+        engine = sa.create_engine(
             url,
             pool_size=connections,
             max_overflow=4,
             pool_pre_ping=True,
-            connect_args={"connect_timeout": 10, "options": options, "application_name": "prunery"},
+            connect_args={"connect_timeout": 10, "application_name": "prunery"},
         )
     except ImportError as error:
         remedy = "Install it with: pip install 'prunery[postgres]'"
         raise InputError("missing_extra", "PostgreSQL needs the postgres extra.", remedy) from error
+
+    # A process that freezes inside a transaction must not keep its locks once it counts as lost.
+    milliseconds = round(max(settings.lost_after_seconds, 10) * 1000)
+
+    @sa.event.listens_for(engine, "begin")
+    def limit_idle_time(connection: sa.Connection) -> None:
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}")
+
+    return engine

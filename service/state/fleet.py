@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
-from service.state.database import now
+from service.state.database import full_disk_notice, now
 from service.state.tables import JobRow, WorkerRow
 
 
@@ -19,9 +19,14 @@ class Needs:
     latency_device: str | None = None
     latency_hardware: str | None = None
     runtime: str | None = None
+    owner: str | None = None
+    """The private server whose workers may take it, beside those that serve everyone."""
 
     def met_by(self, worker: WorkerRow) -> bool:
-        return self.has_runtime(worker) and self.has_hardware(worker)
+        return self.is_open_to(worker) and self.has_runtime(worker) and self.has_hardware(worker)
+
+    def is_open_to(self, worker: WorkerRow) -> bool:
+        return worker.owner in (None, self.owner)
 
     def has_runtime(self, worker: WorkerRow) -> bool:
         return self.runtime is None or self.runtime in worker.usable_runtimes
@@ -58,8 +63,8 @@ def needs_of(job: JobRow, timed: bool) -> Needs:
     """An untimed run needs the runtime too, since it builds and scores an int8 file."""
     latency = job.spec["latency"]
     if timed:
-        return Needs(job.timed_on or job.device, latency["device"], job.hardware, latency["runtime"])
-    return Needs(job.device, runtime=latency["runtime"])
+        return Needs(job.timed_on or job.device, latency["device"], job.hardware, latency["runtime"], job.owner)
+    return Needs(job.device, runtime=latency["runtime"], owner=job.owner)
 
 
 def live_workers(db: Session) -> Sequence[WorkerRow]:
@@ -73,11 +78,13 @@ def slots_for(job: JobRow, workers: Sequence[WorkerRow]) -> int:
 
 
 def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
+    if (db := object_session(job)) and (notice := full_disk_notice(db)):
+        return f"{notice} The job goes on once there is room: delete old jobs, or free space in another way."
     for timed in (True, False) if job.spec["fine_tune"] else (True,):
         needs = needs_of(job, timed)
         if any(map(needs.met_by, workers)):
             continue
-        if lacking := next(filter(needs.has_hardware, workers), None):
+        if lacking := next(filter(needs.has_hardware, filter(needs.is_open_to, workers)), None):
             remedy = lacking.runtimes.get(needs.runtime or "", "Upgrade Prunery.")
             return (
                 f"Waiting for a worker that has the runtime {needs.runtime}, which the one on {lacking.host} lacks. "

@@ -29,10 +29,11 @@ POLL_SECONDS = 0.25
 _POLLS_A_SECOND = 20
 
 
-def device_queue(device: str, hardware: dict[str, str], runtimes: Collection[str]) -> str:
+def device_queue(device: str, hardware: dict[str, str], runtimes: Collection[str], owner: str | None = None) -> str:
     """Workers share a queue only if any of them can run whatever another can."""
     abilities = json.dumps([hardware, sorted(runtimes)], sort_keys=True)
-    return f"{device_kind(device)}-{hashlib.sha256(abilities.encode()).hexdigest()[:12]}"
+    kind = f"{device_kind(device)}-{hashlib.sha256(abilities.encode()).hexdigest()[:12]}"
+    return f"{kind}-{owner}" if owner else kind
 
 
 class Queues:
@@ -53,6 +54,9 @@ class Queues:
         for queue, concurrency, count in ((JOB_QUEUE, 4, len(queues)), (device_queue, 1, queues.count(device_queue))):
             seconds = max(POLL_SECONDS, count / _POLLS_A_SECOND)
             self._client.register_queue(queue, worker_concurrency=concurrency, polling_interval_sec=seconds)
+
+    def unregister(self, device_queue: str) -> None:
+        self._client.delete_queue(device_queue)
 
     def enqueue_advance(self, db: Session, job_id: str) -> None:
         """Have some worker decide what the job does next."""

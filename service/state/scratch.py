@@ -3,23 +3,30 @@
 import fcntl
 import os
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 
 @contextmanager
 def scratch_folder(home: Path) -> Iterator[Path]:
-    """The folder stays locked while in use, so one that can be locked was left by a dead process."""
-    root = home / "scratch"
+    """The folder stays locked while in use, so one that can be locked was left by a dead process.
+
+    On NFS a lock on a folder is seen by one host only. So a folder is named after its host, and others leave it alone.
+    """
+    root, ours = home / "scratch", f"{quote(socket.gethostname(), safe='')}@"
     root.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         with _locked(root, fcntl.LOCK_EX):
             for other in root.iterdir():
-                with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    shutil.rmtree(other)
-            folder = Path(tempfile.mkdtemp(dir=root))
+                # Version 0.1.0 named no host.
+                if other.name.startswith(ours) or "@" not in other.name:
+                    with suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                        shutil.rmtree(other)
+            folder = Path(tempfile.mkdtemp(prefix=ours, dir=root))
             stack.enter_context(_locked(folder, fcntl.LOCK_EX))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder

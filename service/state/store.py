@@ -12,12 +12,14 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from prunery.errors import InputError, PruneryError, ServerError
-from service.failures import failure_of, is_disk_full
+from service.disk_space import disk_full, is_disk_full
 from service.settings import Settings
 from service.state.tables import new_id
 
 # With two parts in flight, this bounds the memory of an upload to S3.
 PART_BYTES = 16 * 2**20
+_DEFAULT_REGIONS = (None, "us-east-1", "aws-global")
+_NO_OBJECT = "0" * 64
 
 
 class StoreError(ServerError):
@@ -37,8 +39,7 @@ def store_errors() -> Iterator[None]:
         raise
     except Exception as error:  # Each fsspec backend raises its own client's errors.
         if is_disk_full(error):
-            full = failure_of(error)
-            raise StoreError(full["code"], full["detail"], full["remedy"]) from error
+            raise StoreError(*disk_full().args) from error
         raise StoreError(
             "storage_unavailable",
             f"The file store failed: {type(error).__name__}: {error}",
@@ -59,13 +60,22 @@ class Store:
             remedy = "Install it with: pip install 'prunery[s3]'"
             raise InputError("missing_extra", "An S3 store needs the s3 extra.", remedy) from error
         self._is_local = isinstance(self._fs, LocalFileSystem)
+        self.folder = Path(self._root) if self._is_local else None
 
     def create(self) -> None:
         """Make the folder or the bucket, unless it is there."""
-        top = self._root if self._is_local else self._root.split("/")[0]
-        with store_errors(), suppress(FileExistsError):
-            if not self._fs.exists(top):
-                self._fs.mkdir(top)
+        with store_errors():
+            if self.folder:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                return
+            bucket = self._root.split("/")[0]
+            try:
+                self._fs.call_s3("head_bucket", Bucket=bucket)
+            except PermissionError:
+                # Credentials that are limited to a prefix may not ask about the bucket. Wrong ones fail this too.
+                self._fs.rm_file(self._key(_NO_OBJECT))
+            except FileNotFoundError:
+                self._create_bucket(bucket)
 
     def put(self, source: Path, sha256: str) -> None:
         """`source` must not be changed afterwards: in a folder store, the object may be a hard link to it."""
@@ -94,6 +104,13 @@ class Store:
     def remove(self, sha256: str) -> None:
         with store_errors(), suppress(FileNotFoundError):
             self._fs.rm_file(self._key(sha256))
+
+    def _create_bucket(self, bucket: str) -> None:
+        """S3 wants the client's region repeated in the request, and refuses that for its default region."""
+        region = self._fs.s3.meta.region_name
+        where = {} if region in _DEFAULT_REGIONS else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        with suppress(FileExistsError):  # Another process started at the same time.
+            self._fs.call_s3("create_bucket", Bucket=bucket, **where)
 
     def _key(self, sha256: str) -> str:
         return f"{self._root.rstrip('/')}/{sha256[:2]}/{sha256}"

@@ -88,6 +88,8 @@ class JobRow(Row):
     spec: Mapped[dict[str, Any]]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request_sha256: Mapped[str | None]
+    owner: Mapped[str | None]
+    """The private server that it was submitted to, if it was."""
 
     created_at: Mapped[float]
     started_at: Mapped[float | None]
@@ -212,6 +214,8 @@ class WorkerRow(Row):
     runtimes: Mapped[dict[str, Any]]
     """By name: None for one that it has, or else what to do about it."""
     queue: Mapped[str]
+    owner: Mapped[str | None]
+    """The private server that started it, if one did. It then serves only the jobs and uploads of that server."""
     started_at: Mapped[float]
     seen_at: Mapped[float]
     lost_at: Mapped[float]

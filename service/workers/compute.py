@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from search.records import Run, RunRequest
 from search.spec import JobSpec
+from service.disk_space import disk_full, has_room
 from service.failures import failure_of
 
 STOP = "stop"
@@ -54,7 +55,13 @@ def serve_steps(connection: Connection, engine: str, device: str, threads: int |
             )
             send(value=_call(steps, request["step"], request["arguments"], context))
         except Exception as error:
-            send(error=failure_of(error), traceback=traceback.format_exc())
+            send(error=failure_of(_full_disk(request["arguments"]) or error), traceback=traceback.format_exc())
+
+
+def _full_disk(arguments: dict[str, Any]) -> Exception | None:
+    """Native writers such as torch's do not say why a write failed, so look at the disk that a step writes to."""
+    folder = Path(arguments["out"]).parent if "out" in arguments else None
+    return disk_full(folder) if folder and not has_room(folder) else None
 
 
 def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]], stop: threading.Event) -> None:

@@ -31,7 +31,7 @@ def choose_devices(workers: int | None) -> list[str]:
 
 @contextmanager
 def embedded_workers(
-    settings: Settings, devices: list[str], output: IO[bytes] | None = None
+    settings: Settings, devices: list[str], output: IO[bytes] | None = None, owner: str | None = None
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
     if len(devices) > 1 and settings.compute_threads is None and "OMP_NUM_THREADS" not in os.environ:
         cores = psutil.cpu_count(logical=False) or 1
@@ -39,7 +39,7 @@ def embedded_workers(
 
     def start(device: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "service.worker_main", device],
+            [sys.executable, "-P", "-m", "service.worker_main", device, *([owner] if owner else [])],
             env=settings.environment(),
             stdin=subprocess.PIPE,
             stdout=output,

@@ -16,10 +16,11 @@ from service.state.tables import WorkerRow, new_id
 
 
 class Registration:
-    def __init__(self, settings: Settings, device: str, hardware: dict[str, str]) -> None:
+    def __init__(self, settings: Settings, device: str, hardware: dict[str, str], owner: str | None = None) -> None:
         self.id = new_id()
         remedies = {name: runtime.missing() for name, runtime in runtimes().items()}
-        self.queue = device_queue(device, hardware, [name for name, remedy in remedies.items() if remedy is None])
+        usable = [name for name, remedy in remedies.items() if remedy is None]
+        self.queue = device_queue(device, hardware, usable, owner)
         self._lost_after = settings.lost_after_seconds
         self._pid_space = _pid_space()
         self._columns = {
@@ -28,6 +29,7 @@ class Registration:
             "runtimes": remedies,
             "host": socket.gethostname(),
             "pid": os.getpid(),
+            "owner": owner,
         }
 
     def renew(self, db: Session) -> None:

@@ -105,6 +105,8 @@ class Runner:
                     self._compute.stop()
             finally:
                 self._device.release()
+        else:
+            self._workspace.drop_deleted_jobs()
 
     def interrupt(self) -> None:
         """Stop computing, but keep the workflow's slot so that DBOS hands this worker nothing else."""

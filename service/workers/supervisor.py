@@ -78,7 +78,8 @@ class ComputeProcess:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
-            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            # macOS refuses to signal a group in which only a zombie is left, as one is after the first kill.
+            with suppress(psutil.NoSuchProcess, ProcessLookupError, PermissionError):
                 self._watched.kill()
                 os.killpg(self._watched.pid, signal.SIGKILL)
             self._process.join(10)

@@ -15,7 +15,7 @@ from service.jobs import tasks
 from service.state.backend import Backend
 from service.state.database import now
 from service.state.fleet import Needs
-from service.state.queues import choose_queue, queue_lengths
+from service.state.queues import TASK_WORKFLOW, choose_queue, queue_lengths
 from service.state.tables import OPEN, JobRow, TaskRow, WorkerRow
 from service.workers.registration import Registration
 
@@ -45,6 +45,7 @@ class Watchdog:
         if self._rounds % SWEEP_EVERY_BEATS == 0:
             self._retry_stranded_tasks()
             self._advance_idle_jobs()
+            self._delete_unreachable_workflows(workers)
             _delete_old_workflows()
 
     def _remove_lost_workers(self) -> Sequence[WorkerRow]:
@@ -147,6 +148,16 @@ class Watchdog:
         for job_id in idle:
             with self._backend.database.write() as db:
                 self._backend.queues.enqueue_advance(db, job_id)
+
+    def _delete_unreachable_workflows(self, workers: Sequence[WorkerRow]) -> None:
+        """Those that wait on a queue with no workers, such as a private server's, for a task that ended or moved."""
+        served = {worker.queue for worker in workers}
+        waiting = _workflows(status="ENQUEUED", name=TASK_WORKFLOW)
+        unserved = {workflow.workflow_id for workflow in waiting if workflow.queue_name not in served}
+        with self._backend.database.read() as db:
+            wanted = set(db.scalars(select(TaskRow.workflow_id).where(TaskRow.status.in_(OPEN))))
+        if unreachable := unserved - wanted:
+            DBOS.delete_workflows(sorted(unreachable))
 
 
 def _workflows(**filters: Any) -> list[Any]:

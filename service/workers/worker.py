@@ -30,10 +30,11 @@ def run_worker(backend: Backend, compute: ComputeProcess, device: str, stop: thr
     except StepFailed as failed:
         remedy = "Check that torch imports and sees this device, or give another with --device."
         raise ServerError("device_unavailable", f"The device {device} cannot be used: {failed}", remedy) from None
-    registration = Registration(backend.settings, device, hardware)
+    registration = Registration(backend.settings, device, hardware, backend.owner)
     runner = Runner(backend, registration, compute)
-    runner.heartbeat()
-    _launch_dbos(backend, registration, runner)
+    with backend.database.even_if_full():
+        runner.heartbeat()
+        _launch_dbos(backend, registration, runner)
     logger.info("Worker started", extra={"worker": registration.id, "device": device})
 
     interval = backend.settings.heartbeat_seconds
@@ -52,8 +53,11 @@ def run_worker(backend: Backend, compute: ComputeProcess, device: str, stop: thr
     DBOS.destroy()
     runner.release()
     # With its row gone, the next worker to look puts its pending workflows back on their queues.
-    with suppress(*OUTAGES), backend.database.write() as db:
-        registration.leave(db)
+    with suppress(*OUTAGES), backend.database.even_if_full():
+        with backend.database.write() as db:
+            registration.leave(db)
+        if backend.owner:
+            backend.queues.unregister(registration.queue)
     logger.info("Worker stopped", extra={"worker": registration.id})
 
 

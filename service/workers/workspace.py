@@ -74,6 +74,14 @@ class Workspace:
             self._drop(job_id)
         return not self._copies
 
+    def drop_deleted_jobs(self) -> None:
+        """Safe during a task. A copy may be a hard link, so deleting a job frees no space until its copies go too."""
+        cached = set(self._copies.copy())
+        with self._backend.database.read() as db:
+            existing = set(db.scalars(select(JobRow.id).where(JobRow.id.in_(cached))))
+        for job_id in cached - existing:
+            shutil.rmtree(self._folder(job_id), ignore_errors=True)
+
     def _analysis(self, upload_id: str, kind: str, name: str) -> StepCall:
         seconds = self._backend.settings.max_analysis_seconds
         paths = self._backend.files.fetch(upload_id, self._task / "in")

@@ -15,11 +15,16 @@ from service.state.tables import new_id
 from tests.service.servers import Program, free_port
 
 KEY, SECRET = "test-key", "test-secret"
+LIMITED_KEY, LIMITED_PREFIX = "limited-key", "shared/team"
 
 
 def postgres_programs() -> Path | None:
     on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
     return next((path.parent for path in [*on_path, *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]), None)
+
+
+def pgbouncer_program() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
 
 
 def missing_programs() -> list[str]:
@@ -39,7 +44,7 @@ class Postgres(Program):
             shutil.chown(folder, "nobody")
         initdb = [programs / "initdb", "--no-sync", "--auth=trust", "--username=prunery", "--encoding=UTF8", data]
         subprocess.run(initdb, check=True, capture_output=True, **options)
-        port = free_port()
+        self.port = port = free_port()
         self.address = f"postgresql://prunery@127.0.0.1:{port}"
         command = [str(programs / "postgres"), "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", "", "-N", "300"]
         super().__init__(command, folder / "log", **options)
@@ -61,10 +66,34 @@ class Postgres(Program):
         return {"database_url": f"{self.address}/{name}"}
 
 
+class PgBouncer(Program):
+    """With its default settings but for the pool's mode."""
+
+    def __init__(self, postgres: Postgres, mode: str, folder: Path) -> None:
+        self.port = free_port()
+        (folder / "users").write_text('"prunery" ""\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {folder / 'users'}\npool_mode = {mode}\n"
+        )
+        folder.chmod(0o755)
+        options = {"user": "nobody"} if os.getuid() == 0 else {}
+        super().__init__([pgbouncer_program(), str(folder / "pgbouncer.ini")], folder / "log", **options)
+
+    def is_ready(self) -> bool:
+        return "process up" in self.log.read_text()
+
+
 class ObjectStore(Program):
     def __init__(self, folder: Path) -> None:
         identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        limited = {
+            "name": "limited",
+            "credentials": [{"accessKey": LIMITED_KEY, "secretKey": SECRET}],
+            "actions": [f"{action}:{LIMITED_PREFIX}/*" for action in ("Read", "Write")],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity, limited]}))
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
         ports: set[int] = set()
         while len(ports) < len(names):

@@ -24,10 +24,12 @@ def fake_settings(home: Path, **more: Any) -> Settings:
 
 
 def wait_for(condition: Callable[[], Any], seconds: float = 90) -> Any:
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still waiting after {seconds} s"
+        # Answering twenty requests a second takes a third of a core from the work that is awaited.
+        time.sleep(min(0.05 + waited / 5, 0.3))
     return value
 
 

@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import pytest
 
@@ -91,3 +92,19 @@ def test_the_operators_limits_hold_and_no_secret_is_kept(guarded):
     assert any(line.get("token") == "writer" and line["status"] == 429 for line in lines)
     files = [path for path in guarded.settings.home.rglob("*") if path.is_file()]
     assert not any(secret.encode() in path.read_bytes() for path in files)
+
+
+@pytest.mark.parametrize("how", ["revoking", "logging out"])
+def test_an_open_event_stream_closes_when_its_access_ends(guarded, how):
+    secret = create_token(guarded.settings, how)
+    with client_with(guarded, secret) as api, Api(guarded.url) as browser:
+        browser.post(f"{api.root}/login", data={"token": secret})
+        jobs = api.read("/jobs", status="queued")["items"]
+        events = (api if how == "revoking" else browser).events(jobs[0]["id"] if jobs else api.submit())
+        assert next(events)["event"] == "job"
+        if how == "revoking":
+            revoke_token(guarded.settings, how)
+        else:
+            browser.post(f"{api.root}/logout", headers={"X-CSRF-Token": browser.cookies["prunery_csrf"]})
+        # The job is sent once a second. One may have been on its way.
+        assert len(list(islice(events, 4))) < 4

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from textwrap import dedent
 
 import psutil
 import pytest
@@ -101,6 +102,34 @@ def test_scratch_of_the_dead_goes_and_that_of_the_living_stays(tmp_path):
         (tmp_path / "scratch" / "dead").mkdir()
         with scratch_folder(tmp_path) as new:
             assert set((tmp_path / "scratch").iterdir()) == {living, new}
+
+
+def test_scratch_of_another_host_stays_though_its_lock_cannot_be_seen(tmp_path, monkeypatch):
+    with monkeypatch.context() as nfs:
+        nfs.setattr(socket, "gethostname", lambda: "another-host")
+        nfs.setattr("fcntl.flock", lambda descriptor, how: None)
+        with scratch_folder(tmp_path) as theirs:
+            nfs.undo()
+            with scratch_folder(tmp_path):
+                assert theirs.exists()
+
+
+def test_a_compute_process_is_replaced_where_a_zombies_group_cannot_be_signalled():
+    script = """
+        import os, threading
+        from service.settings import Settings
+        from service.workers.supervisor import ComputeProcess
+
+        def killpg_as_on_macos(group, number):
+            raise PermissionError(1, "Operation not permitted")
+
+        os.killpg = killpg_as_on_macos
+        compute = ComputeProcess(Settings(engine="tests.service.fake_engine"), "cpu")
+        for _ in range(2):
+            print(*compute.call("describe_hardware", {}, 60, threading.Event()))
+            compute.stop()
+    """
+    assert subprocess.check_output([sys.executable, "-c", dedent(script)], text=True).split() == ["cpu", "cpu"]
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
