@@ -25,8 +25,8 @@ def handle_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _handle)
 
 
-def problem_for(error: Exception, database: Database) -> Response:
-    if isinstance(error, OUTAGES):
+def problem_for(error: Exception, database: Database | None = None) -> Response:
+    if database and isinstance(error, OUTAGES):
         error = database.blame_disk(error) or error
     if isinstance(error, Refusal):
         fields = [FieldProblem(field=error.field, detail=error.detail)] if error.field else []
