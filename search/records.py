@@ -352,6 +352,25 @@ class OnnxCheck(Record):
     reason: str | None = None
 
 
+class GenerationSample(Record):
+    """What the two models wrote for one prompt from the validation data."""
+
+    prompt: str
+    dense: str
+    pruned: str
+
+
+class Generation(Record):
+    """The dense model and pretrained/, generating in transformers with the cache on."""
+
+    tokens_per_second: float
+    dense_tokens_per_second: float
+    speedup: float
+    speedup_interval: Interval
+    method: str
+    samples: list[GenerationSample]
+
+
 class Report(Record):
     """The content of report.json."""
 
@@ -387,6 +406,8 @@ class Report(Record):
     """`int8` is the dense model quantised, where the job allows int8."""
     with_int8: Baseline | None = None
     """For a float job in a runtime that has int8: this result, quantised."""
+    generation: Generation | None = None
+    """For a model from transformers that writes text."""
     sparsity: Sparsity | None = None
     onnx: OnnxCheck | None = None
     pretrained: Literal["stock", "loader"] | None = None

@@ -18,6 +18,7 @@ from search.records import Figures, Preparation, Timing
 from search.space import Effort, Space
 from search.spec import JobSpec
 from search.steps.context import StepContext
+from search.steps.generation import generation_seconds
 from search.steps.precisions import measure_precisions
 from search.steps.prepared_job import (
     DATA_FOLDER,
@@ -96,7 +97,7 @@ def prepare(
     context.progress(f"Probing {len(job.cutter.dimensions)} groups and {len(job.analysis.branches)} residual branches")
     sensitivity = measure_sensitivity(job, probes_start + _SENSITIVITY_SHARE * seconds)
     space = make_space(job, sensitivity, precisions, scale_options, timing, probes_start + _LATENCY_SHARE * seconds)
-    space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds)
+    space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds) + generation_seconds(job)
     # The teacher runs forwards, and the smaller student forwards and backwards.
     space.step_seconds = 3.5 * row_seconds * job.effort.training_batch
     dense_mb = stopwatch.known_dense_size_mb

@@ -27,6 +27,7 @@ from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunReq
 from search.spec import JobSpec
 from search.steps import shipping
 from search.steps.dynamic_axes import check_dynamic_axes
+from search.steps.generation import measure_generation
 from search.steps.precisions import possible_precisions
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
 from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
@@ -89,6 +90,7 @@ def _report(
     if job.test_rows < (held := len(job.splits.test)):
         note_skip(f"To fit the budget, only {job.test_rows:,} of the {held:,} test samples were scored.")
     timing = job.stopwatch.time_files(out, final_length(spec))
+    generation = measure_generation(job, out)
 
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
     size_mb, goal_check = runtime.size_mb(out), GoalCheck.of(spec, preparation)
@@ -139,6 +141,7 @@ def _report(
         scale=order.scale,
         baselines=baselines,
         with_int8=with_int8,
+        generation=generation,
         sparsity=sparsity,
         onnx=onnx,
         pretrained=pretrained.kind,

@@ -52,6 +52,10 @@ def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:
         ]
     else:
         rows.append(["Latency", *latencies, f"{report.speedup:.2f}x speed ({low:.2f} to {high:.2f})"])
+    if generation := report.generation:
+        before, after = (f"{rate:.1f}" for rate in (generation.dense_tokens_per_second, generation.tokens_per_second))
+        change = "{:.2f}x ({:.2f} to {:.2f})".format(generation.speedup, *generation.speedup_interval)
+        rows.append(["Tokens a second", before, *[""] * (len(columns) - 2), after, change])
     if sparse := report.sparsity:
         before, after = (f"{size / 1e6:.2f} MB" for size in (sparse.dense_compressed_bytes, sparse.compressed_bytes))
         rows.append(["Compressed", before, *[""] * (len(columns) - 2), after, f"{sparse.zero_share:.1%} zeros"])

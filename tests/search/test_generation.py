@@ -1,0 +1,74 @@
+import zipfile
+
+import pytest
+import torch
+
+from pruning.libraries import as_archive
+from pruning.timing.clock import Length
+from search.local import LocalJob
+from search.records import OnnxCheck, Report
+from search.spec import JobSpec
+from search.steps.context import StepContext
+from service.cli.summaries import print_report
+from service.reporting.html_report import render_report
+from tests.pruning.libraries.tiny import saved, transformers
+
+WORDS = ["<b>", *(f"w{number}" for number in range(11))]
+
+
+def counter(folder):
+    """A decoder that has learnt to say the words in turn."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(WORDS), **sizes))
+    ids, optimiser = torch.arange(26)[None] % len(WORDS), torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(20):
+        optimiser.zero_grad()
+        model(ids, labels=ids).loss.backward()
+        optimiser.step()
+    # Neither may reach the samples, which are greedy and of one length.
+    model.generation_config.update(do_sample=True, temperature=100.0, eos_token_id=3)
+    backend = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "w0"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return saved(folder, model, transformers.PreTrainedTokenizerFast(tokenizer_object=backend))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("language")
+    (folder / "text.txt").write_text(" ".join(WORDS * 200))
+    spec = {"goal": {"params": 0.8}, "budget": {"trials": 1}, "fine_tune": False, "cuts": {"stock": True}}
+    spec = JobSpec.model_validate(spec | {"data": {"max_length": 17}})
+    job = LocalJob(spec, as_archive(counter(folder / "dense"), folder / "dense.pt2"), folder, StepContext())
+    job.prepare(folder / "text.txt")
+    return job
+
+
+def test_a_language_model_is_timed_and_sampled_with_its_cache(job, monkeypatch, capsys):
+    monkeypatch.setattr("search.steps.generation.LENGTH", Length(0.02, 3))
+    # Exporting to ONNX would take most of this test's time.
+    monkeypatch.setattr("search.steps.verifying._check_onnx", lambda *_: OnnxCheck(written=False))
+    job.verify(job.search())
+    report = Report.model_validate_json((job.best / "report.json").read_bytes())
+    generation = report.generation
+    assert generation and min(generation.tokens_per_second, generation.dense_tokens_per_second) > 0
+    assert generation.speedup_interval[0] <= generation.speedup <= generation.speedup_interval[1]
+
+    zipfile.ZipFile(job.best / "pretrained.zip").extractall(job.folder / "pretrained")
+    pruned = transformers.AutoModelForCausalLM.from_pretrained(job.folder / "pretrained")
+    assert len(generation.samples) == 3
+    for sample in generation.samples:
+        ids = [WORDS.index(word) for word in sample.prompt.split()]
+        assert sample.dense.split() == [WORDS[(ids[-1] + step) % len(WORDS)] for step in range(1, 33)]
+        for word in sample.pruned.split():
+            ids.append(int(pruned(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax()))
+            assert word == WORDS[ids[-1]]
+        assert len(ids) == 12 + 32
+
+    page = render_report(report, job.preparation, [], "counter")
+    assert f"{generation.tokens_per_second:.1f} tokens a second" in page
+    assert "w10 &lt;b&gt; w0" in page and "w10 <b>" not in page
+    print_report(report, job.best)
+    assert "Tokens a second" in capsys.readouterr().out
