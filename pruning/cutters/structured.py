@@ -84,7 +84,7 @@ class StructuredCutter(Cutter):
     ) -> list[list[Tensor]]:
         cut = self.cut(Plan(widths={dimension.name: width}))
         stepper = Stepper(cut.network, inputs)
-        for view in visit(cut.network, calibration.sites, stepper):
+        for view in visit(cut.network, calibration.sites, stepper, to_end=True):
             alive = cut.alive[view.site.consumer.axis.span]
             if view.node.name in grams and not alive.all():
                 matrix, shift = grams[view.node.name].without(alive)

@@ -43,10 +43,10 @@ def node_macs(analysis: Analysis) -> Counter[str]:
     return counts
 
 
-def activation_sizes(analysis: Analysis) -> list[int]:
-    """The elements, per sample, of each new tensor that a call makes."""
-    entries = _entries(analysis)
-    return [round(share * math.prod(map(_length, axes))) for kind, _, share, axes in entries if kind == "elements"]
+def activation_sizes(analysis: Analysis) -> dict[str, int]:
+    """The elements, per sample, of each new tensor that a call makes, by node."""
+    entries = (entry for entry in _entries(analysis) if entry[0] == "elements")
+    return {name: round(share * math.prod(map(_length, axes))) for _, (name,), share, axes in entries}
 
 
 def _entries(analysis: Analysis) -> Iterator[tuple[Kind, list[str], float, Axes]]:

@@ -1,6 +1,7 @@
 """What the dense model does at each site on a little training data."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,10 +29,18 @@ class Target:
     shortcut: Tensor | None
 
 
-def visit(network: Network, sites: dict[str, Site], stepper: Stepper) -> Iterator[SiteView]:
-    """Run the network, pausing before each site that it still has."""
-    nodes = {node.name: node for node in network.graph.nodes}
+def up_to_last_site(network: Network, sites: Collection[str]) -> set[str]:
+    """The nodes that calibrating has to run."""
+    names = [node.name for node in network.graph.nodes]
+    return set(names[: max((at + 1 for at, name in enumerate(names) if name in sites), default=0)])
+
+
+def visit(network: Network, sites: dict[str, Site], stepper: Stepper, to_end: bool = False) -> Iterator[SiteView]:
+    """Run the network, pausing before each site that it still has. A language model's logits come after the last."""
+    nodes, needed = {node.name: node for node in network.graph.nodes}, up_to_last_site(network, sites)
     for node in stepper:
+        if node.name not in needed and not to_end:
+            return
         if node.name in sites:
             yield_resources()
             yield SiteView(sites[node.name], nodes, stepper)
@@ -62,11 +71,15 @@ class Calibration:
     def visit_dense(self) -> Iterator[tuple[SiteView, list[Tensor]]]:
         """Yields each site with the rows chosen for it, and records the targets on the way."""
         network, generator = self.analysis.network, torch.Generator().manual_seed(self._seed)
-        width = sum(site.outputs.size * (1 + bool(site.join)) for site in self.sites.values())
-        most = min(_ROWS[1], _STORED_VALUES // max(width, 1))
+        stored = {name: site.outputs.size * (1 + bool(site.join)) for name, site in self.sites.items()}
+        most = min(_ROWS[1], _STORED_VALUES // max(sum(stored.values()), 1))
+        # Where there is room for few rows, a layer's share follows its inputs: a fit needs more rows than those.
+        per_input = _STORED_VALUES / max(sum(n * self.sites[name].consumer.axis.size for name, n in stored.items()), 1)
         stepper, targets = self.stepper(network), {}
         for view in visit(network, self.sites, stepper):
             wanted = min(max(_ROWS_PER_COLUMN * view.matrix.shape[-1], _ROWS[0]), most)
+            if most < _ROWS[0]:
+                wanted = min(math.ceil(per_input * view.site.consumer.axis.size), _ROWS[1])
             rows = self._choose_rows(view, wanted, generator)
             yield view, rows
             shortcut = view.shortcut()

@@ -11,6 +11,8 @@ from pruning.checkpoint import ONNX_FILE
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
+from pruning.repair.calibration import up_to_last_site
+from pruning.repair.sites import find_sites
 from pruning.skips import noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.timing.clock import Length
@@ -146,7 +148,9 @@ def prepare(
 def _effort(spec: JobSpec, context: StepContext, splits: Splits, cutter: Cutter) -> Effort:
     macs = round(float(cutter.costs.macs(*cutter.costs.dense)))
     sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
-    return plan_effort(spec, context.device, macs, sum(sizes), max(sizes, default=1), probes, len(splits.train))
+    calibrated = up_to_last_site(cutter.analysis.network, find_sites(cutter.analysis))
+    widest, inner = max(sizes.values(), default=1), max((sizes[name] for name in calibrated & sizes.keys()), default=1)
+    return plan_effort(spec, context.device, macs, sum(sizes.values()), widest, probes, len(splits.train), inner)
 
 
 def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, build_seconds: float) -> float:

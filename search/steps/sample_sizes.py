@@ -17,8 +17,13 @@ _CALIBRATION_ELEMENTS = 6e7
 _BATCH_ELEMENTS = 2.5e8
 
 
-def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: int, probes: int, rows: int) -> Effort:
-    """Per sample: `elements` is the size of all activations, and `widest` that of the largest."""
+def plan_effort(
+    spec: JobSpec, device: str, macs: int, elements: float, widest: int, probes: int, rows: int, calibrated: int = 0
+) -> Effort:
+    """Per sample: `elements` is the size of all activations, and `widest` that of the largest.
+
+    `calibrated` is the largest that calibrating computes, if that is less.
+    """
     gain = _GPU_GAIN if device.startswith("cuda") else 1
     length = (spec.budget.seconds or 600) / 600
     scale = min(length, 2) * gain
@@ -36,7 +41,9 @@ def plan_effort(spec: JobSpec, device: str, macs: int, elements: float, widest: 
     )
     steps = _within(_TRAINING * gain / (work * training_batch), 24, 600 * gain)
     return Effort(
-        calibration=_within(min(_CALIBRATION * scale / work, _CALIBRATION_ELEMENTS / max(widest, 1)), 8, 512),
+        calibration=_within(
+            min(_CALIBRATION * scale / work, _CALIBRATION_ELEMENTS / max(calibrated or widest, 1)), 8, 512
+        ),
         probe=_within(_PROBES * scale / (work * max(probes, 1)), 2, 128),
         validation=validation,
         test=test,

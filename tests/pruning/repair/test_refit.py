@@ -150,3 +150,14 @@ def test_recalibration_sets_the_statistics_of_the_data():
 
     torch.testing.assert_close(network.tensors["0.running_mean"], x.mean(0))
     torch.testing.assert_close(network.tensors["0.running_var"], x.var(0, correction=0), rtol=1e-3, atol=0)
+
+
+def test_with_little_room_a_wide_layer_gets_more_rows_and_what_follows_the_last_layer_is_not_run(monkeypatch):
+    monkeypatch.setattr("pruning.repair.calibration._STORED_VALUES", 2000)
+    x = torch.randn(512, 4)
+    network = export(nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 4), nn.Softmax(1)), x[:2])
+    analysis = analyse(network)
+    (last,) = analysis.network.graph.output_node().all_input_nodes
+    last.target = lambda *_: pytest.fail("The last call was run.")
+    narrow, wide = (len(target.outputs) for target in Calibration(analysis, [Batch((x,))], 0).targets.values())
+    assert wide == pytest.approx(8 * narrow, abs=8) and 32 * narrow + 4 * wide == pytest.approx(2000, abs=40)
