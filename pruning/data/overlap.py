@@ -43,7 +43,7 @@ def _shares_a_passage(split: SplitRows, others: list[SplitRows], folder: Path) -
             hashes = _hashes(chunk, length)
             places = np.searchsorted(wanted, hashes) % len(wanted)
             found[places[wanted[places] == hashes]] = True
-    seen = found[np.searchsorted(wanted, passages)].any(1)
+    seen[:] = found[np.searchsorted(wanted, passages)].any(1)
     # The end of the text may be too short to tell, so it goes with the block before it.
     if len(seen) > 1 and ours.shapes[split.rows[-1], 0] < longest:
         seen[-1] |= seen[-2]

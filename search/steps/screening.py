@@ -92,7 +92,9 @@ def check_test_data(job: PreparedJob) -> None:
         task.check_dense(scorer.dense_items())
     except InputError as error:
         detail = f"The test data in {title} looks wrong. {error.detail} {usual}"
-        raise InputError(error.code, detail, error.remedy) from error
+        # The usual remedies are options, which would change the validation data too.
+        remedy = f"Label and prepare {title} like the other data. Or leave it out, and test data will be split off."
+        raise InputError(error.code, detail, remedy) from error
     _warn_now(
         job,
         f"The dense model's {task.metric_name} on {scored.rows:,} test samples is only {scored.dense_metric:.3g}. "

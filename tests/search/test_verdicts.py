@@ -17,7 +17,6 @@ from pruning.cutters.structured import StructuredCutter
 from pruning.onnx import export
 from pruning.skips import note_skip
 from pruning.timing import lock
-from pruning.timing.clock import Length
 from search.local import LocalJob
 from search.records import Failure, OnnxCheck, Run, RunRequest
 from search.spec import JobSpec
@@ -65,9 +64,8 @@ def model_file(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch, request):
+def without_onnx(monkeypatch, request):
     """The ONNX export beside a torch result would take most of each test's time."""
-    monkeypatch.setattr("search.steps.preparing.Length", lambda *_: Length(0.01, 1))
     if "break_onnx" not in request.fixturenames:
         monkeypatch.setattr("search.steps.verifying._check_onnx", lambda *_: OnnxCheck(written=False, reason=""))
 
@@ -113,8 +111,10 @@ def test_data_that_only_repeats_itself_is_pruned_with_a_warning(prepare):
 
 
 def test_wrong_test_labels_stop_the_job_before_the_search(prepare):
-    with pytest.raises(InputError, match=r"test\.npz looks wrong.* near chance.* numbered in another order"):
+    with pytest.raises(InputError, match=r"test\.npz looks wrong.* near chance.* in another order") as error:
         prepare(test=(TEST[0], (TEST[1] + 1) % 10))
+
+    assert "prepare test.npz like the other data" in error.value.remedy
 
 
 def test_test_labels_that_are_half_wrong_are_pointed_out_at_the_start(prepare):
