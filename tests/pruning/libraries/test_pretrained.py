@@ -23,7 +23,6 @@ from pruning.libraries.pretrained.checking import open_folder
 from pruning.libraries.pretrained.loader import loader_settings, loader_source
 from pruning.options import CutOptions
 from pruning.plan import Plan
-from pruning.timing.clock import Length
 from search.local import LocalJob
 from search.records import Trial
 from search.spec import JobSpec
@@ -172,9 +171,7 @@ def test_stock_counts_costs_exactly_and_respects_the_options(dense):
     assert [block.name for block in kept.analysis.branches] == ["model.layers.2"]
 
 
-def test_a_stock_job_delivers_the_folder_and_shows_every_layers_width(dense, work, tmp_path, monkeypatch):
-    for name in ("stopwatch.FINAL", "stopwatch.SHORT", "running.LONG"):
-        monkeypatch.setattr(f"search.steps.{name}", Length(0.02, 3))
+def test_a_stock_job_delivers_the_folder_and_shows_every_layers_width(dense, work, tmp_path):
     (tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"{'a ' * n}bad,no\ngood {n},yes\n" for n in range(30)))
     spec = {"goal": {"params": 0.85}, "budget": {"trials": 1}, "cuts": {"stock": True, "depth": False}}
     job = LocalJob(
