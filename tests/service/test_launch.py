@@ -42,18 +42,6 @@ def test_a_worker_that_cannot_start_is_reported(tmp_path):
         pass
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_neither_the_api_nor_a_worker_loads_torch(server):
-    with Api(server) as api:
-        worker = psutil.Process(wait_for(api.workers)[0]["pid"])
-
-    def has_torch(process):
-        return "libtorch" in Path(f"/proc/{process.pid}/maps").read_text()
-
-    assert not has_torch(worker) and not has_torch(worker.parent())
-    assert any(map(has_torch, worker.children()))
-
-
 @pytest.mark.parametrize(
     ("module", "too_slow"),
     [

@@ -1,10 +1,16 @@
-"""Jobs that run through a real server and worker, with nothing faked."""
+"""A real server and worker with the real engine. Starting one takes many seconds, so these tests share it."""
+
+import sys
+from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 import torch
 import torch.nn.functional as F
 
 import prunery
+from service.demo import submit_demo
 from tests.nets import digits, trained
 from tests.service.client import Api
 from tests.service.servers import wait_for
@@ -50,3 +56,25 @@ def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(ser
     _, repaired_divergence = measure(prunery.load(repaired.folder))
     assert accuracy > dense_accuracy - 4
     assert divergence < 0.75 * repaired_divergence
+
+
+def test_the_demo_trains_a_model_that_the_server_finds_accurate(server):
+    job = submit_demo(prunery.Client(server))
+    try:
+        wait_for(lambda: job.refresh().state["preparation"] or job.state["error"], seconds=300)
+    finally:
+        job.cancel()
+    assert job.state["error"] is None and job.state["preparation"]["dense"]["metric"] > 95
+    assert job.state["preparation"]["baselines"]["int8"]["metric"] > 95
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_neither_the_api_nor_a_worker_loads_torch(server):
+    with Api(server) as api:
+        worker = psutil.Process(wait_for(api.workers)[0]["pid"])
+
+    def has_torch(process):
+        return "libtorch" in Path(f"/proc/{process.pid}/maps").read_text()
+
+    assert not has_torch(worker) and not has_torch(worker.parent())
+    assert any(map(has_torch, worker.children()))
