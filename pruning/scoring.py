@@ -17,6 +17,7 @@ from pruning.resources import yield_resources
 from pruning.tasks.base import WORST, Task
 from pruning.tasks.intervals import Comparison, compare, rows_to_resolve
 from pruning.tasks.nan_rows import nan_rows, only_nan
+from pruning.tasks.sequences import SequenceTask
 
 Model = Callable[..., list[Tensor]]
 _CACHE_BYTES = 400 * 2**20
@@ -115,7 +116,7 @@ class Scorer:
         items, divergence = [], 0.0
         for position, batch in enumerate(self.batches()):
             outputs, count = _call(model, batch), len(self.rows.chunks[position])
-            items += self.task.collect(outputs, batch)[:count]
+            items += self._collect(model, outputs, batch, self._items[position])[:count]
             divergence += self.divergence(outputs, position, batch) * count
         scored = compare(self.task, items, self.dense_items(), self._seed)
         if not self.resolves_limit:
@@ -138,6 +139,11 @@ class Scorer:
         value = float(self.task.divergence(outputs, self._dense_outputs(position, batch), batch))
         return max(value, 0.0) if math.isfinite(value) else WORST
 
+    def _collect(self, model: Model, outputs: list[Tensor], batch: Batch, dense_items: list[Any] | None) -> list[Any]:
+        if isinstance(self.task, SequenceTask):
+            return self.task.generate(model, outputs, batch, dense_items)
+        return self.task.collect(outputs, batch)
+
     @torch.no_grad()
     def _admit(self, position: int, batch: Batch) -> bool:
         """Score the dense model on a new batch, or else take the rows that it fails on out of `rows`."""
@@ -146,7 +152,7 @@ class Scorer:
             self.left_out += int(failed.sum())
             self.rows.chunks[position : position + 1] = [] if failed.all() else [chunk[~failed]]
             return False
-        self._items.append(self.task.collect(outputs, batch)[: len(chunk)])
+        self._items.append(self._collect(self._dense, outputs, batch, None)[: len(chunk)])
         self._latest = {position: outputs}
         if self._cached_bytes < _CACHE_BYTES:
             self._outputs[position] = outputs

@@ -86,8 +86,20 @@ def _token_mask(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
     return _within(reader.shapes[rows, 0], feed.least)
 
 
+def _frames(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    stored = zip(reader.read(rows), reader.shapes[rows, -1], strict=True)
+    return torch.from_numpy(np.stack([row[..., np.arange(feed.least).clip(max=count - 1)] for row, count in stored]))
+
+
 def _within(lengths: np.ndarray, least: int = 0) -> Tensor:
     return torch.from_numpy(np.arange(lengths.max(initial=least)) < lengths[:, None])
 
 
-_FEEDS = {"values": _values, "pixels": _pixels, "pixel_mask": _pixel_mask, "tokens": _tokens, "token_mask": _token_mask}
+_FEEDS = {
+    "values": _values,
+    "pixels": _pixels,
+    "pixel_mask": _pixel_mask,
+    "tokens": _tokens,
+    "token_mask": _token_mask,
+    "frames": _frames,
+}

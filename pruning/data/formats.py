@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pruning.data.arrays.reader
+import pruning.data.audio.reader
 import pruning.data.images.reader
 import pruning.data.tables.reader
 import pruning.data.text.reader  # noqa: F401 (importing a reader registers it)
@@ -16,7 +17,7 @@ from pruning.data.source import DecodeContext, SourcesBySplit, listed
 __all__ = ["describe", "open_sources"]
 
 _FORMATS = (
-    "Give an .npz or .safetensors file with x and y; a folder, zip or tar of images; "
+    "Give an .npz or .safetensors file with x and y; a folder, zip or tar of images or sound; "
     "a CSV, TSV, .xlsx, JSON Lines, Parquet or Arrow table; or a .txt file."
 )
 _SETTLED_BY_OPTIONS = ("data_ambiguous", "table_shape", "table_quotes", "text_encoding")

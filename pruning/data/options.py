@@ -52,6 +52,8 @@ class DataOptions(Options):
     """The values of black and white in images of more than 8 bits."""
     max_length: int | None = Field(default=None, ge=2, le=1_000_000)
     """Texts are cut to this many tokens; plain text for a language model is packed into rows of this length."""
+    prefix: Name | None = None
+    """Put before each text that an encoder-decoder reads, such as T5's `summarize:`."""
     box_format: BoxFormat | None = None
     """How a detector's outputs are laid out. The default is inferred from their shapes."""
 

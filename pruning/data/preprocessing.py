@@ -1,4 +1,4 @@
-"""How raw images and text become a model's inputs: the content of preprocessing.json."""
+"""How raw images, sound and text become a model's inputs: the content of preprocessing.json."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -11,6 +11,23 @@ from pruning.data.options import MAX_SIDE, DataOptions, Resize, Side
 PREPROCESSING_FILE = "preprocessing.json"
 TOKENIZER_FILE = "tokenizer.json"
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+DECODER_INPUT = "decoder_input_ids"
+Token = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Decoding(BaseModel):
+    """How an encoder-decoder writes text, greedily."""
+
+    opening: list[Annotated[list[Token], Field(min_length=1)]] = Field(min_length=1, max_length=100)
+    """The tokens before the text. Where a place has several, such as languages, the model chooses among them."""
+    end: list[Token] = Field(min_length=1)
+    suppressed: list[Token] = []
+    suppressed_first: list[Token] = []
+    """Never chosen as the first token of the text."""
+    max_length: int = Field(ge=2, le=1_000_000)
+    """With the opening."""
+    positions: int | None = None
+    """The most tokens that the decoder can hold."""
 
 
 class Preprocessing(BaseModel):
@@ -33,6 +50,9 @@ class Preprocessing(BaseModel):
     """Black and white in images of more than 8 bits."""
     max_length: int | None = Field(default=None, ge=2, le=1_000_000)
     pad_id: int = Field(default=0, ge=0, lt=2**31)
+    sampling_rate: int | None = Field(default=None, ge=1000, le=384_000)
+    """In Hz, for a model of sound."""
+    decoding: Decoding | None = None
     labels: list[str] = []
     """The name of each class. Commas separate synonyms."""
     label_ids: list[str] = []

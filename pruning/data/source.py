@@ -19,7 +19,7 @@ from pruning.graph.network import Network
 NO_LABEL = -1
 """Pads labels of unequal size, and marks a pixel or token that is not scored."""
 Role = Literal["train", "validation", "test"]
-LabelKind = Literal["values", "masks", "boxes"]
+LabelKind = Literal["values", "text", "masks", "boxes"]
 _ROLE_WORDS: dict[Role, str] = {
     "train": "train|training",
     "validation": "val|valid|validation|dev|eval",
@@ -30,14 +30,14 @@ _ROLE_WORDS: dict[Role, str] = {
 class Feed(BaseModel):
     """How one model input is made from a stored column."""
 
-    kind: Literal["values", "pixels", "pixel_mask", "tokens", "token_mask"]
+    kind: Literal["values", "pixels", "pixel_mask", "tokens", "token_mask", "frames"]
     """Pixels are stored as height, width, channels. A mask is true where its column is not padding."""
     column: Column
     dtype: str
     fill: int = 0
     """The value that token rows are padded with."""
     least: int = 0
-    """Token rows are padded to at least this length."""
+    """Token rows are padded to at least this length. Frames are too, by repeating the last."""
     is_packed: bool = False
     """Whether the token rows are consecutive blocks of one running text."""
     scale: float = 1

@@ -34,13 +34,15 @@ class LoadedModel:
     smaller: dict[str, Tensor] | None = None
     """Stands in for a large example while sizes are dynamic, since exporting runs the model many times."""
     origin: Origin | None = None
+    varying: dict[str, list[int]] | None = None
+    """The axes whose size may change, if not those of text or images."""
 
 
 def export_loaded(loaded: LoadedModel, path: Path) -> None:
     extras = {PREPROCESSING_FILE: loaded.preprocessing.as_text()}
     extras |= {TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}
     extras |= {ORIGIN_FILE: loaded.origin.model_dump_json()} if loaded.origin else {}
-    varying = {name: _size_axes(tensor) for name, tensor in loaded.example.items()}
+    varying = loaded.varying or {name: _size_axes(tensor) for name, tensor in loaded.example.items()}
     if (expected := _at_other_size(loaded)) is not None:
         args, kwargs = _call(loaded, loaded.smaller or loaded.example)
         try:

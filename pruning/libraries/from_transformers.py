@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL import Image
@@ -20,6 +21,7 @@ from prunery.libraries.folders import CONFIG, MODULES, TOKENIZER, matching
 from pruning.data.preprocessing import TOKENIZER_FILE, Interpolation, Preprocessing
 from pruning.data.text.tokens import USUAL_MAX_LENGTH
 from pruning.libraries import sentences
+from pruning.libraries.encoder_decoders import FeatureExtractor, with_decoder, writes_text
 from pruning.libraries.exporting import (
     EXPORT_IT,
     LoadedModel,
@@ -72,9 +74,15 @@ def load_folder(kind: Any, staged: Staged) -> LoadedModel:
             loaded = _with_text(model, staged)
         elif model.main_input_name == "pixel_values":
             loaded = _with_images(model, staged, warnings)
+        elif writes_text(model):
+            loaded = _with_speech(model, staged)
         else:
-            detail = f"{staged.title} takes {model.main_input_name}; only models of text or images load this way."
+            detail = (
+                f"{staged.title} takes {model.main_input_name}; only models of text, images or speech to text load."
+            )
             raise InputError("model_unsupported", detail, EXPORT_IT)
+        if writes_text(model) and model.main_input_name != "pixel_values":
+            loaded = with_decoder(loaded, staged.texts, staged.title)
         _require_one_call(loaded, staged.title)
         if steps:
             loaded = sentences.attach(loaded, steps, staged, warnings)
@@ -123,15 +131,17 @@ def _stored_dtype(staged: Staged) -> Dtype:
 
 
 def _require_one_call(loaded: LoadedModel, title: str) -> None:
-    """Some encoder-decoders make their decoder's input themselves, as BART and DETR do. The others cannot run."""
+    """An encoder-decoder that is given no decoder's input must make it itself, as DETR does."""
     if getattr(loaded.model.config, "is_encoder_decoder", False):
         try:
             with torch.no_grad():
-                loaded.model(**loaded.other_size if "input_ids" in loaded.example else loaded.smaller or loaded.example)
+                loaded.model(
+                    **loaded.other_size if "pixel_values" not in loaded.example else loaded.smaller or loaded.example
+                )
         except ValueError as error:
             detail = (
                 f"{title} is an encoder-decoder, whose decoder needs the target text as a second input. "
-                f"Prunery has no task for that. It said: {first_lines(error)}"
+                f"Prunery has tasks for those that turn text or speech into text. It said: {first_lines(error)}"
             )
             remedy = "Export its encoder, or a module that takes both inputs, with prunery.export, and give arrays."
             raise InputError("model_unsupported", detail, remedy) from error
@@ -139,11 +149,7 @@ def _require_one_call(loaded: LoadedModel, title: str) -> None:
 
 def _with_text(model: Any, staged: Staged) -> LoadedModel:
     """Without a tokenizer the model can still be given token ids."""
-    tokenizer = None
-    # From a folder without these, transformers would silently build an empty tokenizer.
-    if matching((path.name for path in staged.folder.iterdir()), TOKENIZER):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(staged.folder, trust_remote_code=False)
-    accepted = inspect.signature(model.forward).parameters
+    tokenizer, accepted = _tokenizer(staged), inspect.signature(model.forward).parameters
     sources = ((model.config, "pad_token_id"), (tokenizer, "pad_token_id"), (tokenizer, "eos_token_id"))
     pad_id = next((pad for source in sources if isinstance(pad := getattr(*source, None), int) and pad >= 0), 0)
 
@@ -164,9 +170,35 @@ def _with_text(model: Any, staged: Staged) -> LoadedModel:
 
     limits = (getattr(tokenizer, "model_max_length", 0), getattr(model.config, "max_position_embeddings", 0))
     longest = min([USUAL_MAX_LENGTH, *(limit for limit in limits if limit and limit > 0)])
-    backend = getattr(tokenizer, "backend_tokenizer", None)
     preprocessing = Preprocessing(max_length=longest, pad_id=pad_id)
-    return LoadedModel(model, call(30), call(11), preprocessing, backend.to_str() if backend else None, keywords=True)
+    return LoadedModel(model, call(30), call(11), preprocessing, _as_text(tokenizer), keywords=True)
+
+
+def _with_speech(model: Any, staged: Staged) -> LoadedModel:
+    extractor, accepted = FeatureExtractor(staged.folder), inspect.signature(model.forward).parameters
+
+    def call(seconds: float) -> dict[str, Tensor]:
+        noise = np.random.default_rng(0).normal(0, 0.1, (2, round(seconds * extractor.sampling_rate)))
+        rows = [extractor(clip) for clip in noise.astype(np.float32)]
+        inputs = {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0] if name in accepted}
+        if (mask := inputs.get("attention_mask")) is not None:
+            mask[0, mask.shape[1] // 2 :] = 0
+        return inputs
+
+    preprocessing = Preprocessing(sampling_rate=extractor.sampling_rate)
+    return LoadedModel(model, call(1), call(0.6), preprocessing, _as_text(_tokenizer(staged)), keywords=True)
+
+
+def _tokenizer(staged: Staged) -> Any:
+    # From a folder without these, transformers would silently build an empty tokenizer.
+    if matching((path.name for path in staged.folder.iterdir()), TOKENIZER):
+        return transformers.AutoTokenizer.from_pretrained(staged.folder, trust_remote_code=False)
+    return None
+
+
+def _as_text(tokenizer: Any) -> str | None:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    return backend.to_str() if backend else None
 
 
 def _with_images(model: Any, staged: Staged, warnings: list[str]) -> LoadedModel:

@@ -14,6 +14,7 @@ from pruning.tasks.base import WORST, Evidence, Items, SummedTask, Task
 from pruning.tasks.classification import ClassScores, class_count
 from pruning.tasks.losses import are_probabilities, real_tokens
 from pruning.tasks.registry import task
+from pruning.tasks.sequences import sequence_agreement
 
 _VALUES_KEPT = 1024
 _LEAST_SIGNAL = 64
@@ -34,6 +35,8 @@ class Agreement(ClassScores):
     def configure(cls, evidence: Evidence) -> Task | None:  # type: ignore[override]
         if evidence.labels and evidence.options.task is None:
             return None
+        if for_generated_text := sequence_agreement(evidence):
+            return for_generated_text
         width, name = class_count(evidence.prediction), list(evidence.outputs)[evidence.output]
         alone = len(evidence.outputs) == 1 or name == "logits" or evidence.options.output is not None
         if width is None or width < 2 or not alone or _NOT_CLASSES.search(name) or _is_signal(evidence, width):

@@ -54,6 +54,8 @@ class Evidence:
     warn: Callable[[str], None]
     widths: frozenset[int] | None = None
     """The sizes of the axes of the model's parameters."""
+    tokenizer: str | None = None
+    """The text of the model's tokenizer.json."""
 
     @property
     def output(self) -> int:

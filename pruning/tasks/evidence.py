@@ -11,6 +11,7 @@ from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
 from pruning.data.holdout import SplitRows
+from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.data.source import NO_LABEL, DecodeContext, Role, listed
 from pruning.data.store import ColumnReader
 from pruning.graph.network import Network
@@ -42,6 +43,7 @@ def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Ev
         preprocessing=context.preprocessing,
         run=partial(_run, network, "the data"),
         warn=context.warn,
+        tokenizer=network.extras.get(TOKENIZER_FILE),
         widths=frozenset(size for parameter in network.module.parameters() for size in parameter.shape),
     )
 

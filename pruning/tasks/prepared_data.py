@@ -15,7 +15,6 @@ from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, prepro
 from pruning.data.source import DecodeContext, Decoded, Role
 from pruning.data.splits import decode_splits
 from pruning.graph.network import Network
-from pruning.tasks.agreement import Agreement, OutputAgreement
 from pruning.tasks.base import Task
 from pruning.tasks.evidence import gather_evidence
 from pruning.tasks.registry import choose_task, task_named
@@ -66,7 +65,7 @@ def prepare_splits(
     decoded = decode_splits(data, validation, test, context)
     splits = hold_out(decoded, folder, seed, context.warn, wanted)
     task = choose_task(gather_evidence(splits, context))
-    if context.unread_labels and options.task is None and isinstance(task, Agreement | OutputAgreement):
+    if context.unread_labels and options.task is None and task.scores_against_dense:
         raise context.unread_labels
     say(f"Task: {task.name}, scored by {task.metric_name}")
     for role, split in splits.items():

@@ -1,10 +1,11 @@
-"""How fast a language model generates with its cache on, and what it writes: dense and pruned, both in transformers.
+"""How fast a model generates text with its cache on, and what it writes: dense and pruned, both in transformers.
 
 model.pt2 and the other runtimes' files have no cache, so the pruned model here is the result's pretrained/ folder.
 """
 
 import tempfile
 import zipfile
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,17 @@ from torch import Tensor
 from prunery._export import first_lines
 from prunery._pretrained import PRETRAINED_ZIP
 from pruning.data.preprocessing import TOKENIZER_FILE
+from pruning.libraries.encoder_decoders import generation_settings
 from pruning.libraries.generating import generate, library_model
-from pruning.libraries.origin import origin_of
+from pruning.libraries.origin import ORIGIN_FILE, origin_of
 from pruning.libraries.pretrained.checking import open_folder
 from pruning.skips import note_skip
 from pruning.tasks.language import LanguageModelling
+from pruning.tasks.sequences import SequenceTask
 from pruning.timing.clock import Length, time_paired
 from search.records import Generation, GenerationSample
 from search.steps.prepared_job import PreparedJob
+from search.steps.stopwatch import typical_inputs
 
 _PROMPTS, _PROMPT_TOKENS = 3, 12
 _TIMED_TOKENS, _SAMPLE_TOKENS = 16, 32
@@ -36,69 +40,105 @@ _BYTES_A_SECOND = 1e10
 
 def generation_seconds(job: PreparedJob) -> float:
     """About how long `measure_generation` will take."""
-    if not isinstance(job.splits.task, LanguageModelling) or origin_of(job.dense.extras) is None:
+    if not _generates(job):
         return 0
     tokens = 2 * (_SAMPLE_TOKENS + (LENGTH.turns + 1) * _TIMED_TOKENS)
     return LENGTH.seconds + tokens * 4 * job.dense.count_parameters() / _BYTES_A_SECOND
 
 
 def measure_generation(job: PreparedJob, out: Path) -> Generation | None:
-    """None unless `out` holds a language model for transformers."""
-    origin, task = origin_of(job.dense.extras), job.splits.task
-    if origin is None or not isinstance(task, LanguageModelling) or not (out / PRETRAINED_ZIP).exists():
+    """None unless `out` holds a model for transformers that writes text."""
+    if not _generates(job) or not (out / PRETRAINED_ZIP).exists() or not (origin := origin_of(job.dense.extras)):
         return None
     job.context.progress("Generating text with the dense and the pruned model")
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out / PRETRAINED_ZIP) as archive:
         archive.extractall(folder)
         try:
-            device = job.runtime.device
+            device, task = job.runtime.device, job.splits.task
             dense = library_model(origin, job.dense if str(job.dense.device) == device else job.dense.to(device))
-            return _compare(job, task, dense, open_folder(Path(folder), type(dense)).to(device))
+            models = dense, open_folder(Path(folder), type(dense)).to(device)
+            return _from_sources(job, task, models) if isinstance(task, SequenceTask) else _from_prompts(job, models)
         except Exception as error:  # The library may raise anything, and an aside must not cost the result.
             note_skip(f"Tokens a second were not measured: {first_lines(error)}")
             return None
 
 
-def _compare(job: PreparedJob, task: LanguageModelling, *models: Any) -> Generation:
-    device, threads = job.runtime.device, job.runtime.threads
-    prompts = _prompts(job, task).to(device)
-    room = (getattr(models[0].config, "max_position_embeddings", None) or 2**31) - prompts.shape[1]
-    timed = min(_TIMED_TOKENS, room)
-    dense, pruned = (partial(_generate, model, prompts[:1], timed) for model in models)
-    timing = time_paired(dense, pruned, device, threads, LENGTH)
+def _generates(job: PreparedJob) -> bool:
+    return isinstance(job.splits.task, LanguageModelling | SequenceTask) and ORIGIN_FILE in job.dense.extras
 
+
+def _from_prompts(job: PreparedJob, models: Sequence[Any]) -> Generation:
+    prompts = _prompts(job).to(job.runtime.device)
+    inputs = {"input_ids": prompts, "attention_mask": torch.ones_like(prompts)}
+    room = (getattr(models[0].config, "max_position_embeddings", None) or 2**31) - prompts.shape[1]
     samples = []
     if TOKENIZER_FILE in job.dense.extras:
-        decode = partial(Tokenizer.from_str(job.dense.extras[TOKENIZER_FILE]).decode_batch, skip_special_tokens=False)
-        texts = (prompts, *(_generate(model, prompts, min(_SAMPLE_TOKENS, room)) for model in models))
-        # A database may refuse NUL, which a byte-level tokenizer can write.
-        rows = zip(*([text.replace("\0", "\ufffd") for text in decode(ids.tolist())] for ids in texts), strict=True)
-        samples = [GenerationSample(prompt=prompt, dense=before, pruned=after) for prompt, before, after in rows]
+        tokenizer, count = Tokenizer.from_str(job.dense.extras[TOKENIZER_FILE]), min(_SAMPLE_TOKENS, room)
+        written = [prompts, *(generate(model, inputs, max_new_tokens=count)[:, -count:] for model in models)]
+        samples = _samples(*(tokenizer.decode_batch(ids.tolist(), skip_special_tokens=False) for ids in written))
+    first = {name: tensor[:1] for name, tensor in inputs.items()}
+    return _timed(job, models, first, min(_TIMED_TOKENS, room), f"a prompt of {prompts.shape[1]}", samples)
+
+
+def _from_sources(job: PreparedJob, task: SequenceTask, models: Sequence[Any]) -> Generation:
+    data, rules, names = job.splits.validation, task.rules, job.dense.signature.inputs
+
+    def opened(inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        tensors = (*inputs[:-1], inputs[-1][:, : len(rules.opening)])
+        return {name: tensor.to(job.runtime.device) for name, tensor in zip(names, tensors, strict=True)}
+
+    inputs = opened(data.batch(np.random.default_rng(job.spec.seed).permutation(len(data))[:_PROMPTS]).inputs)
+    written = [generate(model, inputs, **generation_settings(rules)).tolist() for model in models]
+    if "input_ids" in inputs:
+        pairs = zip(inputs["input_ids"], inputs.get("attention_mask", inputs["input_ids"]), strict=True)
+        sources = Tokenizer.from_str(task.tokenizer).decode_batch([ids[real != 0].tolist() for ids, real in pairs])
+    else:
+        sources = ["(a clip of speech)"] * len(written[0])
+    samples = _samples(sources, *(map(task.text_of, rows) for rows in written))
+    count, start = min(_TIMED_TOKENS, rules.max_length - len(rules.opening)), rules.opening[0][0]
+    typical = opened(typical_inputs(data, 1))
+    return _timed(job, models, typical, count, "encoding a typical row", samples, decoder_start_token_id=start)
+
+
+def _timed(
+    job: PreparedJob,
+    models: Sequence[Any],
+    inputs: dict[str, Tensor],
+    count: int,
+    after: str,
+    samples: list[GenerationSample],
+    **settings: Any,
+) -> Generation:
+    device, threads = job.runtime.device, job.runtime.threads
+    dense, pruned = (partial(generate, model, inputs, max_new_tokens=count, **settings) for model in models)
+    timing = time_paired(dense, pruned, device, threads, LENGTH)
     return Generation(
-        dense_tokens_per_second=1000 * timed / timing.dense_ms.value,
-        tokens_per_second=1000 * timed / timing.candidate_ms.value,
+        dense_tokens_per_second=1000 * count / timing.dense_ms.value,
+        tokens_per_second=1000 * count / timing.candidate_ms.value,
         speedup=timing.speedup.value,
         speedup_interval=timing.speedup.interval,
         method=(
             f"Greedy generate() in transformers with the cache on, in float32, at batch 1 on {device} with "
-            f"{threads} thread{'s' * (threads > 1)}: {timed} new tokens after a prompt of {prompts.shape[1]}, "
+            f"{threads} thread{'s' * (threads > 1)}: {count} new tokens after {after}, "
             "whose time is included. The dense model and pretrained/ take turns."
         ),
         samples=samples,
     )
 
 
-def _prompts(job: PreparedJob, task: LanguageModelling) -> Tensor:
+def _samples(*columns: Iterable[str]) -> list[GenerationSample]:
+    # A database may refuse NUL, which a byte-level tokenizer can write.
+    rows = zip(*([text.replace("\0", "\ufffd") for text in column] for column in columns), strict=True)
+    return [GenerationSample(prompt=prompt, dense=before, pruned=after) for prompt, before, after in rows]
+
+
+def _prompts(job: PreparedJob) -> Tensor:
     """The openings of a few validation rows: the longest, so that none is padded."""
-    data = job.splits.validation
+    data, task = job.splits.validation, job.splits.task
+    assert isinstance(task, LanguageModelling)
     rows = np.random.default_rng(job.spec.seed).permutation(len(data))
     if data.lengths is not None:
         rows = rows[np.argsort(-data.lengths[rows].clip(max=_PROMPT_TOKENS), kind="stable")]
     batch = data.batch(rows[:_PROMPTS])
     real = _PROMPT_TOKENS if batch.mask is None else int(batch.mask.sum(1).min())
     return batch.inputs[task.ids][:, : min(real, _PROMPT_TOKENS)].long()
-
-
-def _generate(model: Any, prompts: Tensor, count: int) -> Tensor:
-    inputs = {"input_ids": prompts, "attention_mask": torch.ones_like(prompts)}
-    return generate(model, inputs, max_new_tokens=count)[:, -count:]

@@ -15,6 +15,7 @@ from pruning.repair.calibration import up_to_last_site
 from pruning.repair.sites import find_sites
 from pruning.skips import noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
+from pruning.tasks.sequences import SequenceTask
 from pruning.timing.clock import Length
 from search.records import Figures, Preparation, Timing
 from search.space import Effort, Space
@@ -101,7 +102,7 @@ def prepare(
     space = make_space(job, sensitivity, precisions, scale_options, timing, probes_start + _LATENCY_SHARE * seconds)
     space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds) + generation_seconds(job)
     # The teacher runs forwards, and the smaller student forwards and backwards.
-    space.step_seconds = 3.5 * row_seconds * job.effort.training_batch
+    space.step_seconds = 3.5 * row_seconds / _passes(splits) * job.effort.training_batch
     dense_mb = stopwatch.known_dense_size_mb
     if dense_mb and spec.goal.size_mb:
         weights_mb = sum(weight.nbytes for weight in network.module.parameters()) / 1e6
@@ -150,7 +151,13 @@ def _effort(spec: JobSpec, context: StepContext, splits: Splits, cutter: Cutter)
     sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
     calibrated = up_to_last_site(cutter.analysis.network, find_sites(cutter.analysis))
     widest, inner = max(sizes.values(), default=1), max((sizes[name] for name in calibrated & sizes.keys()), default=1)
-    return plan_effort(spec, context.device, macs, sum(sizes.values()), widest, probes, len(splits.train), inner)
+    return plan_effort(
+        spec, context.device, macs, sum(sizes.values()), widest, probes, len(splits.train), inner, _passes(splits)
+    )
+
+
+def _passes(splits: Splits) -> int:
+    return splits.task.passes if isinstance(splits.task, SequenceTask) else 1
 
 
 def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, build_seconds: float) -> float:

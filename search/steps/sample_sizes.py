@@ -18,23 +18,32 @@ _BATCH_ELEMENTS = 2.5e8
 
 
 def plan_effort(
-    spec: JobSpec, device: str, macs: int, elements: float, widest: int, probes: int, rows: int, calibrated: int = 0
+    spec: JobSpec,
+    device: str,
+    macs: int,
+    elements: float,
+    widest: int,
+    probes: int,
+    rows: int,
+    calibrated: int = 0,
+    passes: int = 1,
 ) -> Effort:
     """Per sample: `elements` is the size of all activations, and `widest` that of the largest.
 
-    `calibrated` is the largest that calibrating computes, if that is less.
+    `calibrated` is the largest that calibrating computes, if that is less. Scoring takes `passes` over a row.
     """
     gain = _GPU_GAIN if device.startswith("cuda") else 1
     length = (spec.budget.seconds or 600) / 600
     scale = min(length, 2) * gain
     # Moving a value through memory costs about as much as this many multiply-accumulates.
     work = macs + 20 * elements + 1
+    scoring = work * passes
     if spec.goal.max_drop is None:
-        validation = _within(_VALIDATION * scale / work, 24, min(1000 * gain, 5000))
+        validation = _within(_VALIDATION * scale / scoring, 24, min(1000 * gain, 5000))
     else:
-        validation = _within(2 * _VALIDATION * scale / work, 24, _MOST_TO_RESOLVE)
-    test = int(max(_TEST * scale / work, 48))
-    if (wanted := rows_wanted(spec)) <= _VALIDATION_TO_RESOLVE * length * gain / work:
+        validation = _within(2 * _VALIDATION * scale / scoring, 24, _MOST_TO_RESOLVE)
+    test = int(max(_TEST * scale / scoring, 48))
+    if (wanted := rows_wanted(spec)) <= _VALIDATION_TO_RESOLVE * length * gain / scoring:
         validation, test = max(validation, wanted), max(test, wanted)
     training_batch = _power_of_two(
         min(_BATCH_ELEMENTS / max(elements, 1), 4e10 * gain / work), 2, 32 if gain == 1 else 64

@@ -95,4 +95,7 @@ Sheet = Annotated[Text, _data("The sheet of an .xlsx file.", metavar="NAME")]
 Encoding = Annotated[Text, _data("The encoding of tables and text, such as cp1250.", metavar="NAME")]
 PixelRange = Annotated[Text, _data("Black and white in images of more than 8 bits.", metavar="LOW,HIGH")]
 MaxLength = Annotated[int | None, _data("The most tokens in a row.")]
+Prefix = Annotated[
+    Text, _data("Put before each text that an encoder-decoder reads, such as summarize:", metavar="TEXT")
+]
 BoxFormat = Annotated[Text, _data("yolov5, yolov8, xyxy, detr or detr-sigmoid. Default: inferred.", metavar="NAME")]

@@ -90,6 +90,7 @@ def run(
     encoding: flags.Encoding = None,
     pixel_range: flags.PixelRange = None,
     max_length: flags.MaxLength = None,
+    prefix: flags.Prefix = None,
     box_format: flags.BoxFormat = None,
 ) -> None:
     """Search for the best pruned model, and download it.

@@ -13,7 +13,7 @@ from service.state.tables import JobRow
 
 # Stored checksums cover every field that version 0.1.0 had. One added since counts only where it is not the default.
 _LATER_FIELDS = ("precision", "goal.latency_ms", "goal.size_mb", "cuts.rescale", "cuts.stock")
-_LATER_DATA_FIELDS = ("delimiter", "header", "skip_rows", "decimal", "sheet", "encoding", "pixel_range")
+_LATER_DATA_FIELDS = ("delimiter", "header", "skip_rows", "decimal", "sheet", "encoding", "pixel_range", "prefix")
 
 
 def request_checksum(request: JobRequest) -> str:

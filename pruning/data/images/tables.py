@@ -15,7 +15,7 @@ from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.images.folders import PathInfo
 from pruning.data.images.source import ImageSource
-from pruning.data.source import DecodeContext, Decoded, Role, SourcesBySplit, listed, role_of_file
+from pruning.data.source import DecodeContext, Decoded, Role, Source, SourcesBySplit, listed, role_of_file
 from pruning.data.tables.cells import SAMPLE_ROWS, Numbers, Row, Table, is_number
 from pruning.data.tables.columns import Columns
 from pruning.data.tables.labels import read_labels
@@ -26,8 +26,13 @@ _BOX_COLUMNS = {"xmin", "x1", "bbox", "boxes", "objects", "encodedpixels"}
 _GIVE_BOXES = "Give boxes as YOLO, COCO or Pascal VOC files, and masks as images."
 
 
-def listed_in_tables(files: Files, images: dict[str, PathInfo]) -> SourcesBySplit:
-    """A table's name gives the split, else the folders of its images. Images that no table lists are not used."""
+def listed_in_tables(
+    files: Files, images: dict[str, PathInfo], kind: Callable[..., Source] | None = None
+) -> SourcesBySplit:
+    """A table's name gives the split, else the folders of its images. Images that no table lists are not used.
+
+    `kind` takes the fields of `ListedImages`, for files of another medium.
+    """
     index, groups = ImageIndex(images), defaultdict[Role | None, list[Table]](list)
     for name in files.with_suffix(".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")[:_MAX_TABLES]:
         # A competition's sample submission lists the test images with made-up labels.
@@ -44,7 +49,8 @@ def listed_in_tables(files: Files, images: dict[str, PathInfo]) -> SourcesBySpli
             title = f"{table.title} ({split})" if split != role else table.title
             part = replace(table, title=title, rows=partial(iter, rows))
             if any(index.candidates(cells[column]) for _, cells in rows):
-                sources.setdefault(split, ListedImages(files, part, column, partial(index.candidates, role=role)))
+                find = partial(index.candidates, role=role)
+                sources.setdefault(split, (kind or ListedImages)(files, part, column, find))
     return sources
 
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from prunery.errors import InputError
+from pruning.data.audio.decoding import decode_embedded_sounds
 from pruning.data.files import Files
 from pruning.data.images.tables import decode_embedded, image_columns
 from pruning.data.registry import reader
+from pruning.data.sequences.texts import decode_text_table
 from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
 from pruning.data.source import DecodeContext, Decoded, Feed, SourcesBySplit, listed
 from pruning.data.tables.cells import SAMPLE_ROWS, Numbers, Row, Table, as_number, is_blank
@@ -43,6 +45,10 @@ class TableSource:
     def decode(self, context: DecodeContext) -> Decoded:
         if any(map(channel_axis, context.network.signature.inputs.values())) and (images := image_columns(self.table)):
             return decode_embedded(self.table, images, context)
+        if decoded_sounds := decode_embedded_sounds(self.table, context):
+            return decoded_sounds
+        if context.preprocessing.decoding:
+            return decode_text_table(self.table, context)
         encoder = TextEncoder(context, self.title) if takes_text(context.network.signature) else None
         columns, empty = Columns(self.table, context), list[str]()
         inputs = [columns.named(name) for name in context.options.input_columns or ()]

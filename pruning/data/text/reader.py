@@ -10,6 +10,7 @@ from typing import Any
 from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.registry import reader
+from pruning.data.sequences.texts import decode_texts
 from pruning.data.shapes import describe_inputs
 from pruning.data.source import DecodeContext, Decoded, Role, SourcesBySplit, role_of_file
 from pruning.data.text.lines import WINDOWS_1252, encoding_of, lines_of, warn_of_guess
@@ -46,6 +47,10 @@ class TextSource:
         if not takes_text(signature := context.network.signature):
             detail = f"{self.title} is plain text, but the model takes {describe_inputs(signature)}."
             raise InputError("data_format", detail, "Give an .npz, a table or a folder of images that suits the model.")
+        for name, encoding in self.encodings.items():
+            warn_of_guess(self.files, name, encoding)
+        if context.preprocessing.decoding:
+            return decode_texts(self.title, lambda: filter(None, map(str.strip, self._lines(True))), None, context)
         encoder = TextEncoder(context, self.title)
         if encoder.predicts_tokens:
             feeds = encoder.packed(self._lines(whole=False))
@@ -53,8 +58,6 @@ class TextSource:
             feeds = encoder.rows((line.strip(),) for line in self._lines(whole=True) if line.strip())
         if not feeds[0].column.rows:
             raise InputError("data_empty", f"{self.title} holds no text.", "Save or upload the file again.")
-        for name, encoding in self.encodings.items():
-            warn_of_guess(self.files, name, encoding)
         return Decoded(title=self.title, feeds=feeds)
 
     def _lines(self, whole: bool) -> Iterator[str]:

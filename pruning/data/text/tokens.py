@@ -7,7 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from prunery.errors import InputError
-from pruning.data.preprocessing import TOKENIZER_FILE
+from pruning.data.preprocessing import DECODER_INPUT, TOKENIZER_FILE
 from pruning.data.shapes import describe_inputs, dtype_name, size_range
 from pruning.data.source import DecodeContext, Feed
 from pruning.data.store import Column
@@ -30,8 +30,8 @@ def takes_text(signature: Signature) -> bool:
 class TextEncoder:
     def __init__(self, context: DecodeContext, title: str) -> None:
         self._context, self._title, signature = context, title, context.network.signature
-        self._tokenizer = _load_tokenizer(context, title)
-        self._roles = _input_roles(signature, title)
+        self._tokenizer = load_tokenizer(context, title)
+        self._roles = _input_roles(signature, title, [DECODER_INPUT] if context.preprocessing.decoding else [])
         self._typed = "types" in self._roles.values()
         self._ids = next(name for name, part in self._roles.items() if part == "ids")
         self._least, greatest = size_range(signature.inputs[self._ids].shape[1], signature)
@@ -109,10 +109,11 @@ class TextEncoder:
                 is_packed=is_packed and self._roles[name] == "ids",
             )
             for name, info in self._context.network.signature.inputs.items()
+            if name in self._roles
         ]
 
 
-def _load_tokenizer(context: DecodeContext, title: str) -> Tokenizer:
+def load_tokenizer(context: DecodeContext, title: str) -> Tokenizer:
     remedy = (
         f"Use an hf: name, or export it with prunery.export(..., extras={{'{TOKENIZER_FILE}': "
         "tokenizer.backend_tokenizer.to_str()}), or give token ids as an .npz."
@@ -129,10 +130,11 @@ def _load_tokenizer(context: DecodeContext, title: str) -> Tokenizer:
     return tokenizer
 
 
-def _input_roles(signature: Signature, title: str) -> dict[str, str]:
+def _input_roles(signature: Signature, title: str, others: list[str]) -> dict[str, str]:
     parts = {
         name: "mask" if "mask" in name else "types" if "type" in name or "segment" in name else "ids"
         for name in signature.inputs
+        if name not in others
     }
     if list(parts.values()).count("ids") != 1:
         detail = f"{title} holds text, but the model takes {describe_inputs(signature)}."

@@ -110,9 +110,9 @@ def test_what_a_folder_lacks_is_said(tmp_path):
     assert loaded.tokenizer is None and "no weights for classifier.bias" in loaded.origin.warnings[0]
 
 
-def test_an_encoder_decoder_that_needs_a_target_is_refused(tmp_path):
+def test_an_encoder_decoder_without_a_tokenizer_is_refused(tmp_path):
     config = transformers.T5Config(vocab_size=9, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
-    with pytest.raises(InputError, match="is an encoder-decoder"):
+    with pytest.raises(InputError, match="writes text, but has no tokenizer"):
         tiny.loaded(tiny.saved(tmp_path, transformers.T5ForConditionalGeneration(config)))
 
 

@@ -1,0 +1,1 @@
+"""Sound files, beside their labels or inside a table."""
