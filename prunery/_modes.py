@@ -29,21 +29,21 @@ _DROPOUT_FLAGS = {
 _RECURRENT = {aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input}
 
 
-def set_training(graph: fx.Graph, training: bool, *, dropout: bool = True) -> None:
-    """Switch norms, and dropout unless `dropout` is false, in place. The caller recompiles the module."""
-    drops = training and dropout
+def set_training(graph: fx.Graph, training: bool, *, dropout: bool = True, norms: bool = True) -> None:
+    """In place. Dropout, or norms, stay as in eval mode if their flag is false. The caller recompiles the module."""
+    drops, uses_batch = training and dropout, training and norms
     for node in graph.nodes:
-        if node.target is _EVAL_ONLY_NORM and training:
+        if node.target is _EVAL_ONLY_NORM and uses_batch:
             node.target = aten._native_batch_norm_legit.default
             node.insert_arg(5, True)
             node.meta["eval_only"] = True
-        elif node.meta.get("eval_only") and not training:
+        elif node.meta.get("eval_only") and not uses_batch:
             node.target, node.args = _EVAL_ONLY_NORM, (*node.args[:5], *node.args[6:])
             del node.meta["eval_only"]
         elif node.target in _NORM_FLAGS:
             # A norm without running statistics uses the batch's in both modes.
             if _get(node, "running_mean") is not None:
-                _set(node, _NORM_FLAGS[node.target], training)
+                _set(node, _NORM_FLAGS[node.target], uses_batch)
         elif node.target in _DROPOUT_FLAGS:
             _set(node, _DROPOUT_FLAGS[node.target], drops)
         elif node.target in _RECURRENT:

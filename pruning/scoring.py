@@ -66,6 +66,7 @@ class Rows:
 class Score:
     comparison: Comparison
     divergence: float
+    label_loss: float | None = None
 
 
 class Scorer:
@@ -113,16 +114,18 @@ class Scorer:
 
     @torch.no_grad()
     def score(self, model: Model) -> Score:
-        items, divergence = [], 0.0
+        items, divergence, label_losses = [], 0.0, []
         for position, batch in enumerate(self.batches()):
             outputs, count = _call(model, batch), len(self.rows.chunks[position])
             items += self._collect(model, outputs, batch, self._items[position])[:count]
             divergence += self.divergence(outputs, position, batch) * count
+            if batch.target is not None and (loss := self.task.label_loss(outputs, batch)) is not None:
+                label_losses.append(float(loss.nan_to_num(WORST, WORST)) * count)
         scored = compare(self.task, items, self.dense_items(), self._seed)
         if not self.resolves_limit:
             # Hardly a cut would pass the 95% bound. The job has said so, and verifying holds the winner to it again.
             scored = replace(scored, drop_bound=scored.drop + scored.drop_error)
-        return Score(scored, divergence / len(items))
+        return Score(scored, divergence / len(items), sum(label_losses) / len(items) if label_losses else None)
 
     def unrelated_divergence(self) -> float:
         """Between the dense outputs for two different samples, which gives other divergences a scale."""

@@ -1,5 +1,6 @@
 """A job's fine-tunes, each read from the runs that are its slices. Importing this does not import torch."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from search.records import CurvePoint, Run, RunRequest, RunResult, Trained
 
 _SAME = 0.999
 """Repairing a cut again gives its divergence again only to within rounding."""
+_PATIENCE, _TOO_LATE_TO_STOP = 0.12, 0.7
+"""Shares of a fine-tune's time. Near its end the falling rate brings gains that no trend shows."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,59 @@ class FineTune:
         return all(run.status == "failed" for run in self.slices[-tries:])
 
     @property
+    def is_under_way(self) -> bool:
+        return self.is_open or self.saved is not None
+
+    @property
+    def loss(self) -> float:
+        """The lowest so far."""
+        return next((result.loss for _, result in self.results[-1:]), self._first_loss)
+
+    @property
     def has_gained(self) -> bool:
-        start = self.slices[0].order.notes.divergence or 0
-        return any(result.divergence < _SAME * start for _, result in self.results[-1:])
+        return self.loss < _SAME * self._first_loss
+
+    @property
+    def log_share_left(self) -> float | None:
+        """Of the loss that it began with. Above zero if it did harm, and None until it has finished."""
+        if not self.is_finished:
+            return None
+        last = self.results[-1][1]
+        loss = last.loss if self.has_gained or not last.slice or last.slice.loss is None else last.slice.loss
+        share = (loss + 1e-12) / (self._first_loss + 1e-12)
+        return math.log(share if self.has_gained else max(share, 1))
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether it has gained nothing for a while, and its trend promises nothing by its end.
+
+        Only a fine-tune that the clock ends is stopped, since where slices end must not change a counted one.
+        """
+        order, best, gained_at, scores = self.order, self._first_loss, self.began, []
+        if order.rung < 2 or order.steps or not order.slice or order.seconds is None or self.is_finished:
+            return False
+        for _, result in self.results:
+            if result.slice and (loss := result.slice.loss) is not None:
+                scores.append((result.slice.trained.seconds, loss))
+                best, gained_at = (loss, scores[-1][0]) if loss < _SAME * best else (best, gained_at)
+        if len(scores) < 2 or self.slices[-1].status != "succeeded":
+            return False
+        (before, earlier), (now, latest) = scores[-2:]
+        end = order.slice.trained.seconds + order.seconds
+        is_due = _PATIENCE * (end - self.began) <= now - gained_at and now < _TOO_LATE_TO_STOP * end
+        return is_due and latest + min(latest - earlier, 0) * (end - now) / max(now - before, 1e-9) >= _SAME * best
 
     @property
     def saved(self) -> int | None:
         """The run that holds the training state to carry on from."""
-        results = self.results
-        return results[-1][0].index if results and not self.is_finished and not self.has_failed else None
+        results, is_over = self.results, self.is_finished or self.has_failed or self.has_stalled
+        return results[-1][0].index if results and not is_over else None
+
+    @property
+    def began(self) -> float:
+        """The seconds that an earlier fine-tune had trained, if this one carries on from there."""
+        first = self.slices[0].order.slice
+        return first.trained.seconds if first else 0
 
     @property
     def trained(self) -> Trained:
@@ -68,6 +115,10 @@ class FineTune:
         with_files = [order.index for order, result in results if result.has_files]
         return last if last and self.order.steps else last | set(with_files[-1:])
 
+    @property
+    def _first_loss(self) -> float:
+        return self.slices[0].order.notes.divergence or 0
+
 
 def fine_tunes(runs: Iterable[Run]) -> list[FineTune]:
     """In the order in which they began."""
@@ -76,6 +127,13 @@ def fine_tunes(runs: Iterable[Run]) -> list[FineTune]:
         if (order := run.order).rung:
             slices[order.slice.first if order.slice else order.index].append(run)
     return [FineTune(own) for own in slices.values()]
+
+
+def leading_finalist(tunes: Iterable[FineTune]) -> FineTune | None:
+    """The one that more time would go to: the best of those on the latest finalist's trial."""
+    finalists = [tune for tune in tunes if tune.order.rung == 2 and not tune.has_failed][::-1]
+    own = (tune for tune in finalists if tune.order.trial == finalists[0].order.trial)
+    return min(own, key=lambda tune: tune.loss, default=None)
 
 
 def passed_over(runs: Iterable[Run]) -> set[int]:
@@ -89,10 +147,13 @@ def fine_tune_warnings(runs: Sequence[Run], winner: RunRequest) -> list[str]:
     for tune in tunes:
         if tune.has_failed and (error := tune.slices[-1].error):
             found.append(f"The fine-tune of trial {tune.order.trial} failed: {error.detail}")
-    own = [tune for tune in tunes if tune.order.trial == winner.trial]
-    finished = [tune for tune in own if tune.is_finished]
-    if finished and not finished[-1].has_gained:
-        found.append(f"The last fine-tune did not improve trial {winner.trial}, so the result has its earlier weights.")
+    latest = [tune for tune in tunes if tune.order.notes.budget == runs[-1].order.notes.budget]
+    finalists = [tune for tune in latest if tune.order.rung == 2 and not tune.has_failed]
+    if finalists and finalists[-1].has_stalled and not any(tune.is_finished for tune in finalists[-2:]):
+        found.append("The job ended early, since further fine-tuning gained nothing.")
+    own = [tune for tune in tunes if tune.order.trial == winner.trial and (tune.is_finished or tune.has_stalled)]
+    if own and not any(tune.has_gained for tune in own):
+        found.append(f"No fine-tune improved trial {winner.trial}, so the result has its repaired weights.")
     elif not winner.rung:
         found.append("The result is repaired but not fine-tuned. Extending the job gives fine-tuning more time.")
     return found

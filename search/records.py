@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from pruning.plan import FLOAT, Method, Plan, Precision
+from pruning.training.recipe import TrainingRecipe
 from search.space import Space
 
 FORMAT_VERSION = 1
@@ -168,6 +169,7 @@ class TrialScore:
     cost: float
     """As a share of the dense model's."""
     divergence: float
+    """With what fine-tuning has gained on the labels counted in."""
     drop: float
     drop_bound: float
     size_mb: float | None = None
@@ -191,6 +193,8 @@ class SliceResult(Record):
     is_last: bool
     """Any other slice leaves a training state for the next."""
     is_scored: bool
+    loss: float | None = None
+    """What it scored, as `RunResult.loss`, even if that was no gain."""
 
 
 class RunResult(Record):
@@ -216,6 +220,15 @@ class RunResult(Record):
     slice: SliceResult | None = None
     warnings: list[str] = []
     """What this run had to skip."""
+    label_loss: float | None = None
+    """On the validation data, where the task has one."""
+    label_factor: float = 1
+    """Below 1 if fine-tuning has lowered the loss on the labels, which may be worth some divergence."""
+
+    @property
+    def loss(self) -> float:
+        """What the search ranks results by."""
+        return self.divergence * self.label_factor
 
 
 class Slice(Record):
@@ -276,6 +289,8 @@ class RunRequest(Plan):
     """What is left of the fine-tune's time, for this slice and the later ones."""
     steps: int | None = None
     """The step at which the fine-tune ends."""
+    training: TrainingRecipe | None = None
+    """None on rung 0. A fine-tune that an earlier release queued takes the default."""
     slice: Slice | None = None
     """None on rung 0. A fine-tune that an earlier release queued has none either, and runs whole."""
     notes: RunNotes = RunNotes()
@@ -325,6 +340,10 @@ class Trial(Record):
     size_mb: float | None = None
     run: int | None = None
     """The run that these figures, and any files, come from."""
+    training: TrainingRecipe | None = None
+    """How that run was fine-tuned."""
+    label_factor: float = 1
+    """The search ranks it by `divergence` times this, which is below 1 if fine-tuning has gained on the labels."""
     metric: float | None = None
     drop: float | None = None
     divergence: float | None = None

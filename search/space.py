@@ -71,6 +71,14 @@ class Effort(BaseModel):
     """Of a finalist, when the clock does not decide."""
 
 
+class TrainingChoices(BaseModel):
+    """What the model and the data have for a training recipe to vary."""
+
+    norms: bool = False
+    images: bool = False
+    labels: bool = False
+
+
 class Space(BaseModel):
     dimensions: list[DimensionOptions]
     branches: list[Droppable]
@@ -88,6 +96,7 @@ class Space(BaseModel):
     call_overhead_ms: float = 0
     """What calling a loaded file adds to the graph's own time."""
     effort: Effort
+    training: TrainingChoices = TrainingChoices()
     verify_seconds: float = 0
     step_seconds: float = 0
     """A guess at one step of fine-tuning."""

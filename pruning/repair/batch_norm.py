@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 import torch
+from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.graph.arguments import argument, operator_name
@@ -34,10 +35,15 @@ def recalibrate(network: Network, batches: Sequence[Batch], skip: Collection[str
             note_skip("Batch norms that share their statistics with another layer were not recalibrated.")
             continue
         yield_resources()
-        inputs = [x.float() for x in stepper[node.all_input_nodes[0].name]]
-        dims = [dim for dim in range(inputs[0].ndim) if dim != 1]
-        count = sum(x.numel() // x.shape[1] for x in inputs)
-        mean = torch.stack([x.sum(dims) for x in inputs]).sum(0) / count
-        square = torch.stack([x.square().sum(dims) for x in inputs]).sum(0) / count
-        for entry, value in zip(stored, (mean, (square - mean.square()).clamp_min(0)), strict=True):
+        for entry, value in zip(stored, channel_statistics(stepper[node.all_input_nodes[0].name]), strict=True):
             stepper[entry.name][0].copy_(value)
+
+
+def channel_statistics(batches: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance."""
+    inputs = [x.float() for x in batches]
+    dims = [dim for dim in range(inputs[0].ndim) if dim != 1]
+    count = sum(x.numel() // x.shape[1] for x in inputs)
+    mean = torch.stack([x.sum(dims) for x in inputs]).sum(0) / count
+    square = torch.stack([x.square().sum(dims) for x in inputs]).sum(0) / count
+    return mean, (square - mean.square()).clamp_min(0)

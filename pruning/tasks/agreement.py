@@ -12,7 +12,7 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.tasks.base import WORST, Evidence, Items, SummedTask, Task
 from pruning.tasks.classification import ClassScores, class_count
-from pruning.tasks.losses import are_probabilities, real_tokens
+from pruning.tasks.losses import are_probabilities, real_tokens, token_mean
 from pruning.tasks.registry import task
 from pruning.tasks.sequences import sequence_agreement
 
@@ -99,7 +99,7 @@ class OutputAgreement(SummedTask):
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         errors = [
-            real_tokens(_unmasked(ours) - _unmasked(dense), batch.mask).square().mean() / variance
+            token_mean((_unmasked(ours) - _unmasked(dense)).square(), batch.mask if ours.ndim > 2 else None) / variance
             for ours, dense, variance in zip(outputs, dense_outputs, self.variances, strict=True)
             if variance
         ]

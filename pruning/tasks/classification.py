@@ -14,7 +14,7 @@ from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole, match_names
-from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, softened_kl
+from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, indices_on, softened_kl
 from pruning.tasks.registry import task
 
 TEMPERATURE = 4.0
@@ -42,7 +42,7 @@ class ClassScores(SummedTask):
     def _logits(self, outputs: Sequence[Tensor]) -> Tensor:
         scores = outputs[self.output]
         logits = as_logits(scores.reshape(len(scores), -1), self.probabilities)
-        return logits[:, self.classes] if self.classes else logits
+        return logits[:, indices_on(logits.device, tuple(self.classes))] if self.classes else logits
 
 
 def class_count(scores: Tensor) -> int | None:
@@ -77,9 +77,7 @@ class Classification(ClassScores):
         logits = finite_logits(self._logits(outputs))
         logits = torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
         # A label outside the scored classes matches no column, and adds nothing.
-        is_label = batch.target[:, None] == torch.as_tensor(
-            self.classes or range(logits.shape[1]), device=logits.device
-        )
+        is_label = batch.target[:, None] == indices_on(logits.device, tuple(self.classes or range(logits.shape[1])))
         return -(logits.log_softmax(1) * is_label).sum(1).mean()
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.tasks.base import WORST, Evidence, Items, SummedTask, near_chance
-from pruning.tasks.losses import finite_logits, real_tokens, softened_kl
+from pruning.tasks.losses import finite_logits, softened_kl, token_mean
 from pruning.tasks.registry import task
 
 
@@ -49,8 +49,7 @@ class LanguageModelling(SummedTask):
         return None
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
-        ours, dense = (real_tokens(each[self.output], batch.mask) for each in (outputs, dense_outputs))
-        return softened_kl(ours, dense, temperature=1).mean()
+        return token_mean(softened_kl(outputs[self.output], dense_outputs[self.output], temperature=1), batch.mask)
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         logits = outputs[self.output].detach()

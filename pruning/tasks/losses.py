@@ -1,5 +1,7 @@
 """Divergences from the dense model that several tasks share."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -32,3 +34,18 @@ def as_logits(scores: Tensor, probabilities: bool, axis: int = -1) -> Tensor:
 def real_tokens(values: Tensor, mask: Tensor | None) -> Tensor:
     """Drop the padded positions, if `values` has a row for each token."""
     return values[mask] if mask is not None and values.shape[:2] == mask.shape and values.ndim > 2 else values
+
+
+def token_mean(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Without the padded positions, if `values` has a value or a row for each token. It never waits for the device."""
+    if mask is None or values.shape[:2] != mask.shape:
+        return values.mean()
+    each = values.reshape(*mask.shape, -1).mean(-1)
+    return each.where(mask, 0).sum() / mask.sum().clamp_min(1)
+
+
+@lru_cache(maxsize=16)
+def indices_on(device: torch.device, indices: tuple[int, ...]) -> Tensor:
+    """Indexing by a list would copy it to the device in every step, and wait for that."""
+    with torch.inference_mode(False):
+        return torch.tensor(indices, device=device)

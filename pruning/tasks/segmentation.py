@@ -13,7 +13,7 @@ from pruning.data.batch import Batch
 from pruning.data.source import NO_LABEL
 from pruning.tasks.base import Evidence, Items, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole
-from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, softened_kl
+from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, indices_on, softened_kl, token_mean
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
@@ -68,7 +68,7 @@ class Segmentation(SummedTask):
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         each = softened_kl(self._logits(outputs), self._logits(dense_outputs), TEMPERATURE, axis=1)
-        return (each[batch.mask] if batch.mask is not None and batch.mask.shape == each.shape else each).mean()
+        return token_mean(each, batch.mask if each.ndim == 2 else None)
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         assert batch.target is not None
@@ -101,7 +101,7 @@ class Segmentation(SummedTask):
 
     def _logits(self, outputs: Sequence[Tensor]) -> Tensor:
         logits = as_logits(outputs[self.output].movedim(self.axis, 1), self.probabilities, axis=1)
-        return logits[:, self.classes] if self.classes else logits
+        return logits[:, indices_on(logits.device, tuple(self.classes))] if self.classes else logits
 
     def _numbers(self, labels: np.ndarray) -> np.ndarray:
         if labels.ndim == self.rank + 2:

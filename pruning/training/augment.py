@@ -16,7 +16,7 @@ _TOLERATED = 0.2
 
 
 def flip(images: Tensor, generator: torch.Generator) -> Tensor:
-    chosen = torch.rand(len(images), 1, 1, 1, generator=generator).to(images.device) < 0.5
+    chosen = torch.rand(len(images), 1, 1, 1, generator=generator).to(images.device, non_blocking=True) < 0.5
     return torch.where(chosen, images.flip(-1), images)
 
 

@@ -1,7 +1,10 @@
 """The batches of a fine-tune. Each follows from the seed and the step alone, so training can resume at any step."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -13,6 +16,8 @@ from pruning.training.augment import Change, augment
 from pruning.training.teacher_student import TeacherStudent
 
 _CACHE_BYTES = 512 * 2**20
+_READERS = 6
+"""Threads that read batches for a GPU. NumPy and torch let go of the interpreter's lock while they copy."""
 
 BatchCache = dict[int, tuple[Batch, list[Tensor]]]
 """By position among the rows' chunks: the batch, and the teacher's outputs unless it is augmented."""
@@ -20,25 +25,56 @@ BatchCache = dict[int, tuple[Batch, list[Tensor]]]
 
 def training_batches(
     rows: Rows, models: TeacherStudent, changes: Sequence[Change], seed: int, done: int, kept: BatchCache
-) -> Iterator[tuple[Batch, list[Tensor]]]:
+) -> Generator[tuple[Batch, list[Tensor]], None, None]:
     """Endless batches from step `done` on, with the teacher's outputs. Those that come again unchanged are kept."""
     device, generator, count = models.teacher.device, torch.Generator(), len(rows.chunks)
     room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _CACHE_BYTES * (not changes)
     room -= sum(_bytes(*entry) for entry in kept.values())
     epochs = (np.random.default_rng([seed, epoch]).permutation(count) for epoch in itertools.count(done // count))
     positions = itertools.islice(itertools.chain.from_iterable(epochs), done % count, None)
-    for step, position in enumerate(positions, start=done):
-        batch, teacher_outputs = kept.get(position) or (rows.batch(position, device), [])
-        if not changes and not teacher_outputs:
-            teacher_outputs = models.run_teacher(batch)
-        if position not in kept and room > 0:
-            kept[position] = batch, teacher_outputs
-            room -= _bytes(batch, teacher_outputs)
-        if changes:
-            generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
-            batch = augment(batch, rows.dataset.image_inputs, changes, generator)
-            teacher_outputs = models.run_teacher(batch)
-        yield batch, teacher_outputs
+
+    def read(position: int) -> Batch:
+        if position in kept:
+            return kept[position][0]
+        batch = rows.batch(position, "cpu")
+        return _each(batch, Tensor.pin_memory) if device.type == "cuda" else batch
+
+    # On a CPU, reading ahead would only take a core from the step.
+    with closing(read_ahead(read, positions, 0 if device.type == "cpu" else _READERS)) as batches:
+        for step, (position, batch) in enumerate(batches, start=done):
+            batch = _each(batch, lambda tensor: tensor.to(device, non_blocking=True))
+            teacher_outputs = kept[position][1] if position in kept else []
+            if not changes and not teacher_outputs:
+                teacher_outputs = models.run_teacher(batch)
+            if position not in kept and room > 0:
+                kept[position] = batch, teacher_outputs
+                room -= _bytes(batch, teacher_outputs)
+            if changes:
+                generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+                batch = augment(batch, rows.dataset.image_inputs, changes, generator)
+                teacher_outputs = models.run_teacher(batch)
+            yield batch, teacher_outputs
+
+
+def read_ahead(
+    read: Callable[[int], Batch], positions: Iterable[int], threads: int
+) -> Generator[tuple[int, Batch], None, None]:
+    """In order, while `threads` further batches are being read."""
+    if not threads:
+        yield from ((position, read(position)) for position in positions)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        asked = ((position, pool.submit(read, position)) for position in positions)
+        waiting = deque(itertools.islice(asked, threads))
+        while waiting:
+            waiting.extend(itertools.islice(asked, 1))
+            position, future = waiting.popleft()
+            yield position, future.result()
+
+
+def _each(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    others = (None if tensor is None else change(tensor) for tensor in (batch.target, batch.mask, batch.extents))
+    return Batch(tuple(map(change, batch.inputs)), *others)
 
 
 def _bytes(batch: Batch, teacher_outputs: Sequence[Tensor]) -> int:

@@ -1,9 +1,11 @@
 """The fine-tuning loop. It can pause after any step, and go on from a file."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -19,17 +21,17 @@ from pruning.skips import note_skip
 from pruning.tasks.base import Task
 from pruning.training.augment import CHANGES, harmless_changes
 from pruning.training.batches import BatchCache, training_batches
+from pruning.training.heap import keeping_freed_memory
+from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.precision import has_bfloat16, rounding_is_harmless
-from pruning.training.state import Setup, TrainingState
+from pruning.training.recipe import GENTLE, LEAST_BATCH_FOR_NORMS, TRAINED_NORMS, TrainingRecipe, default_recipe
+from pruning.training.state import AVERAGE_EVERY, Setup, TrainingState
 from pruning.training.teacher_student import TeacherStudent
 
-# How far one step may move a layer's output, relative to its size. Batch norm absorbs much larger steps.
-RELATIVE_LR_WITH_NORMS, RELATIVE_LR = 0.35, 0.02
-_LEAST_BATCH_FOR_NORMS = 32
-"""A heavy model gets a smaller batch and too few steps to recover from noisy statistics, so its norms stay frozen."""
 _WARM_UP = 0.04
 _CURVE_POINTS = 50
+_STATISTICS_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class DistilConfig:
     seconds: float | None
     steps: int | None
     seed: int
+    recipe: TrainingRecipe | None = None
+    """None takes the default for the model and the batch."""
     masked: Collection[str] = ()
     """Tensors whose zeros stay zero."""
     steps_done: int = 0
@@ -71,14 +75,15 @@ class Progress:
 def distil(analysis: Analysis, cut: Cut, config: DistilConfig, state_file: Path) -> Progress:
     """Train the cut network, in place, to match the dense one's outputs and inner features.
 
-    `state_file` is written if it pauses before the end.
+    If it pauses before the end, the network holds the average of the latest steps, and `state_file` is written.
     """
-    end, setup = time.monotonic() + (math.inf if config.seconds is None else config.seconds), None
+    end = time.monotonic() + (math.inf if config.seconds is None else config.seconds)
+    batch = min(cut.network.signature.fixed_batch or config.batch, len(config.data))
+    recipe = config.recipe or default_recipe(bool(batch_norms(cut.network)), batch)
+    setup = Setup.read(config.resume) if config.resume else _choose_setup(analysis, cut, config, recipe)
     while True:
-        state = TrainingState.load(config.resume, cut.network) if config.resume else _fresh(analysis, cut, config)
-        setup = setup or state.setup
         try:
-            return _train(analysis, cut, config, replace(state, setup=setup), end, state_file)
+            return _train(_start(analysis, cut, config, recipe, setup), config, end, state_file)
         except torch.OutOfMemoryError:
             if setup.batch == 1 or cut.network.signature.fixed_batch:
                 raise
@@ -89,41 +94,50 @@ def distil(analysis: Analysis, cut: Cut, config: DistilConfig, state_file: Path)
             if not setup.channels_last and not setup.mixed:
                 raise
             setup.channels_last, setup.mixed = False, setup.mixed and setup.channels_last
+        # The failed student is a reference cycle, and would hold its memory through the next attempt.
         config.cache.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
-def _fresh(analysis: Analysis, cut: Cut, config: DistilConfig) -> TrainingState:
+def _choose_setup(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: TrainingRecipe) -> Setup:
     dense, network = analysis.network, cut.network
     rows = Rows.sample(config.data, min(config.batch, 32), 32, dense.signature.fixed_batch, config.seed)
     sample = rows.batch(0, dense.device)
-    setup = Setup(
+    if recipe.train_norms:
+        rows = Rows.sample(config.data, _STATISTICS_ROWS, config.batch, dense.signature.fixed_batch, config.seed)
+        match_statistics(network, list(rows.batches(dense.device)))
+    return Setup(
         batch=config.batch,
         channels_last=any(tensor.ndim == 4 for tensor in network.tensors.values()),
         mixed=has_bfloat16(dense.device) and rounding_is_harmless(dense, network, config.task, sample),
-        changes=harmless_changes(dense, config.task, sample, config.data.image_inputs),
+        changes=harmless_changes(dense, config.task, sample, config.data.image_inputs) if recipe.augment else [],
         scales=rate_scales(network),
         first_step=config.steps_done,
     )
-    return TrainingState(network, setup, {}, None)
 
 
-def _train(
-    analysis: Analysis, cut: Cut, config: DistilConfig, state: TrainingState, end: float, state_file: Path
-) -> Progress:
-    network, setup, fixed_batch = cut.network, state.setup, cut.network.signature.fixed_batch
-    batch_size = min(fixed_batch or setup.batch, len(config.data))
-    train_norms = bool(batch_norms(network)) and batch_size >= _LEAST_BATCH_FOR_NORMS
-    peak = RELATIVE_LR_WITH_NORMS if train_norms else RELATIVE_LR
+def _start(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: TrainingRecipe, setup: Setup) -> TrainingState:
+    network = cut.network
+    if recipe.train_norms and (network.signature.fixed_batch or setup.batch) < LEAST_BATCH_FOR_NORMS:
+        recipe = GENTLE.model_copy(update={"rate": recipe.rate * GENTLE.rate / TRAINED_NORMS.rate})
     # The state may come from a worker whose processor has bfloat16.
     mixed = setup.mixed and has_bfloat16(network.device)
-    models = TeacherStudent(analysis, cut, config.task, train_norms, setup.channels_last, mixed)
-    models.loss_means, optimiser = state.loss_means, Optimiser(models.student, setup.scales, state.moments)
-    zeros = [(tensor, tensor == 0) for name, tensor in models.student.tensors.items() if name in config.masked]
-    rows = Rows.sample(config.data, len(config.data), setup.batch, fixed_batch, config.seed)
-    changes = [CHANGES[name] for name in setup.changes]
-    batches = training_batches(rows, models, changes, config.seed, config.steps_done, config.cache)
+    models = TeacherStudent(analysis, cut, config.task, recipe, setup.channels_last, mixed)
+    state = TrainingState(setup, models, Optimiser(models.student, setup.scales), network)
+    if config.resume:
+        state.load(config.resume)
+    return state
 
-    start, step, curve, losses = time.monotonic(), config.steps_done, list[Point](), list[Tensor]()
+
+def _train(state: TrainingState, config: DistilConfig, end: float, state_file: Path) -> Progress:
+    setup, models, optimiser = state.setup, state.models, state.optimiser
+    zeros = [(tensor, tensor == 0) for name, tensor in models.student.tensors.items() if name in config.masked]
+    rows = Rows.sample(config.data, len(config.data), setup.batch, models.student.signature.fixed_batch, config.seed)
+    changes = [CHANGES[name] for name in setup.changes]
+
+    start, step = time.monotonic(), config.steps_done
+    points, losses = list[tuple[int, float, Tensor]](), list[Tensor]()
 
     def seconds() -> float:
         return config.seconds_done + time.monotonic() - start
@@ -131,30 +145,33 @@ def _train(
     def progress() -> float:
         """Of the whole fine-tune, in the middle of the next step."""
         total = config.seconds_done + end - start
-        return max(seconds() / total if end > start else 1, (step + 0.5) / (config.steps or math.inf))
+        return max(seconds() / total if end > start else 1, (step + 0.5) / (config.steps or math.inf), 1e-9)
 
     drawn = math.floor(progress() * _CURVE_POINTS) if step else -1
-    while (share := progress()) < 1:
-        if step > config.steps_done and config.should_pause(time.monotonic() - start):
-            break
-        step += 1
-        rate = peak * min(share / _WARM_UP, (step - setup.first_step) / 5, 1) * (1 - share)
-        loss, divergence = models.loss(*next(batches))
-        if optimiser.step(loss, rate):
+    batches = training_batches(rows, models, changes, config.seed, step, config.cache)
+    with closing(batches), keeping_freed_memory():
+        while (share := progress()) < 1:
+            if step > config.steps_done and config.should_pause(time.monotonic() - start):
+                break
+            peak, step = models.recipe.peak_rate((step + 0.5) / share), step + 1
+            loss, divergence = models.loss(*next(batches))
+            optimiser.step(loss, peak * min(share / _WARM_UP, (step - setup.first_step) / 5, 1) * (1 - share))
             losses.append(divergence.detach())
-        else:
-            note_skip("Some steps of fine-tuning were skipped, because their gradients were not finite.")
-        with torch.no_grad():
-            for tensor, zero in zeros:
-                tensor.masked_fill_(zero, 0)
-        if losses and (progress() >= 1 or share * _CURVE_POINTS >= drawn + 1):
-            curve.append((step, seconds(), float(torch.stack(losses).mean())))
-            drawn, losses = math.floor(share * _CURVE_POINTS), []
-        yield_resources()
+            with torch.no_grad():
+                for tensor, zero in zeros:
+                    tensor.masked_fill_(zero, 0)
+            if step % AVERAGE_EVERY == 0:
+                state.update_average(step)
+            if progress() >= 1 or share * _CURVE_POINTS >= drawn + 1:
+                points.append((step, seconds(), torch.stack(losses).nan_to_num(math.nan, math.nan).nanmean()))
+                drawn, losses = math.floor(share * _CURVE_POINTS), []
+            yield_resources()
+    if optimiser.skipped_steps:
+        note_skip("Some steps of fine-tuning were skipped, because their gradients were not finite.")
+    curve = [(at, after, float(loss)) for at, after, loss in points if loss.isfinite()]
     done = Progress(step, seconds(), curve, is_finished=share >= 1)
-    with torch.no_grad():
-        for tensor, trained in zip(network.tensors.values(), models.student.tensors.values(), strict=True):
-            tensor.copy_(trained)
-    if not done.is_finished:
-        TrainingState(network, setup, optimiser.moments, models.loss_means).save(state_file)
+    if done.is_finished:
+        state.end_average()
+    else:
+        state.save(state_file)
     return done

@@ -1,15 +1,23 @@
 """Adam, with each tensor's rate set by its own scale and fan-in, so that no model needs a rate chosen for it."""
 
 import math
+import statistics
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from pruning.graph.network import Network
-from pruning.training.state import unique_tensors
 
 _MAX_GRADIENT_NORM = 5.0
+_OCTAVES = 10
+"""Each octave of scales is one group, and each group one kernel launch. Rarer scales join the nearest."""
+
+
+def unique_tensors(network: Network) -> dict[str, Tensor]:
+    """A tied tensor appears under its first name only."""
+    return dict(reversed({id(tensor): (name, tensor) for name, tensor in reversed(network.tensors.items())}.values()))
 
 
 def rate_scales(network: Network) -> dict[str, float]:
@@ -23,33 +31,48 @@ def rate_scales(network: Network) -> dict[str, float]:
 
 
 class Optimiser:
-    def __init__(self, student: Network, scales: Mapping[str, float], moments: dict[str, dict[str, Tensor]]) -> None:
-        """`moments` is what `self.moments` gave before a pause. It is emptied as it is copied, to save memory."""
+    """A step never waits for the device."""
+
+    def __init__(self, student: Network, scales: Mapping[str, float]) -> None:
         tensors = student.tensors
         self._weights = {name: tensors[name] for name in scales if tensors[name].requires_grad}
-        groups = [{"params": [weight], "scale": scales[name]} for name, weight in self._weights.items()]
+        groups = [
+            {"params": [self._weights[name] for name in own], "scale": statistics.geometric_mean(own.values())}
+            for own in _by_octave({name: scales[name] for name in self._weights})
+        ]
         half = any(weight.dtype == torch.float16 for weight in self._weights.values())
         self._adam = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-4 if half else 1e-8, fused=True)
-        while moments:
-            name, own = moments.popitem()
-            weight = self._weights[name]
-            # The fused kernel needs each moment laid out like its weight.
-            self._adam.state[weight] = {
-                kind: value.to(weight.device, copy=True) if kind == "step" else torch.empty_like(weight).copy_(value)
-                for kind, value in own.items()
-            }
+        self.skipped_steps = torch.zeros((), device=student.device)
+        """Those whose gradient was not finite, and which changed nothing."""
 
-    def step(self, loss: Tensor, rate: float) -> bool:
-        """Returns False, and changes nothing, if the gradient is not finite."""
+    def step(self, loss: Tensor, rate: float) -> None:
         for group in self._adam.param_groups:
             group["lr"] = group["scale"] * rate
         loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(list(self._weights.values()), _MAX_GRADIENT_NORM, foreach=True)
-        if is_finite := bool(norm.isfinite()):
-            self._adam.step()
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).float()
+        # The fused kernel divides by the first and skips on the second, as it does for torch's GradScaler.
+        vars(self._adam).update(
+            grad_scale=(norm / _MAX_GRADIENT_NORM).clamp_min(1), found_inf=(~norm.isfinite()).float()
+        )
+        self._adam.step()
         self._adam.zero_grad()
-        return is_finite
+        self.skipped_steps += ~norm.isfinite()
 
     @property
     def moments(self) -> dict[str, dict[str, Tensor]]:
         return {name: self._adam.state[weight] for name, weight in self._weights.items() if weight in self._adam.state}
+
+    def restore(self, name: str, kind: str, value: Tensor) -> None:
+        """One entry of `moments`. The fused kernel needs each moment laid out like its weight."""
+        weight = self._weights[name]
+        moment = value.to(weight.device, copy=True) if kind == "step" else torch.empty_like(weight).copy_(value)
+        self._adam.state[weight][kind] = moment
+
+
+def _by_octave(scales: Mapping[str, float]) -> list[dict[str, float]]:
+    usual, groups = statistics.median(scales.values()) or 1, defaultdict[int, dict[str, float]](dict)
+    for name, scale in scales.items():
+        scale = min(max(scale, usual / 2 ** (_OCTAVES // 2)), usual * 2 ** (_OCTAVES // 2))
+        groups[round(math.log2(scale / usual))][name] = scale
+    return list(groups.values())

@@ -1,6 +1,7 @@
 """All that a fine-tune needs to go on in another process as if it had never stopped."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -10,8 +11,13 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from pruning.graph.network import Network
+from pruning.training.optimiser import Optimiser, unique_tensors
+from pruning.training.teacher_student import TeacherStudent
 
-_WEIGHT = "weight"
+_AVERAGE, _WEIGHT, _LOSS_MEANS = "average", "weight", "loss_means"
+AVERAGE_EVERY = 4
+_AVERAGED_SHARE = 1 / 8
+"""The average is of about this last share of the steps so far."""
 
 
 class Setup(BaseModel):
@@ -27,41 +33,64 @@ class Setup(BaseModel):
     first_step: int
     """Where the optimiser started afresh."""
 
+    @classmethod
+    def read(cls, path: Path) -> "Setup":
+        with safe_open(path, "pt") as file:
+            return cls.model_validate_json(file.metadata()["setup"])
+
 
 @dataclass(frozen=True)
 class TrainingState:
-    network: Network
     setup: Setup
-    moments: dict[str, dict[str, Tensor]]
-    """The optimiser's state, by tensor."""
-    loss_means: Tensor | None
+    models: TeacherStudent
+    optimiser: Optimiser
+    average: Network
+    """A moving average of the student. While the rate is high, it is much nearer to what the end will give."""
+
+    @torch.no_grad()
+    def update_average(self, step: int) -> None:
+        share = min(AVERAGE_EVERY / (_AVERAGED_SHARE * (step - self.setup.first_step)), 1)
+        averages, weights = map(list, zip(*self._changing.values(), strict=True))
+        torch._foreach_lerp_(averages, weights, share)
+
+    @torch.no_grad()
+    def end_average(self) -> None:
+        """The rate has fallen to nothing, so the last weights are the best."""
+        for average, weight in self._changing.values():
+            average.copy_(weight)
 
     def save(self, path: Path) -> None:
-        tensors = {f"{_WEIGHT}:{name}": tensor for name, tensor in unique_tensors(self.network).items()}
-        tensors |= {f"{kind}:{name}": value for name, own in self.moments.items() for kind, value in own.items()}
-        if self.loss_means is not None:
-            tensors["loss_means:"] = self.loss_means
+        tensors = {f"{_AVERAGE}:{name}": tensor for name, tensor in unique_tensors(self.average).items()}
+        tensors |= {f"{_WEIGHT}:{name}": weight for name, (_, weight) in self._changing.items()}
+        moments = self.optimiser.moments
+        tensors |= {f"{kind}:{name}": value for name, own in moments.items() for kind, value in own.items()}
+        if self.models.loss_means is not None:
+            tensors[f"{_LOSS_MEANS}:"] = self.models.loss_means
         path.parent.mkdir(parents=True, exist_ok=True)
         stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
         save_file(stored, path, {"setup": self.setup.model_dump_json()})
 
-    @classmethod
     @torch.no_grad()
-    def load(cls, path: Path, network: Network) -> "TrainingState":
-        """The weights go into `network`, in place."""
-        weights, moments, loss_means = network.tensors, dict[str, dict[str, Tensor]](), None
+    def load(self, path: Path) -> None:
+        averages, weights = self.average.tensors, self.models.student.tensors
         with safe_open(path, "pt") as file:
             for key in file.offset_keys():
                 (kind, _, name), value = key.partition(":"), file.get_tensor(key)
-                if kind == _WEIGHT:
+                if kind == _AVERAGE:
+                    averages[name].copy_(value)
+                if kind == _WEIGHT or (kind == _AVERAGE and name not in self._changing):
                     weights[name].copy_(value)
-                elif name:
-                    moments.setdefault(name, {})[kind] = value
-                else:
-                    loss_means = value.to(network.device, copy=True)
-            return cls(network, Setup.model_validate_json(file.metadata()["setup"]), moments, loss_means)
+                elif kind == _LOSS_MEANS:
+                    self.models.loss_means = value.to(self.average.device, copy=True)
+                elif kind != _AVERAGE:
+                    self.optimiser.restore(name, kind, value)
 
-
-def unique_tensors(network: Network) -> dict[str, Tensor]:
-    """A tied tensor appears under its first name only."""
-    return dict(reversed({id(tensor): (name, tensor) for name, tensor in reversed(network.tensors.items())}.values()))
+    @cached_property
+    def _changing(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """The average and the student's value of each tensor that training moves."""
+        averages, models = self.average.tensors, self.models
+        return {
+            name: (averages[name], weight)
+            for name, weight in unique_tensors(models.student).items()
+            if weight.requires_grad or name in models.trained_statistics
+        }

@@ -11,37 +11,38 @@ from prunery._modes import set_training
 from pruning.data.batch import Batch
 from pruning.graph.analysis import Analysis
 from pruning.graph.branches import find_branches
-from pruning.graph.ledger import Ids
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
 from pruning.tasks.base import Task
 from pruning.training.layout import keep_gradient_layouts
 from pruning.training.norms import fold_narrow_norms
+from pruning.training.recipe import TrainingRecipe
 
 _MOST_FEATURES = 9
-_FEATURES_TO_OUTPUTS, _LABELS_TO_OUTPUTS = 3.0, 1.0
-"""How much each counts beside the outputs' divergence. Labels buy accuracy with likeness to the dense model."""
 _MOST_LABEL_WEIGHT = 16.0
 """Once the training rows are learnt their loss nears zero, and the few that are left must not take over."""
 _LOOK_UP, _LARGE_TABLE = torch.ops.aten.embedding.default, 2**20
 
 
 class TeacherStudent:
-    """The student is a copy of the cut network, so that a failed attempt leaves that as it was."""
+    """The student is a copy of the cut network, laid out for training."""
 
     def __init__(
-        self, analysis: Analysis, cut: Cut, task: Task, train_norms: bool, channels_last: bool, mixed: bool
+        self, analysis: Analysis, cut: Cut, task: Task, recipe: TrainingRecipe, channels_last: bool, mixed: bool
     ) -> None:
-        self._mixed = mixed
-        # A gentle fine-tune has too few steps to match the teacher everywhere, so labels show it where that matters.
-        self._uses_labels = task.always_uses_labels or not train_norms
+        self._mixed, self.recipe = mixed, recipe
+        self._labels = recipe.labels or float(task.always_uses_labels)
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
         self.loss_means: Tensor | None = None
         """The running mean of each part of the loss."""
-        features = _choose_features(analysis, cut)
-        self._kept = [cut.kept(analysis.coupling.axes[name]) for name in features]
-        self.teacher = _showing(analysis.network, features, False).map_tensors(self._laid_out)
-        self.student = _showing(cut.network, features, train_norms).map_tensors(lambda x: self._laid_out(x).clone())
+        features, device = _choose_features(analysis, cut) if recipe.features else [], cut.network.device
+        kept = (cut.kept(analysis.coupling.axes[name]) for name in features)
+        self._kept = [{dim: torch.as_tensor(ids, device=device) for dim, ids in own.items()} for own in kept]
+        self.teacher = _showing(analysis.network, features, None).map_tensors(self._laid_out)
+        self.student = _showing(cut.network, features, recipe).map_tensors(lambda x: self._laid_out(x).clone())
+        buffers = self.student.module.named_buffers() if recipe.train_norms else ()
+        self.trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}
+        """The buffers that a norm in training mode may change."""
         for tensor in self.student.tensors.values():
             tensor.requires_grad_(isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
         for table in _large_tables(self.student):
@@ -61,9 +62,9 @@ class TeacherStudent:
         if self._kept:
             pairs = zip(shown[count:], teacher_outputs[count:], strict=True)
             errors = [_relative_error(ours, theirs, batch.mask) for ours, theirs in pairs]
-            extras.append((torch.stack(errors).mean(), _FEATURES_TO_OUTPUTS, math.inf))
-        if self._uses_labels and (label_loss := self._task.label_loss(shown[:count], batch)) is not None:
-            extras.append((label_loss, _LABELS_TO_OUTPUTS, _MOST_LABEL_WEIGHT))
+            extras.append((torch.stack(errors).mean(), self.recipe.features, math.inf))
+        if self._labels and (label_loss := self._task.label_loss(shown[:count], batch)) is not None:
+            extras.append((label_loss, self._labels, _MOST_LABEL_WEIGHT))
         # Tasks measure divergence on scales of their own, so the parts are balanced by their running means.
         now = torch.stack([part.detach().float() for part in (divergence, *(part for part, _, _ in extras))])
         now = now.nan_to_num(0, 0, 0)
@@ -95,7 +96,8 @@ def _large_tables(network: Network) -> list[Tensor]:
 
 def _relative_error(ours: Tensor, theirs: Tensor, mask: Tensor | None) -> Tensor:
     if mask is not None and ours.shape[:2] == mask.shape:
-        ours, theirs = ours[mask], theirs[mask]
+        # Zeros on both sides leave the ratio below as it is, and indexing by a mask would wait for the device.
+        ours, theirs = (x.where(mask.view(*mask.shape, *[1] * (x.ndim - 2)), 0) for x in (ours, theirs))
     if ours.shape != theirs.shape and (ours.ndim != 4 or ours.shape[:2] != theirs.shape[:2]):
         # The student sees smaller images. Where their pixels are not the last two axes, only the means can be compared.
         pixels = [dim for dim in range(ours.ndim) if ours.shape[dim] != theirs.shape[dim]]
@@ -124,19 +126,21 @@ def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
     return names[:: -max(1, math.ceil(len(names) / _MOST_FEATURES))]
 
 
-def _showing(network: Network, features: list[str], train_norms: bool) -> Network:
+def _showing(network: Network, features: list[str], recipe: TrainingRecipe | None) -> Network:
+    """With a recipe it is in training mode, without which cuDNN refuses a recurrent layer's backward pass."""
     graph = network.copy_graph()
     nodes, output = {node.name: node for node in graph.nodes}, graph.output_node()
     output.args = ((*output.args[0], *(nodes[name] for name in features)),)  # type: ignore[misc]
     keep_gradient_layouts(graph)
-    if train_norms:
-        set_training(graph, True, dropout=False)
+    if recipe:
+        set_training(graph, True, dropout=False, norms=recipe.train_norms)
+    if recipe and recipe.train_norms:
         fold_narrow_norms(graph)
     return Network.build(graph, network.tensors, network.signature, {})
 
 
-def _select(value: Tensor, kept: dict[int, Ids]) -> Tensor:
+def _select(value: Tensor, kept: dict[int, Tensor]) -> Tensor:
     for dim, index in kept.items():
         # Indexing keeps a channels-last layout, which index_select does not.
-        value = value[(slice(None),) * dim + (torch.as_tensor(index, device=value.device),)]
+        value = value[(slice(None),) * dim + (index,)]
     return value

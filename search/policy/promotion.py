@@ -9,78 +9,66 @@ from search.records import Run, TrialScore
 from search.space import Space
 
 _SPEED_RESERVE = 1.012
-_CLOSE_BEHIND = 2.0
-_RECOVERY_EXPONENT = 0.6
-_OPTIMISM_PER_RUNG = 1.7
+_CLOSE_BEHIND, _CLOSE_BEHIND_IN_DEPTH = 2.0, 1.3
+"""Factors on the best divergence, within which another kind of plan may overtake it in fine-tuning."""
 
 
 class Promoter:
-    """Every method returns a trial's number, or None."""
+    """Trials go by their numbers."""
 
     def __init__(self, goal_check: GoalCheck, space: Space, runs: Sequence[Run], without: Collection[int] = ()) -> None:
         self._goal_check, table = goal_check, standings(goal_check, runs)
-        self._results = [(run.order, table[run.order.index]) for run in runs if run.order.index in table]
+        self.results = [(run.order, table[run.order.index]) for run in runs if run.order.index in table]
         # Where nothing was cut, there is nothing to recover.
-        first = [(order, score) for order, score in self._results if order.rung == 0 and not space.is_uncut(order)]
+        first = [(order, score) for order, score in self.results if order.rung == 0 and not space.is_uncut(order)]
         first = [(order, score) for order, score in first if order.trial not in without]
-        self._repaired = {order.trial: score for order, score in first}
-        self._variants = {order.trial: (order.precision, order.scale) for order, _ in first}
+        self.repaired = {order.trial: score for order, score in first}
+        self.best = {order.trial: score for order, score in sorted(self.results, key=lambda each: -each[1].divergence)}
+        self._kinds = {order.trial: (order.precision, order.scale, len(order.dropped)) for order, _ in first}
 
-    @property
-    def has_candidates(self) -> bool:
-        return bool(self._repaired)
+    def contender(self) -> int | None:
+        """The most promising trial, as repaired."""
+        return next(iter(self._in_order(self.repaired)), None)
 
-    def contender(self, taken: set[int]) -> int | None:
-        """The most promising trial that is not yet taken.
+    def other_kind(self, taken: Collection[int]) -> int | None:
+        """A trial that is not far behind, with a precision, input scale or depth that none of `taken` has.
 
-        Fine-tuning recovers more at one input scale than at another, so a scale or precision that no contender has
-        yet goes first, if it is not far behind.
+        Among plans of one kind the order after repair holds, but fine-tuning recovers more of one kind than another.
         """
-        free = [trial for trial in self._in_order(self._repaired) if trial not in taken]
-        seen = {self._variants[trial] for trial in taken}
-        for trial in free if self._goal_check.target and seen else ():
-            is_close = self._repaired[trial].divergence < _CLOSE_BEHIND * self._repaired[free[0]].divergence
-            if self._variants[trial] not in seen and is_close and self.is_safe(trial):
+        ranked, seen = self._in_order(self.repaired), {self._kinds[trial] for trial in taken if trial in self._kinds}
+        for trial in ranked if self._goal_check.target else ():
+            is_only_deeper = self._kinds[trial][:2] in {kind[:2] for kind in seen}
+            behind = self.repaired[trial].divergence / (self.repaired[ranked[0]].divergence + 1e-12)
+            is_close = behind < (_CLOSE_BEHIND_IN_DEPTH if is_only_deeper else _CLOSE_BEHIND)
+            if self._kinds[trial] not in seen and is_close and self.is_safe(trial):
                 return trial
-        return next(iter(free), None)
+        return None
 
-    def finalist(self, contenders: set[int]) -> int | None:
-        briefly = {order.trial: score for order, score in self._results if order.trial in contenders}
-        safe = {trial: score for trial, score in briefly.items() if self.is_safe(trial)}
-        if not safe and any(map(self.is_safe, self._repaired)):
-            return self.contender(contenders)
-        if not self._goal_check.target:
-            # The knee is a place on the whole curve, which only the first rung covers.
-            return self.contender(set())
-        return next(iter(self._in_order(safe or briefly or self._repaired)), None)
+    def finalist(self, contenders: Collection[int]) -> int | None:
+        safe = {trial: self.best[trial] for trial in contenders if trial in self.repaired and self.is_safe(trial)}
+        return self._in_order(safe)[0] if safe else self.contender()
 
     def is_safe(self, trial: int) -> bool:
         """Whether it reaches the target, with a margin for timing noise."""
-        return self._goal_check.shortfall(self._with_reserve(self._repaired[trial])) == 0
+        return self._goal_check.shortfall(self._with_reserve(self.repaired[trial])) == 0
 
-    def cheapest_within_limit(self, rung: int) -> int | None:
-        """The cheapest trial whose drop, after this rung, is expected to stay within `max_drop`."""
-        limit = self._goal_check.goal.max_drop or 0.0
-        curve = self._curve()
-        passed = min((result.cost for _, result in self._results if result.drop_bound <= limit), default=1e9)
-        cheaper = [trial for trial in curve if self._repaired[trial].cost < passed]
-        if not cheaper:
-            return None
-        cut = [entry for entry in self._results if entry[0].trial in self._repaired]
-        # Go by the best-trained result nearest to the limit: later rungs recover more than earlier ones did.
-        order, result = min(cut, key=lambda entry: (-entry[0].rung, abs(entry[1].drop_bound - limit)))
-        allowed = limit * _OPTIMISM_PER_RUNG ** (rung - order.rung) / max(result.drop_bound, limit / 5, 1e-6)
-        ceiling = self._repaired[order.trial].divergence * allowed ** (1 / _RECOVERY_EXPONENT)
-        return next((trial for trial in cheaper if self._repaired[trial].divergence <= ceiling), cheaper[-1])
+    def front_points(self) -> list[int]:
+        """The knee, then a milder and a deeper cut, each about halfway from it to that end of the front."""
+        costs = {trial: self.repaired[trial].cost for trial in self.curve()}
+        knee = self._in_order(self.repaired)[0]
+        halfway = [(costs[knee] + end(costs.values())) / 2 for end in (max, min)]
+        sides = [[t for t in costs if costs[t] > costs[knee]], [t for t in costs if costs[t] < costs[knee]]]
+        nearest = zip(sides, halfway, strict=True)
+        return [knee, *(min(side, key=lambda t: abs(costs[t] - middle)) for side, middle in nearest if side)]
 
-    def _curve(self) -> list[int]:
-        return undominated({trial: (entry.cost, entry.divergence) for trial, entry in self._repaired.items()})
+    def curve(self) -> list[int]:
+        return undominated({trial: (entry.cost, entry.divergence) for trial, entry in self.repaired.items()})
 
     def _in_order(self, table: dict[int, TrialScore]) -> list[int]:
         if self._goal_check.target:
             return sorted(table, key=lambda trial: self._goal_check.rank(self._with_reserve(table[trial])))
         among = list(table.values())
-        return sorted(self._curve(), key=lambda trial: -knee_score(table[trial], among))
+        return sorted(self.curve(), key=lambda trial: -knee_score(table[trial], among))
 
     def _with_reserve(self, score: TrialScore) -> TrialScore:
         return replace(score, cost=score.cost * _SPEED_RESERVE) if self._goal_check.goal.is_timed else score

@@ -12,7 +12,7 @@ LONGEST_SLICE_SECONDS = 60.0
 """What a crash may cost, unless saving so often would take more than its share."""
 _COUNTED_SLICE_SECONDS = 20.0
 """For a fine-tune without a clock, whose length in seconds is not known."""
-_LEAST_SLICES = 8
+_LEAST_SLICES = 12
 _OVERHEAD_SHARE = 0.05
 """Of the training time, for saving and resuming. Scoring gets as much again."""
 _HANDOVER_SECONDS, _PARAMS_SAVED_A_SECOND = 0.5, 25e6
@@ -29,7 +29,7 @@ class Slicer:
         """`order` is the whole fine-tune, which must beat the result of `start`."""
         assert start.outcome
         earlier = start.outcome.model_copy(update={"curve": []})
-        notes = order.notes.model_copy(update={"divergence": earlier.divergence, "earlier": earlier})
+        notes = order.notes.model_copy(update={"divergence": earlier.loss, "earlier": earlier})
         piece = Slice(first=order.index, trained=trained)
         return self._cut(order.model_copy(update={"notes": notes}), piece, FineTune([]))
 
@@ -38,7 +38,7 @@ class Slicer:
         order, kept = tune.order, [result for _, result in tune.results if result.has_files]
         notes = {name: getattr(self.notes, name) for name in ("budget", "start", "clock")}
         if kept and not steps:
-            notes |= {"divergence": kept[-1].divergence, "earlier": kept[-1].model_copy(update={"curve": []})}
+            notes |= {"divergence": kept[-1].loss, "earlier": kept[-1].model_copy(update={"curve": []})}
         changes = {"index": len(self.runs), "previous": None, "seconds": seconds, "steps": steps}
         order = order.model_copy(update=changes | {"notes": order.notes.model_copy(update=notes)})
         return self._cut(order, Slice(first=tune.slices[0].order.index, resumes=tune.saved, trained=tune.trained), tune)
@@ -48,7 +48,9 @@ class Slicer:
         if (left := order.seconds) is None:
             seconds: float | None = max(_COUNTED_SLICE_SECONDS, shortest)
         else:
-            wanted = min(LONGEST_SLICE_SECONDS, (piece.trained.seconds + left) / _LEAST_SLICES)
+            # A brief fine-tune is judged by its end, so it is sliced only against crashes.
+            least = _LEAST_SLICES if order.rung == 2 else 1
+            wanted = min(LONGEST_SLICE_SECONDS, (piece.trained.seconds + left) / least)
             count = min(math.ceil(left / max(wanted, 1e-9)), math.floor(left / shortest))
             seconds = left / count if count > 1 else None
         scored_at = [result.slice.trained for _, result in tune.results if result.slice and result.slice.is_scored]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from search.fine_tunes import fine_tunes, passed_over
 from search.goals import GoalCheck, knee_score
-from search.records import Preparation, Run, Timing, Trial, TrialScore
+from search.records import Preparation, Run, RunRequest, Timing, Trial, TrialScore
 from search.spec import JobSpec
 
 
@@ -37,11 +37,15 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
         name: getattr(outcome, name) for name in ("metric", "drop", "divergence", "macs", "params", "quantisation")
     }
     score = standings(goal_check, done)[order.index]
-    curves = [tune.curve for tune in fine_tunes(done) if tune.curve]
+    tunes = [tune for tune in fine_tunes(done) if tune.curve]
+    # The curve is that of the fine-tune under way, or else of the one that gave the figures.
+    curves = [tune.curve for tune in sorted(tunes, key=lambda tune: (tune.is_under_way, shown in tune.slices))]
     return trial.model_copy(
         update={
             **figures,
             "run": order.index,
+            "training": order.training,
+            "label_factor": outcome.label_factor,
             "curve": curves[-1] if curves else outcome.curve,
             "latency_ms": timing.latency_ms,
             "speedup": timing.speedup,
@@ -54,7 +58,7 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
 
 
 def _preference(run: Run) -> tuple[float, bool]:
-    return (run.outcome.divergence, not run.outcome.has_files) if run.outcome else (math.inf, True)
+    return (run.outcome.loss, not run.outcome.has_files) if run.outcome else (math.inf, True)
 
 
 def allocated_standings(trials: Sequence[Run], table: dict[int, TrialScore]) -> list[TrialScore]:
@@ -82,7 +86,7 @@ def standings(goal_check: GoalCheck, runs: Sequence[Run]) -> dict[int, TrialScor
     return {
         run.order.index: TrialScore(
             goal_check.cost(result.macs, result.params, timings[run.order.trial], sizes.get(run.order.trial)),
-            result.divergence,
+            result.loss,
             result.drop,
             result.drop_bound,
             sizes.get(run.order.trial),
@@ -100,12 +104,16 @@ def best_run(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> in
         return None
     if goal_check.target or spec.goal.max_drop is not None:
         return min((order.index for order in reversed(orders)), key=lambda index: goal_check.rank(table[index]))
-    # The knee is chosen among the trials that were trained furthest, each with its latest files.
-    latest = {order.trial: order.index for order in orders}
+    # The knee is chosen among the trials that were trained furthest, each with its best files.
+    latest = _best_by_trial(orders, table)
     rungs = dict(sorted((run.order.trial, run.order.rung) for run in runs if run.order.index in table))
     top, among = max(rungs[trial] for trial in latest), list(table.values())
     furthest = [index for trial, index in latest.items() if rungs[trial] == top]
     return max(reversed(furthest), key=lambda index: knee_score(table[index], among))
+
+
+def _best_by_trial(orders: Iterable[RunRequest], table: dict[int, TrialScore]) -> dict[int, int]:
+    return {order.trial: order.index for order in sorted(orders, key=lambda order: -table[order.index].divergence)}
 
 
 def front(spec: JobSpec, preparation: Preparation, trials: Iterable[Trial]) -> list[int]:
@@ -132,10 +140,10 @@ def worth_keeping(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) 
     """The best, the front and the finalists."""
     table = standings(GoalCheck.of(spec, preparation), runs)
     results = [run for run in runs if run.order.index in table]
-    latest = {run.order.trial: table[run.order.index] for run in results}
+    latest = {trial: table[index] for trial, index in _best_by_trial((run.order for run in results), table).items()}
     trials = set(undominated({trial: (score.cost, score.drop) for trial, score in latest.items()}))
     trials |= {run.order.trial for run in results if run.order.rung == 2}
-    with_files = {run.order.trial: run.order.index for run in results if run.outcome and run.outcome.has_files}
+    with_files = _best_by_trial((run.order for run in results if run.outcome and run.outcome.has_files), table)
     kept = {index for trial, index in with_files.items() if trial in trials}
     best = best_run(spec, preparation, runs)
     return kept if best is None else kept | {best}

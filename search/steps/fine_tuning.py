@@ -2,10 +2,26 @@
 
 from pathlib import Path
 
+import torch
+
 from pruning.graph.shrink import Cut
+from pruning.repair.batch_norm import batch_norms
 from pruning.training.distil import DistilConfig, distil
+from pruning.training.recipe import LEAST_BATCH_FOR_NORMS
 from search.records import STATE_FILE, CurvePoint, RunRequest, Slice, SliceResult, Trained
+from search.space import TrainingChoices
 from search.steps.prepared_job import PreparedJob
+
+
+@torch.no_grad()
+def training_choices(job: PreparedJob) -> TrainingChoices:
+    batch = job.rows(job.splits.train, 2).batch(0, job.context.device)
+    has_labels = batch.target is not None and job.splits.task.label_loss(job.dense(*batch.inputs), batch) is not None
+    return TrainingChoices(
+        norms=bool(batch_norms(job.dense)) and len(job.splits.train) >= LEAST_BATCH_FOR_NORMS,
+        images=len(job.splits.train.image_inputs) == 1,
+        labels=has_labels,
+    )
 
 
 def train_slice(
@@ -16,7 +32,9 @@ def train_slice(
     if resumed is None:
         steps = order.steps and order.steps - piece.trained.steps
         length = f"{steps} steps" if steps else f"{order.seconds:.0f} s"
-        context.progress(f"Fine-tuning trial {order.trial} for {length}")
+        context.progress(
+            f"Fine-tuning trial {order.trial} for {length}" + (f": {order.training}" if order.training else "")
+        )
     job.calibration.make_room()
     # The next slice is likely to come to this process too, and can then do without running the teacher again.
     job.batch_caches = {piece.first: job.batch_caches.get(piece.first, {})}
@@ -31,6 +49,7 @@ def train_slice(
         seconds=order.seconds,
         steps=order.steps,
         seed=job.spec.seed + 3 * order.trial + order.rung,
+        recipe=order.training,
         masked=job.cutter.masked(order.plan),
         steps_done=piece.trained.steps,
         seconds_done=piece.trained.seconds,

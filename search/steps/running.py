@@ -1,5 +1,6 @@
 """One run: a trial's first rung, or a slice of its fine-tune."""
 
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from search.steps.stopwatch import LONG, length_after
 
 _UNVERIFIED = "These figures are the search's own, on the validation data. They have not been verified on test data."
 _PREDICTED = "The latency is the cost model's prediction: this trial was not built and timed."
+_LABEL_NOISE = 10.0
+"""The summed loss of about three confident mistakes. A change that is small beside it counts for little."""
 
 
 def run_rung(
@@ -39,7 +42,7 @@ def run_rung(
     end = time.monotonic()
     return result.model_copy(
         update={
-            "slice": piece,
+            "slice": piece and piece.model_copy(update={"loss": rung.scored_loss}),
             "curve": curve,
             "seconds": end - start,
             "scoring_seconds": end - scoring_start - rung.timing_seconds,
@@ -64,6 +67,7 @@ class _Rung:
         self._counts = Counts(round(float(costs.macs(*encoded))), round(float(costs.params(*encoded))))
         self._shipped: Shipped | None = None
         self.timing_seconds = 0.0
+        self.scored_loss: float | None = None
 
     def starting_point(self, needs_weights: bool = True) -> Cut:
         job, order = self._job, self._order
@@ -78,7 +82,8 @@ class _Rung:
         """Score the cut, time it if that is asked for, and write its files if it is worth keeping."""
         order, notes, is_timed = self._order, self._order.notes, self._order.timed and is_last
         score = self._score(cut, is_timed)
-        if notes.divergence is not None and score.divergence > notes.divergence:
+        self.scored_loss = score.divergence * self._label_factor(score)
+        if notes.divergence is not None and self.scored_loss > notes.divergence:
             if notes.earlier and (notes.earlier.has_files or not is_last):
                 # Latency depends on the plan alone, so these weights will do for timing it.
                 return self.unchanged(self._time(cut, score) if is_timed else None)
@@ -101,12 +106,23 @@ class _Rung:
             quantisation=self._shipped.quantisation if self._shipped else None,
             has_files=has_files,
             seconds=0,
+            label_loss=score.label_loss,
+            label_factor=self._label_factor(score),
         )
 
     def unchanged(self, timing: Timing | None = None) -> RunResult:
         assert self._order.notes.earlier
         self._remove_model_files()
         return self._order.notes.earlier.model_copy(update={"has_files": False, "timing": timing})
+
+    def _label_factor(self, score: Score) -> float:
+        """Labels buy accuracy with likeness to the dense model, which divergence alone would count as harm."""
+        earlier, noise = self._order.notes.earlier, _LABEL_NOISE / len(self._job.scorer.rows)
+        if earlier is None or earlier.label_loss is None or score.label_loss is None:
+            return 1
+        if min(earlier.label_loss, score.label_loss) < 0:
+            return earlier.label_factor
+        return earlier.label_factor * math.sqrt((score.label_loss + noise) / (earlier.label_loss + noise))
 
     def _score(self, cut: Cut, is_timed: bool) -> Score:
         """A float file computes what its network does, so only an int8 one has to be scored itself."""

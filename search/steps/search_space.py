@@ -10,6 +10,7 @@ from pruning.skips import note_skip
 from search.records import Timing
 from search.space import CostName, DimensionOptions, Droppable, PrecisionOption, ScaleOption, Space, Timed
 from search.steps.alignment import COMPILED_ALIGNMENT, probe_latency, width_options
+from search.steps.fine_tuning import training_choices
 from search.steps.precisions import Precisions, worth_searching
 from search.steps.prepared_job import PreparedJob
 from search.steps.sensitivity import Sensitivity
@@ -57,6 +58,7 @@ def make_space(
         branches=[Droppable(name=name, damage=damage) for name, damage in sensitivity.branches.items()],
         costs=job.cutter.costs,
         cost=cost,
+        training=training_choices(job),
         precisions=options,
         int8_alone=precisions.alone.option.precision if precisions else None,
         scales=scales,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from search.fine_tunes import fine_tunes, passed_over
+from search.fine_tunes import fine_tunes, leading_finalist, passed_over
 from search.policy import standings
 from search.records import STATE_FILE
 from service.jobs.history import History
@@ -29,7 +29,7 @@ def release_earlier_slices(db: Session, job: JobRow, history: History) -> None:
 def release_spare_files(db: Session, job: JobRow, history: History) -> None:
     """At a job's end. Keep the files of the best, the front and the finalists, and those that extending it needs."""
     kept = standings.worth_keeping(history.spec, history.preparation, history.runs) | {job.best_run}
-    finalist = [tune for tune in fine_tunes(history.runs) if tune.order.rung == 2 and not tune.has_failed][-1:]
+    finalist = [tune] if (tune := leading_finalist(fine_tunes(history.runs))) else []
     resumable = [tune.saved for tune in finalist if tune.saved is not None]
     # An unfinished fine-tune may yet fall back on the weights that it began with.
     kept |= {tune.slices[0].order.previous for tune in finalist if tune.saved is not None}

@@ -42,6 +42,7 @@ def why_it_won(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTria
         return (
             f"Among the trials that {which} on the validation data, the lowest divergence from the dense model's "
             f"outputs wins, since it is far less noisy than {preparation.metric_name}. "
+            + "A fine-tuned trial's is scaled by what it gained on the labels. " * (own.label_factor != 1)
             + compared(among, lambda score: score.divergence, figure)
         )
     if check.target:
@@ -122,4 +123,4 @@ def _score(check: GoalCheck, trial: Trial) -> TrialScore | None:
     if trial.timing is None or trial.divergence is None or trial.drop is None:
         return None
     cost = check.cost(trial.macs or 0, trial.params or 0, trial.timing, trial.size_mb)
-    return TrialScore(cost, trial.divergence, trial.drop, math.nan, trial.size_mb)
+    return TrialScore(cost, trial.divergence * trial.label_factor, trial.drop, math.nan, trial.size_mb)

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import prunery
 from prunery import InputError
 from pruning.data.batch import Batch
-from pruning.training import distil
+from pruning.training.recipe import TRAINED_NORMS, TrainingRecipe
 from pruning.training.teacher_student import TeacherStudent
 from search.local import LocalJob
 from search.policy.standings import worth_keeping
@@ -131,7 +131,7 @@ def test_a_fixed_batch_stays_fixed_with_a_warning(start, tmp_path):
 
 
 def test_fine_tuning_that_goes_wrong_is_undone(start, monkeypatch):
-    monkeypatch.setattr(distil, "RELATIVE_LR_WITH_NORMS", 500.0)
+    monkeypatch.setattr(TrainingRecipe, "peak_rate", lambda self, steps: 500.0)
     job = start(goal={"macs": 0.7}, budget={"trials": 1})
     job.search()
 
@@ -163,7 +163,7 @@ def test_a_training_step_stays_on_the_models_device(start):
     with FakeTensorMode(allow_non_fake_inputs=True):
         analysis = replace(job.analysis, network=job.dense.to("meta"))
         pair = TeacherStudent(
-            analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, True, True, False
+            analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, TRAINED_NORMS, True, False
         )
         batch = Batch((torch.empty(4, 1, 8, 8, device="meta"),))
         pair.loss(batch, pair.run_teacher(batch))[0].backward()

@@ -10,6 +10,7 @@ from pruning.graph.shrink import shrink
 from pruning.tasks.classification import Classification
 from pruning.training.norms import folded_batch_norm
 from pruning.training.precision import rounding_is_harmless
+from pruning.training.recipe import GENTLE
 from pruning.training.teacher_student import TeacherStudent
 from tests.pruning.graph.cutting import export
 
@@ -52,7 +53,7 @@ def test_gradients_stay_channels_last_behind_a_mean():
             return self.head(self.conv(x).mean((2, 3)))
 
     x, layouts = torch.randn(4, 3, 8, 8), []
-    pair = TeacherStudent(*halved(Pooled(), x), TASK, False, True, False)
+    pair = TeacherStudent(*halved(Pooled(), x), TASK, GENTLE, True, False)
     loss, _ = pair.loss(Batch((x,)), pair.run_teacher(Batch((x,))))
     steps = [loss.grad_fn]
     while "Convolution" not in (step := steps.pop()).name():
@@ -76,7 +77,7 @@ def test_large_logits_rule_out_bfloat16(offset, is_harmless):
 @pytest.mark.parametrize(("rows", "is_trained"), [(100, True), (300_000, False)])
 def test_only_small_embeddings_are_trained(rows, is_trained):
     model = nn.Sequential(nn.Embedding(rows, 8), nn.Flatten(), nn.Linear(24, 4))
-    tensors = TeacherStudent(*halved(model, torch.randint(100, (4, 3))), TASK, False, False, False).student.tensors
+    tensors = TeacherStudent(*halved(model, torch.randint(100, (4, 3))), TASK, GENTLE, False, False).student.tensors
 
     assert tensors["0.weight"].requires_grad == is_trained
     assert tensors["2.weight"].requires_grad
