@@ -34,7 +34,7 @@ class Rows:
     @classmethod
     def sample(cls, dataset: Dataset, count: int, size: int, fixed_batch: int | None, seed: int) -> "Rows":
         """Texts of like length share a batch, so that little of it is padding."""
-        chosen = np.random.default_rng(seed).permutation(len(dataset))[:count]
+        chosen = dataset.draw(count, seed)
         if dataset.lengths is not None:
             chosen = chosen[np.argsort(dataset.lengths[chosen], kind="stable")]
         parts = math.ceil(len(chosen) / (fixed_batch or size))

@@ -116,6 +116,8 @@ class Figures(Record):
     latency_interval: Interval | None = None
     size_mb: float | None = None
     """Of the file to ship, in 10^6 bytes. None where it was not built."""
+    other_metrics: dict[str, float] = {}
+    """By name, such as the neighbour recall beside Spearman. Only a verified report has them."""
 
 
 class Baseline(Record):

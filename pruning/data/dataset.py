@@ -36,6 +36,14 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def draw(self, count: int, seed: int) -> np.ndarray:
+        """The indices of up to `count` random rows. Those of one sample come together."""
+        order, size = np.random.default_rng(seed).permutation(len(self)), self._decoded.rows_per_sample
+        if size == 1:
+            return order[:count]
+        _, first, samples = np.unique(self._rows[order] // size, return_index=True, return_inverse=True)
+        return order[np.argsort(first[samples], kind="stable")][: max(size, count - count % size)]
+
     def batch(self, indices: np.ndarray) -> Batch:
         rows = self._rows[indices]
         inputs = tuple(

@@ -43,6 +43,7 @@ class Files:
         self.options = DataOptions()
         self.class_names: set[str] = set()
         self.for_detector = False
+        self.returns_images = False
         """The options, the model's class names in lower case and its kind settle what the content leaves open."""
         self.warn: Callable[[str], None] = lambda warning: None
         self._scratch, self._copies = scratch, dict[str, Path]()

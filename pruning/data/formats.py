@@ -11,6 +11,7 @@ import pruning.data.tables.reader
 import pruning.data.text.reader  # noqa: F401 (importing a reader registers it)
 from prunery.errors import InputError
 from pruning.data.files import Files, open_files, rejecting_corrupt
+from pruning.data.outputs import image_axis
 from pruning.data.registry import READERS
 from pruning.data.source import DecodeContext, SourcesBySplit, listed
 
@@ -18,7 +19,7 @@ __all__ = ["describe", "open_sources"]
 
 _FORMATS = (
     "Give an .npz or .safetensors file with x and y; a folder, zip or tar of images or sound; "
-    "a CSV, TSV, .xlsx, JSON Lines, Parquet or Arrow table; or a .txt file."
+    "a CSV, TSV, .xlsx, JSON Lines, Parquet or Arrow table; a CoNLL or SQuAD file; or a .txt file."
 )
 _SETTLED_BY_OPTIONS = ("data_ambiguous", "table_shape", "table_quotes", "text_encoding")
 
@@ -28,7 +29,8 @@ def open_sources(path: Path, stack: ExitStack, context: DecodeContext | None = N
     files = open_files(path, stack)
     if context:
         files.options, files.class_names, files.warn = context.options, context.class_names, context.warn
-        files.for_detector = any(len(info.shape) == 3 for info in context.network.signature.outputs.values())
+        files.for_detector = any(len(shape) == 3 for shape in context.output_shapes.values())
+        files.returns_images = any(map(image_axis, context.output_shapes.values()))
     with rejecting_corrupt(files.title):
         _reject_pickles_and_non_data(files)
         for name, (_, read) in sorted(READERS.items(), key=lambda entry: entry[1][0]):

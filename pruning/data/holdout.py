@@ -41,7 +41,10 @@ def hold_out(
         if len(split.rows) <= count:
             detail = f"{split.decoded.title} has {split.decoded.rows} samples, too few to split off {role} data."
             raise InputError("data_too_small", detail, "Give more samples: a few hundred at least.")
-        taken = _stratified(_strata(split, folder), count, random)
+        if (groups := _groups(split, folder)) is not None:
+            count = int((taken := _whole_groups(groups, count, random)).sum())
+        else:
+            taken = _stratified(_strata(split, folder), count, random)
         splits[role], splits[origin] = (
             SplitRows(split.decoded, split.rows[taken]),
             SplitRows(split.decoded, split.rows[~taken]),
@@ -63,6 +66,24 @@ def hold_out(
             "If the model was trained on them, scores on them look too good."
         )
     return splits
+
+
+def _groups(split: SplitRows, folder: Path) -> np.ndarray | None:
+    """Each row's group, where rows must stay together and there are several groups to choose from."""
+    decoded = split.decoded
+    if decoded.groups is None and decoded.rows_per_sample == 1:
+        return None
+    numbers = split.rows // decoded.rows_per_sample
+    if decoded.groups is not None:
+        numbers = ColumnReader(folder, decoded.groups).read(split.rows)
+    groups = np.unique(numbers, return_inverse=True)[1]
+    return groups if groups.any() else None
+
+
+def _whole_groups(groups: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """A mask of the groups that hold up to `count` rows, and at least of one."""
+    order = random.permutation(groups.max() + 1)
+    return np.isin(groups, order[: max(1, (np.bincount(groups)[order].cumsum() <= count).sum())])
 
 
 def _strata(split: SplitRows, folder: Path) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +63,14 @@ def _hashes(rows: np.ndarray, length: int) -> np.ndarray:
 
 
 def _digests(split: SplitRows, folder: Path) -> Iterator[bytes]:
+    """The rows of one sample share a digest: a pair of texts is new unless the same two were paired before."""
+    digests = zip((split.rows // split.decoded.rows_per_sample).tolist(), _row_digests(split, folder), strict=True)
+    for _, sample in groupby(digests, itemgetter(0)):
+        parts = sorted(digest for _, digest in sample)
+        yield from [b"".join(parts)] * len(parts)
+
+
+def _row_digests(split: SplitRows, folder: Path) -> Iterator[bytes]:
     # A mask is made from the column of its tokens or pixels.
     columns = {feed.column.file: feed.column for feed in split.decoded.feeds}
     for parts in zip(*(_rows(column, split.rows, folder) for column in columns.values()), strict=True):

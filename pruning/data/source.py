@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from prunery.errors import InputError
 from pruning.data.options import DataOptions
+from pruning.data.outputs import Shapes, row_width
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.store import Column, ColumnWriter
 from pruning.graph.network import Network
@@ -19,7 +20,7 @@ from pruning.graph.network import Network
 NO_LABEL = -1
 """Pads labels of unequal size, and marks a pixel or token that is not scored."""
 Role = Literal["train", "validation", "test"]
-LabelKind = Literal["values", "text", "masks", "boxes"]
+LabelKind = Literal["values", "text", "masks", "boxes", "images", "pairs", "tags", "answers"]
 _ROLE_WORDS: dict[Role, str] = {
     "train": "train|training",
     "validation": "val|valid|validation|dev|eval",
@@ -60,11 +61,18 @@ class Decoded(BaseModel):
     """The input that marks real tokens, when the data supplies it."""
     labels: Column | None = None
     label_kind: LabelKind = "values"
-    """A box is a row of class, left, top, right, bottom (in input pixels) and whether it is a crowd."""
+    """A box is a row of class, left, top, right, bottom (in input pixels) and whether it is a crowd.
+
+    Each text of a pair has the pair's number and score. Tags are by token, and answers are a `Passage`.
+    """
     label_names: list[str] | None = None
     """When labels are names, the stored numbers are indices into this list."""
     label_numbers: list[int] | None = None
     """The id of each name in the data's own files, such as a COCO category id."""
+    rows_per_sample: int = 1
+    """So many rows in a row are scored as one, like the two texts of a pair."""
+    groups: Column | None = None
+    """Rows with the same number stay in one split, like the questions on one passage."""
 
     @property
     def rows(self) -> int:
@@ -92,13 +100,22 @@ class DecodeContext:
         names = (*self.preprocessing.labels, *self.preprocessing.label_ids, *self.options.label_map)
         return {each.strip().casefold() for name in names for each in (name, *name.split(","))}
 
+    @cached_property
+    def output_shapes(self) -> Shapes:
+        return {name: info.sizes for name, info in self.network.signature.outputs.items()}
+
+    @property
+    def class_count(self) -> int:
+        """The width of the output, if it could be a row of class scores; else 0."""
+        shapes = self.output_shapes
+        return row_width(shapes.get(self.options.output or "logits") or next(iter(shapes.values()))) or 0
+
     def knows(self, names: Iterable[str]) -> bool:
         return all(name.strip().casefold() in self.class_names for name in names)
 
     def are_classes(self, values: Iterable[str]) -> bool:
         """Whether they are several of the model's classes, by name or by number."""
-        distinct, shapes = set(values), [info.sizes for info in self.network.signature.outputs.values()]
-        count = max(2, shapes[0][-1]) if len(shapes[0]) == 2 else 0
+        distinct, count = set(values), self.class_count and max(2, self.class_count)
         numbered = all(re.fullmatch("[0-9]{1,9}", value) and int(value) < count for value in distinct)
         return len(distinct) > 1 and (numbered or self.knows(distinct))
 

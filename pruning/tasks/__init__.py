@@ -1,6 +1,19 @@
 """What a model does, and how well: metrics, their intervals, and the divergence that fine-tuning minimises."""
 
-from pruning.tasks import agreement, classification, detection, language, regression, segmentation, sequences  # noqa: F401 (each registers its tasks)
+from pruning.tasks import (  # noqa: F401 (each registers its tasks)
+    agreement,
+    classification,
+    detection,
+    embedding,
+    image_to_image,
+    language,
+    multi_label,
+    question_answering,
+    regression,
+    segmentation,
+    sequences,
+    token_classification,
+)
 from pruning.tasks.base import Evidence, SummedTask, Task
 from pruning.tasks.registry import choose_task, task_named
 

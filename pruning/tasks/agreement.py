@@ -13,12 +13,11 @@ from pruning.data.batch import Batch
 from pruning.tasks.base import WORST, Evidence, Items, SummedTask, Task
 from pruning.tasks.classification import ClassScores, class_count
 from pruning.tasks.losses import are_probabilities, real_tokens, token_mean
+from pruning.tasks.output_kinds import are_class_scores, has_unit_length, is_signal
 from pruning.tasks.registry import task
 from pruning.tasks.sequences import sequence_agreement
 
 _VALUES_KEPT = 1024
-_LEAST_SIGNAL = 64
-"""A shorter output may have the size of the input, or of no layer, by chance."""
 _NOT_CLASSES = re.compile("embed|hidden|pool|feature")
 
 
@@ -39,7 +38,15 @@ class Agreement(ClassScores):
             return for_generated_text
         width, name = class_count(evidence.prediction), list(evidence.outputs)[evidence.output]
         alone = len(evidence.outputs) == 1 or name == "logits" or evidence.options.output is not None
-        if width is None or width < 2 or not alone or _NOT_CLASSES.search(name) or _is_signal(evidence, width):
+        if width is None or width < 2 or not alone or _NOT_CLASSES.search(name) or is_signal(evidence, width):
+            return OutputAgreement.of(evidence)
+        if has_unit_length(evidence.prediction):
+            return OutputAgreement.of(evidence)
+        if evidence.options.task is None and not are_class_scores(evidence, width):
+            evidence.warn(
+                f"Nothing shows that the model's {width:,} outputs are class scores, so they are compared as numbers. "
+                "If they are, set the task to agreement."
+            )
             return OutputAgreement.of(evidence)
         return cls(evidence.output, are_probabilities(evidence.prediction.reshape(-1, width)))
 
@@ -51,14 +58,6 @@ class Agreement(ClassScores):
 
     def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
         return np.stack([np.equal(items, dense_items), np.ones(len(items))], 1)
-
-
-def _is_signal(evidence: Evidence, width: int) -> bool:
-    """A waveform is as long as the input, or at least has no layer with a row for each of its samples."""
-    if width < _LEAST_SIGNAL or are_probabilities(evidence.prediction.reshape(-1, width)):
-        return False
-    like_input = any(x.is_floating_point() and x[0].numel() == width for x in evidence.batch.inputs if x.ndim)
-    return like_input or (evidence.widths is not None and width not in evidence.widths)
 
 
 @task(rank=90)

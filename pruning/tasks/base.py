@@ -12,6 +12,7 @@ from torch import Tensor
 from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.data.options import DataOptions
+from pruning.data.outputs import Shapes
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.source import LabelKind, Role, listed
 
@@ -56,6 +57,12 @@ class Evidence:
     """The sizes of the axes of the model's parameters."""
     tokenizer: str | None = None
     """The text of the model's tokenizer.json."""
+    sample: Callable[[int, int], tuple[Tensor, np.ndarray | None]] | None = None
+    """Runs the model: one output, by its index, on up to so many validation rows, and their saved labels."""
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: output.shape for name, output in self.outputs.items()}
 
     @property
     def output(self) -> int:
@@ -116,6 +123,10 @@ class Task(ABC):
     @abstractmethod
     def metric(self, items: Items, dense_items: Items) -> float: ...
 
+    def other_metrics(self, items: Items, dense_items: Items) -> dict[str, float]:
+        """By name. They are reported beside the metric, and decide nothing."""
+        return {}
+
     def resampler(self, items: Items, dense_items: Items) -> Resampler:
         """Maps [resamples, samples], how often each sample was drawn, to the metric of each resample."""
 
@@ -130,6 +141,11 @@ class Task(ABC):
         if self.higher_is_better:
             return dense_metric - metric
         return min(100 * (metric - dense_metric) / max(dense_metric, 1 / WORST), WORST)
+
+    def whole_drop(self, dense_metric: float) -> float:
+        """The drop on a sample that fails outright: all of its points, or twice the error."""
+        # A task of the user's own may score from 0 to 1.
+        return 1.0 if self.higher_is_better and 0 < dense_metric <= 1 else 100.0
 
     def check_dense(self, dense_items: Items) -> None:  # noqa: B027 (a task need not know what chance is)
         """Raise InputError if the dense model does no better than guessing."""

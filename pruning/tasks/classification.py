@@ -12,6 +12,7 @@ from torch import Tensor
 
 from prunery.errors import InputError
 from pruning.data.batch import Batch
+from pruning.data.outputs import row_width
 from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole, match_names
 from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, indices_on, softened_kl
@@ -47,7 +48,7 @@ class ClassScores(SummedTask):
 
 def class_count(scores: Tensor) -> int | None:
     """The width of an output that has one row of scores for each sample."""
-    return scores[0].numel() if sum(size > 1 for size in scores.shape[1:]) <= 1 else None
+    return row_width(scores.shape)
 
 
 @task(rank=30)
@@ -134,7 +135,7 @@ def _are_classes(evidence: Evidence, width: int) -> bool:
                 return True
             if rows.shape[1] == width and np.isin(rows, (0, 1)).all() and evidence.options.task is None:
                 detail = f"The rows of labels in {labels.title} are not one-hot: some mark several classes or none."
-                raise InputError("label_form", detail, "Give one class for each sample, or set the task to agreement.")
+                raise InputError("label_form", detail, "Give every split labels of the same form.")
             return False
         binary = np.isin(rows, (0, 1)).all() or bool(evidence.options.label_map)
         return labels.names is not None or width > 1 or bool(binary) or evidence.options.task is not None

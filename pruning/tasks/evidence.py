@@ -1,6 +1,6 @@
 """Gathering what a task is inferred from: the labels, and the dense model's outputs on a few rows."""
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,9 @@ def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Ev
     labels = {role: _labels_of(split, folder) for role, split in splits.items() if split.decoded.labels is not None}
     if labels and not {"validation", "test"} <= labels.keys():
         titles = {found.title for found in labels.values()}
-        context.warn(f"The labels of {listed(sorted(titles))} are unused: validation and test data both need labels.")
+        unused = f"The labels of {listed(sorted(titles))} are unused: validation and test data both need labels."
+        context.warn(unused)
+        context.unread(unused, "Give labelled data as --val, and as --test or none.")
         labels = {}
     return Evidence(
         batch=batch,
@@ -45,6 +47,7 @@ def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Ev
         warn=context.warn,
         tokenizer=network.extras.get(TOKENIZER_FILE),
         widths=frozenset(size for parameter in network.module.parameters() for size in parameter.shape),
+        sample=cache(partial(_sample, network, splits["validation"], folder)),
     )
 
 
@@ -58,6 +61,25 @@ def _probe(network: Network, data: Dataset, title: str) -> tuple[Batch, list[Ten
             return batch, outputs
         rows[failed] = random.integers(len(data), size=failed.sum())
     raise only_nan(title)
+
+
+def _sample(
+    network: Network, split: SplitRows, folder: Path, output: int, count: int
+) -> tuple[Tensor, np.ndarray | None]:
+    """Rows that hold NaN are left out, and so are batches whose output has another shape than the first one's."""
+    data = Dataset(folder, split.decoded, split.rows, None)
+    rows, size = data.draw(count, seed=0), network.signature.fixed_batch or _PROBE_ROWS
+    kept, parts = list[np.ndarray](), list[Tensor]()
+    for chunk in np.split(rows, range(size, len(rows), size)):
+        values = _run(network, split.decoded.title, data.batch(np.resize(chunk, size)).inputs)[output][: len(chunk)]
+        if not parts or values.shape[1:] == parts[0].shape[1:]:
+            real = ~values.isnan().reshape(len(values), -1).any(1)
+            kept.append(chunk[: len(values)][real.numpy()])
+            parts.append(values[real].float())
+    if not len(usable := np.concatenate(kept)):
+        raise only_nan(split.decoded.title)
+    labels = split.decoded.labels and ColumnReader(folder, split.decoded.labels).read(split.rows[usable], NO_LABEL)
+    return torch.cat(parts), labels
 
 
 def _labels_of(split: SplitRows, folder: Path) -> Labels:

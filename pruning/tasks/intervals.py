@@ -7,7 +7,7 @@ Gaffke's bound for a mean. For an accuracy that only loses rows, it equals the e
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Self
 
@@ -43,6 +43,8 @@ class Comparison:
     """The standard error of the drop, from the rows seen alone."""
     worst_row: float
     """The drop on the extra row."""
+    other_metrics: dict[str, float] = field(default_factory=dict)
+    dense_other_metrics: dict[str, float] = field(default_factory=dict)
 
     def of_same_model(self) -> Self:
         """For the dense model itself, so that no unseen row can differ. Equal outputs on the rows seen are no proof."""
@@ -78,9 +80,7 @@ def _round_up(rows: float) -> int:
 def compare(task: Task, items: Items, dense_items: Items, seed: int) -> Comparison:
     metric, dense_metric = task.metric(items, dense_items), task.metric(dense_items, dense_items)
     drop, rows, random = task.drop(dense_metric, metric), len(items), np.random.default_rng(seed)
-    # A task of the user's own may score from 0 to 1.
-    whole = 1.0 if task.higher_is_better and 0 < dense_metric <= 1 else WHOLE_DROP
-    loss = gain = whole
+    loss = gain = whole = task.whole_drop(dense_metric)
     if isinstance(task, SummedTask):
         paired = np.hstack([task.statistics(items, dense_items), task.statistics(dense_items, dense_items)])
         # Identical rows share one weight: accuracy has four, however many samples there are.
@@ -95,7 +95,7 @@ def compare(task: Task, items: Items, dense_items: Items, seed: int) -> Comparis
     drops = np.array([task.drop(before, after) for before, after in zip(dense.tolist(), ours.tolist(), strict=True)])
 
     def metric_interval(resampled: np.ndarray, value: float, worst_row: float) -> Interval:
-        highest = whole if task.higher_is_better else value * (1 + worst_row / 100)
+        highest = min(whole, WHOLE_DROP) if task.higher_is_better else value * (1 + worst_row / 100)
         return _interval(resampled, value, rows, min(value, 0), max(value, highest))
 
     low, high = _interval(drops, drop, rows, 0 if task.scores_against_dense else -gain, loss)
@@ -110,6 +110,8 @@ def compare(task: Task, items: Items, dense_items: Items, seed: int) -> Comparis
         rows=rows,
         drop_error=float(drops.std()),
         worst_row=loss,
+        other_metrics=task.other_metrics(items, dense_items),
+        dense_other_metrics=task.other_metrics(dense_items, dense_items),
     )
 
 

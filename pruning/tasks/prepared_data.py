@@ -16,6 +16,7 @@ from pruning.data.source import DecodeContext, Decoded, Role
 from pruning.data.splits import decode_splits
 from pruning.graph.network import Network
 from pruning.tasks.base import Task
+from pruning.tasks.choice import describe_choice
 from pruning.tasks.evidence import gather_evidence
 from pruning.tasks.registry import choose_task, task_named
 
@@ -64,10 +65,11 @@ def prepare_splits(
     context = DecodeContext(network, options, preprocessing_of(network.extras, options), folder, say=say)
     decoded = decode_splits(data, validation, test, context)
     splits = hold_out(decoded, folder, seed, context.warn, wanted)
-    task = choose_task(gather_evidence(splits, context))
+    evidence = gather_evidence(splits, context)
+    task = choose_task(evidence)
     if context.unread_labels and options.task is None and task.scores_against_dense:
         raise context.unread_labels
-    say(f"Task: {task.name}, scored by {task.metric_name}")
+    say(describe_choice(task, evidence))
     for role, split in splits.items():
         np.save(folder / f"{role}.npy", split.rows)
     preprocessing = context.preprocessing

@@ -29,7 +29,11 @@ class Regression(SummedTask):
     def configure(cls, evidence: Evidence) -> Self | None:
         wanted = _squeezed(evidence.prediction.shape)
         for labels in evidence.labels.values():
-            if labels.kind == "boxes" or labels.names is not None or _squeezed(labels.first().shape) != wanted:
+            if (
+                labels.kind not in ("values", "masks")
+                or labels.names is not None
+                or _squeezed(labels.first().shape) != wanted
+            ):
                 return None
         if not evidence.labels:
             return None

@@ -44,7 +44,7 @@ class Segmentation(SummedTask):
         scores = evidence.prediction
         if scores.ndim < 3 or not evidence.labels:
             return None
-        if any(labels.kind == "boxes" or labels.names is not None for labels in evidence.labels.values()):
+        if any(each.kind not in ("values", "masks") or each.names is not None for each in evidence.labels.values()):
             return None
         axes = {_class_axis(scores, labels.first(), evidence) for labels in evidence.labels.values()}
         if len(axes) > 1 or (axis := axes.pop()) is None:

@@ -48,12 +48,14 @@ def write_report(
         dense=Figures(
             metric=scored.dense_metric if scored else None,
             metric_interval=scored.dense_interval if scored else None,
+            other_metrics=scored.dense_other_metrics if scored else {},
             latency_ms=timing.dense_latency_ms,
             **asdict(dense),
         ),
         pruned=Figures(
             metric=scored.metric if scored else None,
             metric_interval=scored.metric_interval if scored else None,
+            other_metrics=scored.other_metrics if scored else {},
             latency_ms=timing.latency_ms,
             latency_interval=timing.latency_interval,
             **asdict(pruned),

@@ -39,6 +39,8 @@ def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:
     rows = []
     if report.metric_name and dense.metric is not None and pruned.metric is not None:
         rows.append([report.metric_name, *(f"{column.metric:.2f}" for column in columns), _metric_change(report)])
+    for name, value in pruned.other_metrics.items():
+        rows.append([name, f"{dense.other_metrics[name]:.2f}", *[""] * (len(columns) - 2), f"{value:.2f}", ""])
     rows += [
         ["MACs", *(si_count(column.macs) for column in columns), _kept(pruned.macs, dense.macs)],
         [params_label(report), *(si_count(column.params) for column in columns), _kept(pruned.params, dense.params)],

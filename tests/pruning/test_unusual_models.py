@@ -90,7 +90,7 @@ def filtering(*layers):
         (filtering(nn.Conv1d(1, 1, 3, padding=1)), "output-agreement"),
         (filtering(nn.ConvTranspose1d(1, 1, 2, 2)), "output-agreement"),
         (nn.Linear(96, 96), "output-agreement"),
-        (nn.Linear(96, 100), "agreement"),
+        (nn.Sequential(nn.Linear(96, 100), nn.LogSoftmax(1)), "agreement"),
     ],
 )
 def test_a_waveform_is_not_taken_for_class_scores(model, task, tmp_path):

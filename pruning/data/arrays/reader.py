@@ -65,6 +65,9 @@ class ArraySource:
         self._check_rows([*keys, label_key] if label_key else keys)
         if not label_key and (spare := sorted(self.arrays.keys() - set(keys))):
             context.warn(f"{self.title} has no y, and its {listed(spare)} went unused.")
+            if likely := [key for key in spare if self._holds_classes(key, self.arrays[keys[0]].shape[0], context)]:
+                context.unread(f"{self.title} seems to have labels in {listed(likely)}.", "Name that array y.")
+        context.say(f"{self.title}: input {listed(keys)}; " + (f"labels {label_key!r}" if label_key else "no labels"))
         feeds = [self._decode_input(key, name, context) for key, name in zip(keys, inputs, strict=True)]
         labels, names = self._decode_labels(label_key, context) if label_key else (None, None)
         masks = [
@@ -83,6 +86,14 @@ class ArraySource:
     def _find(self, wanted: tuple[str, ...], besides: list[str] | None = None) -> str | None:
         keys = {key.lower(): key for key in self.arrays if key not in (besides or ())}
         return next((keys[name.lower()] for name in wanted if name.lower() in keys), None)
+
+    def _holds_classes(self, key: str, rows: int, context: DecodeContext) -> bool:
+        array = self.arrays[key]
+        if array.shape not in ((rows,), (rows, 1)) or array.dtype.kind not in "iuU":
+            return False
+        # Row numbers differ in every row.
+        values = next(array.chunks()).ravel()
+        return len(distinct := np.unique(values)) < len(values) and context.are_classes(map(str, distinct))
 
     def _input_keys(self, signature: Signature) -> list[str]:
         keys: list[str] = []

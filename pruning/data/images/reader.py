@@ -11,6 +11,7 @@ from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.images.boxes import Boxes, coco_files
 from pruning.data.images.folders import PathInfo, class_folders, parse_paths
+from pruning.data.images.pairs import paired_images
 from pruning.data.images.source import ImageSource, Label
 from pruning.data.images.tables import listed_in_tables
 from pruning.data.images.transforms import SUFFIXES
@@ -37,6 +38,7 @@ def read_images(files: Files, stack: ExitStack) -> SourcesBySplit:
     sources = _with_coco(files, images) or _with_yolo(files, images, texts)
     # VOC and ImageNet label the same images in several ways. A detector gets the boxes.
     sources = sources or (_with_voc(files, images, xmls) if files.for_detector else {})
+    sources = sources or (paired_images(files, images) if files.returns_images else {})
     sources = sources or _with_masks(files, images) or _with_classes(files, images)
     labelled = any(source.kind != "values" or len(source.names or ()) > 1 for source in sources.values())
     if files.options.ignores_labels or (labelled and not files.options.label_column):

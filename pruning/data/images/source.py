@@ -51,7 +51,7 @@ class ImageSource:
         )
         if self.names and self.kind == "values" and not context.options.task and _returns_images(context):
             detail = f"The model returns images, but the folders of {self.title} ({listed(self.names)}) give classes."
-            remedy = "Pairs of images are not read. Give the input images alone, or masks in a folder named masks."
+            remedy = "Put pairs of one name in folders named input and target, or masks in a folder named masks."
             raise InputError("label_form", detail, remedy)
         unreadable, brightest = [], 0
         label_type = np.float32 if self.kind == "values" and not self.names else _LABEL_TYPES[self.kind]

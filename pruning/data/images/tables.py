@@ -14,7 +14,10 @@ from typing import IO, Any
 from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.images.folders import PathInfo
+from pruning.data.images.pairs import ImagePairs, side_of
 from pruning.data.images.source import ImageSource
+from pruning.data.multi_hot import with_multi_hot
+from pruning.data.outputs import image_axis
 from pruning.data.source import DecodeContext, Decoded, Role, Source, SourcesBySplit, listed, role_of_file
 from pruning.data.tables.cells import SAMPLE_ROWS, Numbers, Row, Table, is_number
 from pruning.data.tables.columns import Columns
@@ -141,14 +144,22 @@ def image_columns(table: Table) -> list[int]:
 
 
 def decode_embedded(table: Table, columns: list[int], context: DecodeContext) -> Decoded:
-    """A second column of images holds the masks, if its name says so."""
-    chosen = Columns(table, context)
-    image = chosen.named(context.options.input_columns[0]) if context.options.input_columns else columns[0]
+    """A second column of images holds masks or target images, if its name says so."""
+    chosen, options = Columns(table, context), context.options
+    image = next((place for place in columns if side_of(table.columns[place]) != "target"), columns[0])
+    image = chosen.named(options.input_columns[0]) if options.input_columns else image
     others = [place for place in columns if place != image]
     masks = [
         place for place in others if any(word in chosen.names[place] for word in ("mask", "label", "annot", "seg"))
     ]
-    mask = masks[0] if masks and not context.options.ignores_labels else None
+    targets = [place for place in others if side_of(table.columns[place]) == "target"]
+    if options.label_column and chosen.named(options.label_column) in others:
+        masks = [chosen.named(options.label_column)]
+        targets = masks if masks[0] in targets else []
+    if options.task == "image-to-image":
+        targets = targets or masks or others
+    is_pair = bool(targets) and any(map(image_axis, context.output_shapes.values()))
+    mask = None if options.ignores_labels else next(iter(targets if is_pair else masks), None)
     with tempfile.TemporaryFile(dir=context.folder) as spool:
         openers: dict[str, Callable[[], IO[bytes]]] = {}
 
@@ -163,14 +174,14 @@ def decode_embedded(table: Table, columns: list[int], context: DecodeContext) ->
             kept.append((where, [f"row {number}" if place in columns else cell for place, cell in enumerate(cells)]))
             name = keep(f"row {number}", cells[image])
             mask_of[name] = None if mask is None else keep(f"mask {number}", cells[mask])
-        source = ImageSource(Files(table.title, openers, context.folder, single=False), table.title, list(mask_of))
+        kind = ImagePairs if is_pair and mask is not None else ImageSource
+        source = kind(Files(table.title, openers, context.folder, single=False), table.title, list(mask_of))
         if mask is not None:
-            source.kind, source.labels = "masks", mask_of
-            context.say(f"{table.title}: input {chosen.listed([image])}; masks {chosen.listed([mask])}")
+            source.kind, source.labels = "images" if is_pair else "masks", mask_of
+            chosen.announce([image], mask)
         elif not _label(source, replace(table, rows=partial(iter, kept)), image, context) and others:
-            context.unread(
-                f"{table.title} has images in {chosen.listed(others)} too.", "Images as targets are not read."
-            )
+            remedy = "Set label_column if they are masks, or the task to image-to-image."
+            context.unread(f"{table.title} has images in {chosen.listed(others)} too.", remedy)
         return source.decode(context)
 
 
@@ -181,6 +192,7 @@ def _part_of(spool: IO[bytes], start: int, size: int) -> IO[bytes]:
 
 def _label(source: ImageSource, table: Table, image: int, context: DecodeContext) -> bool:
     """Give the source the table's labels, if it has any. It has a row for each of the source's images."""
+    table = with_multi_hot(table, context)
     columns, label = Columns(table, context), None
     if _BOX_COLUMNS.intersection(columns.names) and not context.options.label_column:
         context.unread(f"{table.title} holds boxes or masks, which are not read from a table.", _GIVE_BOXES)

@@ -12,6 +12,7 @@ from pruning.data.tables.cells import SAMPLE_ROWS, Table, is_blank, is_number, n
 LABEL_NAMES = ("label", "labels", "target", "class", "y", "goldlabel", "category", "sentiment", "score", "rating")
 _NEVER_FEATURES = ("label", "labels", "target", "goldlabel")
 _PAIRS = "sentence1 sentence2,question1 question2,text1 text2,texta textb,premise hypothesis,question sentence"
+_PAIRS += ",question context,question passage,query passage"
 TEXT_NAMES = [
     names.split() for names in f"{_PAIRS},text,sentence,review,content,comment,tweet,message,document".split(",")
 ]
@@ -65,7 +66,7 @@ class Columns:
             return self.named(self._context.options.label_column)
         return next((self.named(name) for name in LABEL_NAMES if set(self._places[name]) - set(inputs)), None)
 
-    def texts(self, label: int | None) -> list[int]:
+    def texts(self, label: int | None, most: int = 1) -> list[int]:
         free = self.besides(label)
         for wanted in filter({self.names[place] for place in free}.issuperset, TEXT_NAMES):
             return [self.named(name) for name in wanted]
@@ -73,7 +74,7 @@ class Columns:
         lengths = {place: sum(len(cell) for cell in words[place] if not is_number(cell)) for place in free}
         lengths |= {place: 0 for place in free if self._context.are_classes(words[place])}
         half = max(lengths.values(), default=0) / 2
-        if len(longest := [place for place in free if lengths[place] > half]) != 1:
+        if not 1 <= len(longest := [place for place in free if lengths[place] > half]) <= most:
             detail = f"The model takes text, and there is no telling which column of {self._table.title} holds it."
             raise InputError(
                 "data_fields", detail, f"Set input_columns to one or two of {listed(self._table.columns, 20)}."

@@ -14,7 +14,9 @@ from pruning.data.tables.columns import USUAL_NAMES
 from pruning.data.tables.delimited import read_delimited
 from pruning.data.tables.excel import read_excel
 from pruning.data.tables.records import read_arrow, read_json, read_parquet
+from pruning.data.text.conll import CONLL_SUFFIXES, is_conll, read_conll
 from pruning.data.text.lines import encoding_of, lines_of
+from pruning.data.text.squad import is_squad, read_squad
 
 TableReader = Callable[[Files, str], Table]
 BY_SUFFIX: dict[str, TableReader] = {"parquet": read_parquet, "arrow": read_arrow, "xlsx": read_excel}
@@ -28,19 +30,22 @@ def tables_by_split(files: Files) -> dict[Role | None, Table]:
     groups: dict[Role | None, list[Table]] = defaultdict(list)
     for name in files.names:
         role = None if files.single else role_of_file(name)
-        read = BY_SUFFIX.get(name.lower().rpartition(".")[2])
-        if not _NOT_ROWS.fullmatch(name) and (
-            read := read or (_by_content(files, name) if files.single or role else None)
-        ):
+        if not _NOT_ROWS.fullmatch(name) and (read := _reader_of(files, name, files.single or bool(role))):
             groups[role].append(read(files, name))
     return {role: joined(tables) for role, tables in groups.items()}
 
 
-def _by_content(files: Files, name: str) -> TableReader | None:
+def _reader_of(files: Files, name: str, is_data: bool) -> TableReader | None:
     """Excel saves tab-separated "Unicode text" as .txt, and uploads may have no suffix at all."""
-    with files.open(name) as stream:
-        if files.single and (read := _BY_MAGIC.get(stream.read(4))):
-            return read
+    if not (read := BY_SUFFIX.get(suffix := name.lower().rpartition(".")[2])) and files.single:
+        with files.open(name) as stream:
+            read = _BY_MAGIC.get(stream.read(4))
+    if suffix in CONLL_SUFFIXES or ((suffix == "tsv" or (is_data and not read)) and is_conll(files, name)):
+        return read_conll
+    if not read and (is_data or suffix == "json") and is_squad(files, name):
+        return read_squad
+    if read or not is_data:
+        return read
     if (encoding := encoding_of(files, name)) is None:
         return None
     first = next(lines_of(files, name, encoding, whole=False), "")

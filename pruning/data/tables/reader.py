@@ -12,6 +12,7 @@ from prunery.errors import InputError
 from pruning.data.audio.decoding import decode_embedded_sounds
 from pruning.data.files import Files
 from pruning.data.images.tables import decode_embedded, image_columns
+from pruning.data.multi_hot import with_multi_hot
 from pruning.data.registry import reader
 from pruning.data.sequences.texts import decode_text_table
 from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
@@ -20,7 +21,10 @@ from pruning.data.tables.cells import SAMPLE_ROWS, Numbers, Row, Table, as_numbe
 from pruning.data.tables.columns import Columns
 from pruning.data.tables.labels import read_labels
 from pruning.data.tables.opening import tables_by_split
-from pruning.data.text.tokens import TextEncoder, takes_text
+from pruning.data.text.answers import decode_questions
+from pruning.data.text.pairs import decode_pairs
+from pruning.data.text.tokens import TextEncoder, takes_text, text_of
+from pruning.data.text.words import decode_words
 
 
 @reader("table", rank=30)
@@ -50,6 +54,14 @@ class TableSource:
         if context.preprocessing.decoding:
             return decode_text_table(self.table, context)
         encoder = TextEncoder(context, self.title) if takes_text(context.network.signature) else None
+        if encoder:
+            columns = Columns(self.table, context)
+            for decode in (decode_questions, decode_words, decode_pairs):
+                if decoded := decode(self.table, columns, encoder, context):
+                    return decoded
+        return TableSource(with_multi_hot(self.table, context, not encoder))._decode_rows(encoder, context)
+
+    def _decode_rows(self, encoder: TextEncoder | None, context: DecodeContext) -> Decoded:
         columns, empty = Columns(self.table, context), list[str]()
         inputs = [columns.named(name) for name in context.options.input_columns or ()]
         label = columns.named_label(inputs)
@@ -98,11 +110,4 @@ def _texts(rows: Iterator[Row], inputs: list[int], encoder: TextEncoder) -> list
     if len(inputs) > 2:
         detail = f"The model takes one text or a pair, but input_columns names {len(inputs)}."
         raise InputError("data_fields", detail, "Name one or two columns.")
-
-    def text(cell: Any, where: str) -> str:
-        if isinstance(cell, list | dict | bytes):
-            detail = f"The input on {where} is not text but {type(cell).__name__}."
-            raise InputError("data_type", detail, "Give text, or save token ids as an .npz.")
-        return "" if cell is None else str(cell).strip()
-
-    return encoder.rows(tuple(text(cells[place], where) for place in inputs) for where, cells in rows)
+    return encoder.rows(tuple(text_of(cells[place], where) for place in inputs) for where, cells in rows)

@@ -1,10 +1,11 @@
 """Text to token ids, with the tokenizer that the model carries."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from prunery.errors import InputError
 from pruning.data.preprocessing import DECODER_INPUT, TOKENIZER_FILE
@@ -27,6 +28,14 @@ def takes_text(signature: Signature) -> bool:
     return all(len(info.shape) == 2 for info in inputs) and not all(info.dtype.is_floating_point for info in inputs)
 
 
+def text_of(cell: Any, where: str) -> str:
+    """JSON can spell half a surrogate pair, which tokenizers refuse."""
+    if isinstance(cell, list | dict | bytes):
+        detail = f"The input on {where} is not text but {type(cell).__name__}."
+        raise InputError("data_type", detail, "Give text, or save token ids as an .npz.")
+    return "" if cell is None else str(cell).strip().encode(errors="replace").decode()
+
+
 class TextEncoder:
     def __init__(self, context: DecodeContext, title: str) -> None:
         self._context, self._title, signature = context, title, context.network.signature
@@ -46,8 +55,8 @@ class TextEncoder:
             len(info.shape) == 3 and info.sizes[2] >= vocabulary for info in signature.outputs.values()
         )
 
-    def rows(self, texts: Iterator[tuple[str, ...]]) -> list[Feed]:
-        """One row for each text, or pair of texts."""
+    def rows(self, texts: Iterator[tuple[str, ...]], also: Callable[[Encoding], None] | None = None) -> list[Feed]:
+        """One row for each text, or pair of texts. `also` sees each encoding in turn."""
         if self._length <= self._tokenizer.num_special_tokens_to_add(is_pair=True):
             raise InputError("data_shape", f"{self._length} tokens leave no room for text.", "Raise max_length.")
         self._tokenizer.enable_truncation(self._length)
@@ -57,6 +66,8 @@ class TextEncoder:
                     ids.append(np.array(encoding.ids or [self._context.preprocessing.pad_id]))
                     if self._typed:
                         types.append(np.array(encoding.type_ids or [0]))
+                    if also:
+                        also(encoding)
         column = ids.finish()
         if "mask" not in self._roles.values() and not self.predicts_tokens and column.shape is None:
             self._context.warn("The model takes no attention mask, so padding may change its answers.")

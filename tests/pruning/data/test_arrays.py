@@ -136,7 +136,6 @@ FAULTS = {
     "negative label": ({"x": X, "y": Y - 1}, "label_range", "such as -1"),
     "labels from 1": ({"x": X, "y": Y + 1}, "label_range", "count from 1"),
     "fractional label": ({"x": X, "y": with_value(Y, 0.5)}, "label_range", "0.5"),
-    "several classes a row": ({"x": X, "y": np.ones((40, 4))}, "label_form", "not one-hot"),
     "labels of no task": ({"x": X, "y": np.ones((40, 7))}, "task_mismatch", "shape [7]"),
     "unequal rows": ({"x": X, "y": Y[:30]}, "data_shape", "x has 40 and y has 30"),
     "no x": ({"pictures": X, "y": Y}, "data_fields", "'pictures'"),
@@ -201,11 +200,16 @@ class TestSplits:
 
     def test_given_test_data_is_never_searched_on(self, network, tmp_path):
         data = self.numbered(tmp_path / "a.npz", 50, labelled=False)
-        splits = prepare(network, data, test=self.numbered(tmp_path / "b.npz", 90, 100))
+        with pytest.raises(InputError, match=r"labels of 'b\.npz' are unused"):
+            prepare(network, data, test=(test := self.numbered(tmp_path / "b.npz", 90, 100)))
+        splits = prepare(network, data, test=test, task="agreement")
         assert self.numbers(splits.test) == list(range(100, 190))
         assert max(self.numbers(splits.validation)) < 50
         assert splits.task.name == "agreement"
-        assert any("labels of 'b.npz' are unused" in warning for warning in splits.warnings)
+
+    def test_labels_under_another_name_stop_the_job(self, network, tmp_path):
+        with pytest.raises(InputError, match="seems to have labels in 'cls'"):
+            prepare(network, save(tmp_path / "a.npz", x=X, cls=np.arange(len(X)) % 2, id=np.arange(len(X))))
 
     def test_only_validation_data_needs_labels(self, network, tmp_path):
         data = self.numbered(tmp_path / "a.npz", 50, labelled=False)

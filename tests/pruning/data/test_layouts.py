@@ -138,11 +138,6 @@ def test_other_files_beside_unlabelled_pictures_do_no_harm(classifier, packed, n
     assert prepare(classifier, packed(PHOTOS | notes)).task.name == "agreement"
 
 
-def test_pairs_of_images_are_not_taken_for_classes(per_pixel, packed):
-    with pytest.raises(InputError, match="Pairs of images are not read"):
-        prepare(per_pixel, packed(under("LR") | under("HR")))
-
-
 def voc(difficult=0):
     box = "<object><name>{}</name><difficult>{}</difficult><bndbox>{}</bndbox></object>"
     corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"

@@ -190,7 +190,10 @@ def test_unread_labels_stop_the_job_unless_agreement_is_asked_for(texts, saved):
 
 def test_the_choices_are_announced(texts, saved):
     prepare_whole(texts, saved("id,review,rating\n7,hi,0\n8,win,1\n"), say=(lines := []).append)
-    assert lines == ["data.csv: input 'review'; labels 'rating'", "Task: classification, scored by accuracy"]
+    assert lines == [
+        "data.csv: input 'review'; labels 'rating'",
+        "Task: classification, scored by accuracy; the labels are numbers",
+    ]
 
 
 class TestScale:
