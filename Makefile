@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEV := .[hub,openvino,postgres,s3,dev]
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
-.PHONY: demo test test-service test-engine lint
+.PHONY: demo test test-service test-engine test-yolo lint
 
 demo: .venv/.product
 	$(BIN)/prunery demo --home .demo
@@ -17,6 +17,9 @@ test-service: .venv/.dev
 
 test-engine: .venv/.dev
 	nice -n 5 env $(PYTEST) --ignore tests/service
+
+test-yolo: .venv/yolo/.installed
+	OMP_NUM_THREADS=1 .venv/yolo/bin/python -m pytest tests/yolo
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,3 +45,12 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet -e "$(DEV)"
 	touch $@ .venv/.product
+
+# Ultralytics is AGPL, so it stays out of .venv. This environment sees .venv's packages, and takes OpenCV without a GUI.
+.venv/yolo/.installed: Makefile | .venv/.dev
+	$(BIN)/python -m venv --without-pip .venv/yolo
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo .venv/yolo/lib/python*/site-packages)/shared.pth"
+	.venv/yolo/bin/python -m pip install --quiet --no-compile matplotlib opencv-python-headless polars
+	.venv/yolo/bin/python -m pip install --quiet --no-compile --no-deps ultralytics==8.4.190
+	touch $@

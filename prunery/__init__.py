@@ -10,10 +10,22 @@ if TYPE_CHECKING:
     from prunery._export import export
     from prunery._job import Job
     from prunery._load import load
+    from prunery._local import prune
     from prunery._recipe import apply_recipe
     from prunery._results import Result
 
-__all__ = ["Client", "InputError", "Job", "PruneryError", "Result", "ServerError", "apply_recipe", "export", "load"]
+__all__ = [
+    "Client",
+    "InputError",
+    "Job",
+    "PruneryError",
+    "Result",
+    "ServerError",
+    "apply_recipe",
+    "export",
+    "load",
+    "prune",
+]
 
 _HOMES = {
     "Client": "_client",
@@ -22,6 +34,7 @@ _HOMES = {
     "apply_recipe": "_recipe",
     "export": "_export",
     "load": "_load",
+    "prune": "_local",
 }
 
 

@@ -17,6 +17,7 @@ from prunery._packing import Source, pack
 from prunery._progress import Display, open_display
 from prunery._results import Result, check_destination
 from prunery.errors import InputError, PruneryError
+from prunery.libraries import yolo
 
 if TYPE_CHECKING:
     from torch import nn
@@ -90,9 +91,11 @@ class Client:
     ) -> Job:
         """Upload a model and its data, and start a job.
 
-        `model` is a module, a `.pt2` file or a hub name. Data is a file, a folder, a Dataset or a DataLoader. A module
-        is exported on `example` (a tensor, a tuple of arguments or a dict of keyword arguments), by default a
-        sample of `data`. `precision` is `float`, `int8` or `auto`; the last two make `onnxruntime` the default
+        `model` is a module, a `.pt2` file, a library's folder, a hub name or `yolo:FILE.pt`. Data is a file, a folder,
+        a Dataset or a DataLoader. A module is exported on `example` (a tensor, a tuple of arguments or a dict of
+        keyword arguments), by default a sample of `data`.
+
+        `precision` is `float`, `int8` or `auto`; the last two make `onnxruntime` the default
         `runtime`. `spec` takes every other field of a job, such as `{"latency": {"batch": 8}}`.
         """
         targets = {"speedup": speedup, "latency_ms": latency_ms, "macs": macs, "params": params}
@@ -111,6 +114,10 @@ class Client:
         with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, open_display(progress) as display:
             # A wrong address or token should show before minutes of exporting and uploading.
             self._connection.request("GET", "/jobs", params={"limit": 1})
+            if checkpoint := yolo.checkpoint_of(model):
+                display.show(f"Exporting {checkpoint.name}")
+                model, size = Path(scratch, f"{checkpoint.stem}.pt2"), (request.get("data") or {}).get("size")
+                request = overlay({"data": yolo.export(checkpoint, model, size)}, request)
             try:
                 for role, packed in pack(model, sources, example, Path(scratch), display).items():
                     uploads[role] = self._upload(_collection(role), packed, display)
@@ -119,7 +126,7 @@ class Client:
             except InputError:
                 self._withdraw(uploads)
                 raise
-        return Job(self._connection, state)
+        return Job(self._connection, state, checkpoint)
 
     def job(self, job_id: str) -> Job:
         return Job(self._connection, self._connection.request("GET", job_path(job_id)))

@@ -9,6 +9,7 @@ from prunery._connection import Connection
 from prunery._progress import open_display
 from prunery._results import Result, Trial, check_destination, from_json, read_result, staged
 from prunery.errors import InputError, ServerError
+from prunery.libraries import yolo
 
 DOWNLOAD_ATTEMPTS = 3
 
@@ -16,8 +17,8 @@ DOWNLOAD_ATTEMPTS = 3
 class Job:
     """Get one from a `Client`. Its properties show the state as of the last call to the server."""
 
-    def __init__(self, connection: Connection, state: dict[str, Any]) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, state: dict[str, Any], yolo_checkpoint: Path | None = None) -> None:
+        self._connection, self._yolo_checkpoint = connection, yolo_checkpoint
         self.state = state
         """All that `GET /jobs/{id}` gives."""
 
@@ -78,6 +79,8 @@ class Job:
                     "The files that arrived do not match the server's checksums.",
                     "Download again when the job has ended.",
                 )
+        if self._yolo_checkpoint:
+            yolo.write_back(self._yolo_checkpoint, folder)
         return read_result(folder)
 
     def _fetch(self, trial: int | None, scratch: Path) -> bool:

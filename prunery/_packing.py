@@ -10,6 +10,7 @@ from prunery._progress import Display
 from prunery.errors import InputError
 from prunery.libraries.adapters import merge_adapter
 from prunery.libraries.folders import ADAPTER_CONFIG, SETTINGS, WEIGHTS, check_folder, matching
+from prunery.libraries.yolo_data import YAML_SUFFIXES, pack_yolo_data
 
 HUB_PREFIXES = ("timm:", "hf:", "torchvision:")
 
@@ -41,7 +42,9 @@ def pack(
     for role, source in sources.items():
         folder = scratch / role
         folder.mkdir()
-        if role in paths:
+        if role in paths and paths[role].suffix.lower() in YAML_SUFFIXES:
+            packed[role] = pack_yolo_data(paths[role], folder, display)
+        elif role in paths:
             packed[role] = _zip_folder(paths[role], folder, display) if paths[role].is_dir() else paths[role]
         elif source is not None:
             from prunery._datasets import write_dataset

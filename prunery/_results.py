@@ -1,15 +1,22 @@
 """What a job hands back, and the folder that it goes into."""
 
 import json
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from prunery._pretrained import unpack_pretrained
+from prunery._result_views import as_html, as_text
 from prunery.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
 
 RESULT_FILES = (
     "model.pt2",
@@ -86,6 +93,29 @@ class Result:
     """False when the test data is too small or noisy to settle `max_drop`. None when the result is not verified."""
     samples_to_settle: int | None = None
     """When not conclusive: about how many test samples would settle it."""
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The pruned network in float, as `prunery.load` gives it."""
+        from prunery._load import load
+
+        return load(self.folder)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Self:
+        """Copy the result's folder, and return the result in its new place."""
+        target = Path(folder)
+        if target.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError("out_not_writable", f"The result is in {self.folder} already.", "Choose a folder outside.")
+        check_destination(target, overwrite)
+        with staged(target) as scratch:
+            shutil.copytree(self.folder, scratch, dirs_exist_ok=True)
+        return replace(self, folder=target)
 
 
 def read_result(folder: Path) -> Result:

@@ -121,7 +121,11 @@ def _require_export(container: Container) -> None:
         if "constants.pkl" in container:
             raise not_exported("a TorchScript archive from torch.jit.save")
         # Looking for bytes is not unpickling: every pickled nn.Module has this attribute.
-        if b"_forward_hooks" in container.read_bytes("data.pkl"):
+        pickled = container.read_bytes("data.pkl")
+        if b"ultralytics.nn." in pickled:
+            detail = "The model file is an Ultralytics checkpoint: a pickle, which only your own machine may open."
+            raise InputError("model_not_exported", detail, "Run: prunery run yolo:FILE.pt --data data.yaml ...")
+        if b"_forward_hooks" in pickled:
             raise not_exported("a pickle from torch.save, which Prunery never loads because that can run any code")
         raise not_exported(f"a bare state dict from torch.save: {BARE_WEIGHTS}")
     if "serialized_exported_program.json" in container or "data/weights/model.pt" in container:

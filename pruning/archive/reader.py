@@ -23,7 +23,7 @@ from pruning.archive.tensors import read_tensors
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
 
 SCHEMA_MAJOR = 8
-EXTRAS = ("preprocessing.json", "tokenizer.json", "origin.json")
+EXTRAS = ("preprocessing.json", "tokenizer.json", "origin.json", "ultralytics.json")
 
 _STORED_NAME = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _CORRUPT_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError)

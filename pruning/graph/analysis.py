@@ -16,6 +16,7 @@ from pruning.graph.branches import Branch, find_branches
 from pruning.graph.coupling import Coupling, couple
 from pruning.graph.ledger import Axis, Ids, Layer, Ledger
 from pruning.graph.network import Network
+from pruning.graph.ultralytics_code import is_from_ultralytics, keep_chunks_equal
 from pruning.graph.units import FREE, Units, find_units
 
 Kept = Mapping[str, Sequence[int] | Ids]
@@ -117,6 +118,8 @@ class Analysis:
 
 def analyse(network: Network) -> Analysis:
     coupling = couple(network)
+    if is_from_ultralytics(network):
+        keep_chunks_equal(network, coupling)
     ledger = coupling.ledger
     units = find_units(ledger)
     every = Analysis(network, coupling, units, _find_groups(ledger, units), find_branches(network.graph, coupling))

@@ -8,18 +8,21 @@ from fnmatch import fnmatchcase
 from prunery.errors import InputError
 from pruning.graph.analysis import Analysis
 from pruning.graph.literals import groups_fixed_by_code
+from pruning.graph.ultralytics_code import is_from_ultralytics
 from pruning.options import CutOptions
 
 
 def restrict(analysis: Analysis, options: CutOptions) -> Analysis:
     """Lock the groups, and keep the branches, that the options protect."""
     caps = ratio_caps(analysis, options)
-    reasons, fixed = {}, groups_fixed_by_code(analysis) if options.keep_code else set()
+    keeps_code = options.keep_code or is_from_ultralytics(analysis.network)
+    why = "keep_code is set" if options.keep_code else "Ultralytics must run the result"
+    reasons, fixed = {}, groups_fixed_by_code(analysis) if keeps_code else set()
     for group in analysis.groups:
         if kept := [layer for layer in group.layers if caps.get(layer) == 0]:
             reasons[group.name] = f"the job's options keep {kept[0]} whole"
         elif group.name in fixed:
-            reasons[group.name] = "cutting it changes a size in the model's code, and keep_code is set"
+            reasons[group.name] = f"cutting it changes a size in the model's code, and {why}"
     may_drop = options.depth and not options.keep_code
     branches = [branch for branch in analysis.branches if all(caps.get(layer, 1) == 1 for layer in branch.layers)]
     return analysis.without(reasons).with_branches(branches if may_drop else [])

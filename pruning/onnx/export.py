@@ -27,6 +27,8 @@ from pruning.archive.targets import SIZE_FUNCTIONS
 from pruning.archive.writer import export_network
 from pruning.graph.ledger import Layer
 from pruning.graph.network import Dynamic, Network, Signature
+from pruning.graph.ultralytics_code import onnx_metadata
+from pruning.onnx.bfloat16 import has_bfloat16, in_float32, widened
 from pruning.onnx.files import write
 from pruning.onnx.layers import name_layers
 from pruning.onnx.sessions import bind, open_session
@@ -44,7 +46,8 @@ def to_onnx(
 ) -> ir.Model:
     """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model."""
     network = network if network.device.type == "cpu" else network.to("cpu")
-    inputs = tuple(tensor.cpu() for tensor in inputs)
+    network = in_float32(network) if has_bfloat16(network) else network
+    inputs = tuple(widened(tensor.cpu()) for tensor in inputs)
     exporters = [_by_export, _by_tracing]
     # The current exporter fixes the length of an LSTM or a GRU.
     is_recurrent = any(node.target in (aten.lstm.input, aten.gru.input) for node in network.graph.nodes)
@@ -56,6 +59,7 @@ def to_onnx(
                 # Stack traces would hold this machine's paths.
                 ClearMetadataAndDocStringPass()(model)
                 name_layers(model, network, layers)
+                model.metadata_props.update(onnx_metadata(network))
                 return model
             except Exception as error:  # Neither exporter's errors share a base class.
                 log.debug("An ONNX export failed: %s", error)
@@ -190,15 +194,12 @@ def _both_outputs(model: ir.Model, network: Network, inputs: Sequence[Tensor]) -
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Both exporters warn about matters that are ours to handle, not the user's."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _root_cause(error: BaseException) -> str:

@@ -6,12 +6,14 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import DeduplicateHashedInitializersPass, RemoveUnusedNodesPass
 
+from pruning.onnx.bfloat16 import store_in_bfloat16
+
 MAX_INLINE_BYTES = 2 * 10**9
 """One protobuf message holds 2^31 bytes, the graph included."""
 _LEAST_SHARED = 1024
 
 
-def save(model: ir.Model, path: Path) -> None:
+def save(model: ir.Model, path: Path, in_bfloat16: bool = False) -> None:
     """Write a model to ship, with tied weights stored once. Changes the model."""
     DeduplicateHashedInitializersPass()(model)
     for copy, original in transposed_pairs(model):
@@ -20,6 +22,11 @@ def save(model: ir.Model, path: Path) -> None:
         model.graph.insert_before(model.graph[0], node)
         ir.convenience.replace_all_uses_with(copy, node.outputs[0])
     RemoveUnusedNodesPass()(model)
+    if "imgsz" in model.metadata_props:
+        # Ultralytics takes a named batch axis for a sign that images may have any size.
+        _unname_axes(model)
+    if in_bfloat16:
+        store_in_bfloat16(model)
     write(model, path)
 
 
@@ -48,3 +55,10 @@ def transposed_pairs(model: ir.Model) -> list[tuple[ir.Value, ir.Value]]:
         and list(columns.shape) == list(rows.shape)[::-1]
         and np.array_equal(columns.numpy(), rows.numpy().T)
     ]
+
+
+def _unname_axes(model: ir.Model) -> None:
+    """They stay dynamic. ONNX Runtime would infer an output's names again from any value that has them."""
+    for value in (*model.graph.inputs, *(output for node in model.graph for output in node.outputs)):
+        if value.shape is not None:
+            value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])

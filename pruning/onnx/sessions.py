@@ -9,6 +9,7 @@ from torch import Tensor
 
 from prunery._export import first_lines
 from prunery.errors import InputError, PruneryError
+from pruning.onnx.bfloat16 import widened
 
 
 def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool = True) -> Any:
@@ -37,5 +38,5 @@ def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool 
 
 
 def bind(session: Any, inputs: Mapping[str, Tensor]) -> Callable[[], list]:
-    feed = {entry.name: inputs[entry.name].cpu().contiguous().numpy() for entry in session.get_inputs()}
+    feed = {entry.name: widened(inputs[entry.name]).cpu().contiguous().numpy() for entry in session.get_inputs()}
     return lambda: session.run(None, feed)

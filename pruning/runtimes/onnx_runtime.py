@@ -18,6 +18,7 @@ class OnnxRuntime(Runtime):
     int8_methods = ("static", "dynamic")
 
     def build(self, source: Source, folder: Path) -> list[str]:
+        from pruning.onnx.bfloat16 import has_bfloat16
         from pruning.onnx.export import to_onnx
         from pruning.onnx.files import save
         from pruning.onnx.quantise import quantise
@@ -25,7 +26,7 @@ class OnnxRuntime(Runtime):
         model = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
         if source.precision.is_int8:
             return quantise(model, source.precision, source.calibration, folder / self.shipped)
-        save(model, folder / self.shipped)
+        save(model, folder / self.shipped, has_bfloat16(source.network))
         return []
 
     def load(self, folder: Path, signature: Signature) -> Artifact:

@@ -110,6 +110,8 @@ def _quantise(model: Any, source: Source, selection: Selection) -> Any:
 
 
 def _feed(model: Any, signature: Signature, inputs: Sequence[Tensor]) -> dict[str, Any]:
+    from pruning.onnx.bfloat16 import widened
+
     used = {name for port in model.inputs for name in port.get_names()}
     pairs = zip(signature.inputs, inputs, strict=True)
-    return {name: tensor.cpu().contiguous().numpy() for name, tensor in pairs if name in used}
+    return {name: widened(tensor).cpu().contiguous().numpy() for name, tensor in pairs if name in used}

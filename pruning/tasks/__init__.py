@@ -4,6 +4,7 @@ from pruning.tasks import (  # noqa: F401 (each registers its tasks)
     agreement,
     classification,
     detection,
+    detection_agreement,
     embedding,
     image_to_image,
     language,

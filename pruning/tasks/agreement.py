@@ -14,7 +14,7 @@ from pruning.tasks.base import WORST, Evidence, Items, SummedTask, Task
 from pruning.tasks.classification import ClassScores, class_count
 from pruning.tasks.losses import are_probabilities, real_tokens, token_mean
 from pruning.tasks.output_kinds import are_class_scores, has_unit_length, is_signal
-from pruning.tasks.registry import task
+from pruning.tasks.registry import task, task_named
 from pruning.tasks.sequences import sequence_agreement
 
 _VALUES_KEPT = 1024
@@ -36,6 +36,8 @@ class Agreement(ClassScores):
             return None
         if for_generated_text := sequence_agreement(evidence):
             return for_generated_text
+        if for_boxes := task_named("detection-agreement").configure(evidence):
+            return for_boxes
         width, name = class_count(evidence.prediction), list(evidence.outputs)[evidence.output]
         alone = len(evidence.outputs) == 1 or name == "logits" or evidence.options.output is not None
         if width is None or width < 2 or not alone or _NOT_CLASSES.search(name) or is_signal(evidence, width):

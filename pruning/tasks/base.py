@@ -144,8 +144,12 @@ class Task(ABC):
 
     def whole_drop(self, dense_metric: float) -> float:
         """The drop on a sample that fails outright: all of its points, or twice the error."""
-        # A task of the user's own may score from 0 to 1.
-        return 1.0 if self.higher_is_better and 0 < dense_metric <= 1 else 100.0
+        if not self.higher_is_better:
+            return 100.0
+        # A metric of the user's own may go from 0 to 1, have no limit, or be an error with its sign turned.
+        if dense_metric < 0:
+            return -dense_metric
+        return 1.0 if 0 < dense_metric <= 1 else max(100.0, dense_metric)
 
     def check_dense(self, dense_items: Items) -> None:  # noqa: B027 (a task need not know what chance is)
         """Raise InputError if the dense model does no better than guessing."""

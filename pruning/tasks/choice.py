@@ -5,6 +5,7 @@ from pruning.tasks.base import Evidence, Task
 
 _LABELS: dict[LabelKind, str] = {
     "values": "numbers",
+    "text": "texts",
     "masks": "masks",
     "boxes": "boxes",
     "images": "target images",
@@ -14,8 +15,8 @@ _LABELS: dict[LabelKind, str] = {
 }
 
 
-def describe_choice(task: Task, evidence: Evidence) -> str:
-    line, output = f"Task: {task.name}, scored by {task.metric_name}", getattr(task, "output", None)
+def describe_choice(task: Task, evidence: Evidence, own_metric: str | None) -> str:
+    line, output = f"Task: {task.name}, scored by {own_metric or task.metric_name}", getattr(task, "output", None)
     if len(evidence.outputs) > 1 and isinstance(output, int):
         line += f" on the output {list(evidence.outputs)[output]!r}"
     if not evidence.labels or evidence.options.ignores_labels:

@@ -19,6 +19,7 @@ from pruning.tasks.base import Task
 from pruning.tasks.choice import describe_choice
 from pruning.tasks.evidence import gather_evidence
 from pruning.tasks.registry import choose_task, task_named
+from pruning.tasks.user_functions import UserFunctions
 
 _MANIFEST = "splits.json"
 _ROLES: tuple[Role, ...] = ("train", "validation", "test")
@@ -45,6 +46,7 @@ class _Manifest(BaseModel):
     validation_given: bool
     test_given: bool
     extras: dict[str, str]
+    functions: UserFunctions | None = None
 
 
 def prepare_splits(
@@ -59,6 +61,8 @@ def prepare_splits(
     wanted: int = 0,
 ) -> None:
     """Decode the files for `network` into `folder`, split off what is missing, and settle the task."""
+    if functions := UserFunctions.asked_for(options, network.signature):
+        options = options.model_copy(update={"task": functions.task})
     if options.task:
         task_named(options.task)
     folder.mkdir(parents=True, exist_ok=True)
@@ -66,10 +70,10 @@ def prepare_splits(
     decoded = decode_splits(data, validation, test, context)
     splits = hold_out(decoded, folder, seed, context.warn, wanted)
     evidence = gather_evidence(splits, context)
-    task = choose_task(evidence)
+    task = (functions.choose_task if functions else choose_task)(evidence)
     if context.unread_labels and options.task is None and task.scores_against_dense:
         raise context.unread_labels
-    say(describe_choice(task, evidence))
+    say(describe_choice(task, evidence, functions.metric if functions else None))
     for role, split in splits.items():
         np.save(folder / f"{role}.npy", split.rows)
     preprocessing = context.preprocessing
@@ -81,13 +85,18 @@ def prepare_splits(
         validation_given="validation" in decoded,
         test_given="test" in decoded,
         extras={} if preprocessing == Preprocessing() else {PREPROCESSING_FILE: preprocessing.as_text()},
+        functions=functions,
     )
     (folder / _MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+    if functions:
+        opened = open_splits(folder)
+        functions.check(network, opened.train, max(len(opened.validation), len(opened.test)))
 
 
 def open_splits(folder: Path) -> Splits:
     manifest = _Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
     task = task_named(manifest.task)(**manifest.settings)
+    task = manifest.functions.added_to(task) if manifest.functions else task
     train, validation, test = (
         Dataset(folder, split.decoded, split.rows, task.targets) for split in stored_rows(folder).values()
     )

@@ -21,7 +21,7 @@ _main, _goal, _time, _cut, _data = map(
 Text = str | None
 Texts = list[str] | None
 
-_MODEL_HELP = "A .pt2 file, a library's folder, file.py:factory, timm:NAME, hf:NAME or torchvision:NAME."
+_MODEL_HELP = "A .pt2 file, a library's folder, file.py:factory, yolo:FILE.pt, timm:NAME, hf:NAME or torchvision:NAME."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 InputShape = Annotated[Text, _main("One sample's shape, if the factory returns only a model.", metavar="C,H,W")]

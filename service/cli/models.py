@@ -9,12 +9,15 @@ from pathlib import Path
 from prunery._packing import existing, pack_model
 from prunery._progress import open_display
 from prunery.errors import InputError
+from prunery.libraries import yolo
 from service.cli.output import echo_stderr
 from service.cli.specs import split_numbers
 
 
 def resolve_model(model: str, scratch: Path, input_shape: str | None, data: Path | None = None) -> Path | str:
-    """One file, made in `scratch` if `model` names a factory or a folder. A hub name stays text."""
+    """One file, made in `scratch` if `model` names a factory or a folder. A hub name or `yolo:` stays text."""
+    if yolo.checkpoint_of(model):
+        return model
     file, _, factory = model.rpartition(":")
     if file.endswith(".py") and factory.isidentifier():
         shape = _parse_shape(input_shape) if input_shape else _shape_in(data)
@@ -23,6 +26,12 @@ def resolve_model(model: str, scratch: Path, input_shape: str | None, data: Path
         raise InputError("bad_factory", f"{model} names no factory.", f"Add the function's name: {model}:build.")
     with open_display(Path(model).is_dir()) as display:
         return pack_model(model, scratch, display)
+
+
+def export_yolo(checkpoint: Path, out: Path, input_shape: str | None) -> Path:
+    echo_stderr(f"Exporting {checkpoint.name}")
+    yolo.export(checkpoint, out, input_shape and _parse_shape(input_shape)[-2:])
+    return out
 
 
 def _export(file: Path, factory: str, out: Path, shape: list[int] | None) -> Path:

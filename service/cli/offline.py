@@ -11,10 +11,11 @@ import typer
 
 from prunery._results import check_destination, staged
 from prunery.errors import InputError
+from prunery.libraries import yolo
 from pruning.libraries import as_archive
 from search.spec import JobSpec
 from service.cli import flags
-from service.cli.models import resolve_model
+from service.cli.models import export_yolo, resolve_model
 from service.cli.output import echo_stderr, print_json
 from service.cli.specs import build_spec, require_runtime
 from service.cli.summaries import print_model, print_report
@@ -53,6 +54,8 @@ def prune(
         from search.steps.offline import prune_once
 
         report = prune_once(path, ratio, options.cuts, options.latency, scratch)
+    if checkpoint := yolo.checkpoint_of(model):
+        yolo.write_back(checkpoint, out)
     if as_json:
         print_json({**report.model_dump(mode="json"), "out": str(out)})
     else:
@@ -89,6 +92,8 @@ def _model_file(model: str, input_shape: str | None) -> Iterator[Path]:
     """While it is open, whatever a library prints goes to standard error."""
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, redirect_stdout(sys.stderr):
         source = resolve_model(model, Path(scratch), input_shape)
-        if isinstance(source, str):
+        if checkpoint := yolo.checkpoint_of(source):
+            source = export_yolo(checkpoint, Path(scratch, "yolo.pt2"), input_shape)
+        elif isinstance(source, str):
             echo_stderr(f"Fetching {source}")
         yield as_archive(source, Path(scratch, "model.pt2"))

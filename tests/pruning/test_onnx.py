@@ -1,5 +1,7 @@
 """Exporting and quantising, checked in stock ONNX Runtime."""
 
+import copy
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -15,11 +17,13 @@ from pruning.archive.reader import read
 from pruning.data.batch import Batch
 from pruning.graph.analysis import analyse
 from pruning.onnx import export, files
+from pruning.options import CutOptions, LatencyOptions
 from pruning.plan import FLOAT, Precision
 from pruning.ranking.rounding import rounding_harm
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.tasks.classification import Classification
+from search.steps.offline import prune_once
 from tests.nets import digits, trained
 
 STATIC, DYNAMIC = (Precision(method=method, reduce_range=True) for method in ("static", "dynamic"))
@@ -92,6 +96,27 @@ def test_an_int8_file_stores_a_tied_matrix_once_too(build, tmp_path, precision):
     assert "mix" in int8
     # One byte a weight, and nine for each row's scales and zero point.
     assert (tmp_path / "model.onnx").stat().st_size < 2000 * (32 + 9) + 10_000
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_no_file_of_a_result_is_larger_than_the_dense_one(tmp_path, dtype):
+    model, ids = TiedLanguageModel().to(dtype), torch.randint(2000, (3, 20))
+    dense = prunery.export(model, ids, tmp_path / "dense.pt2")
+    prune_once(dense, 0.25, CutOptions(), LatencyOptions(runtime="onnxruntime"), tmp_path / "out")
+
+    for name in ("model.pt2", "model.onnx", "weights.safetensors"):
+        assert (tmp_path / "out" / name).stat().st_size < dense.stat().st_size, name
+    (got,) = OnnxRuntime().load(tmp_path / "out", read(dense).signature)(ids)
+    expected = prunery.load(tmp_path / "out")(ids).float()
+    assert (got - expected).norm() < 0.01 * expected.norm()
+
+
+@pytest.mark.parametrize("is_draft", [False, True])
+def test_a_model_in_bfloat16_takes_and_returns_float32(build, tmp_path, is_draft):
+    run, _ = build(copy.deepcopy(trained()).bfloat16(), images(2).bfloat16(), is_draft=is_draft)
+
+    assert (run(images(99)) - trained()(images(99))).norm() < 0.02 * trained()(images(99)).norm()
+    assert (tmp_path / "model.onnx").stat().st_size < 3 * sum(weight.numel() for weight in trained().parameters())
 
 
 @pytest.mark.parametrize("is_draft", [False, True])

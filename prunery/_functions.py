@@ -1,0 +1,140 @@
+"""The user's own metric and loss. They stay in the user's process, and a worker calls them there over a Unix socket.
+
+So any function works, whatever it closes over or imports, and no code is ever sent or stored. The job's task is the
+socket's name, which only the workers that were started for this call know.
+"""
+
+import io
+import math
+import os
+import secrets
+import socket
+import socketserver
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from prunery._export import first_lines, tensors_in
+from prunery._torch_internals import pytree
+from prunery.errors import InputError
+
+TASK_PREFIX = "python:"
+SOCKET_VARIABLE = "PRUNERY_FUNCTIONS_SOCKET"
+_STOP_POLL_SECONDS = 0.1
+_REMEDIES = {
+    "metric": "metric(outputs, targets) gets all rows on the CPU, and returns one number.",
+    "loss": "loss(outputs, targets) gets a batch on the CPU, and returns a scalar tensor computed from the outputs.",
+}
+
+Metric = Callable[[Any, Any], float | Tensor]
+Loss = Callable[[Any, Any], Tensor]
+
+
+@dataclass
+class Functions:
+    metric: Metric | None
+    loss: Loss | None
+    task: str | None
+    """The task that the user named, if any."""
+    failure: InputError | None = None
+    """The first one, whose cause has the user's traceback."""
+
+    def answer(self, name: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
+        if name == "describe":
+            return {"value": {"metric": _name_of(self.metric), "loss": _name_of(self.loss), "task": self.task}}
+        try:
+            return {"value": self._score(*arguments) if name == "metric" else self._differentiate(*arguments)}
+        except Exception as error:
+            detail = f"Your {name} failed with {type(error).__name__}: {first_lines(error)}"
+            failure = InputError(f"{name}_failed", detail, _REMEDIES[name])
+            failure.__cause__ = error
+            self.failure = self.failure or failure
+            return {"error": failure.args}
+
+    @torch.no_grad()
+    def _score(self, outputs: Any, targets: Tensor | None, draws: Tensor | None) -> list[float]:
+        """The metric, or with `draws` (how often each row was drawn) the metric of each resample."""
+        assert self.metric is not None
+        if draws is None:
+            return [float(self.metric(outputs, targets))]
+        scores = [math.nan] * len(draws)
+        for place, counts in enumerate(draws):
+            drawn = pytree.tree_map_only(Tensor, itemgetter(torch.repeat_interleave(counts)), (outputs, targets))
+            # A resample may lack a class, without which a metric such as AUC is undefined.
+            with suppress(ValueError, ZeroDivisionError):
+                scores[place] = float(self.metric(*drawn))
+        return scores
+
+    def _differentiate(self, outputs: Any, targets: Tensor | None) -> tuple[Tensor, list[Tensor | None]]:
+        """The loss, and its gradient for each output."""
+        assert self.loss is not None
+        leaves = [output.requires_grad_(output.is_floating_point()) for output in tensors_in(outputs)]
+        # The copies let a loss work in place.
+        value = self.loss(pytree.tree_map_only(Tensor, torch.clone, outputs), targets)
+        if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
+            raise TypeError("it did not return a scalar tensor with a gradient")
+        value.backward(inputs=[leaf for leaf in leaves if leaf.requires_grad])
+        return value.detach().cpu().reshape(()), [leaf.grad for leaf in leaves]
+
+
+@contextmanager
+def serving(functions: Functions) -> Iterator[Path]:
+    """Answer calls at the path given, in a folder that only this user can enter."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            # A cancelled trial's process is killed, at any point of a call.
+            with suppress(OSError, EOFError, RuntimeError):
+                self.wfile.write(_encode(functions.answer(*_decode(self.rfile.read()))))
+
+    with tempfile.TemporaryDirectory(prefix="prunery-") as folder:
+        address = Path(folder, TASK_PREFIX + secrets.token_hex(4))
+        with socketserver.UnixStreamServer(str(address), Handler) as server:
+            threading.Thread(target=server.serve_forever, args=(_STOP_POLL_SECONDS,), daemon=True).start()
+            try:
+                yield address
+            finally:
+                server.shutdown()
+
+
+def call(task: str, name: str, *arguments: Any) -> Any:
+    """The worker's end."""
+    address = Path(os.environ.get(SOCKET_VARIABLE, ""))
+    if address.name != task:
+        raise InputError(
+            "functions_missing",
+            "This job needs the metric or loss that was passed to prunery.prune, and only that call can run it.",
+            "Call prunery.prune with them again, or start a job without this task.",
+        )
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
+        connection.connect(str(address))
+        connection.sendall(_encode((name, arguments)))
+        connection.shutdown(socket.SHUT_WR)
+        reply = _decode(replies.read())
+    if "error" in reply:
+        raise InputError(*reply["error"])
+    return reply["value"]
+
+
+def _name_of(function: Callable[..., Any] | None) -> str | None:
+    if function is None:
+        return None
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else "metric"
+
+
+def _encode(message: Any) -> bytes:
+    torch.save(message, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _decode(content: bytes) -> Any:
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
