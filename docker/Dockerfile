@@ -8,8 +8,8 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source
 
 FROM python:3.11-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PRUNERY_HOME=/data PRUNERY_LOG_FORMAT=json
-# The runtime inductor compiles C++.
-RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# The runtime inductor compiles C++, and Triton, to which torch sends some products on a GPU, compiles C.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 prunery && install -d -o prunery -g prunery /data /shared-tmp
 COPY docker/healthcheck.py /usr/local/lib/healthcheck.py
 WORKDIR /data
@@ -23,6 +23,8 @@ FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN pip install torch==2.14.1 torchvision==0.29.1
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[hub,openvino,postgres,s3]"
+# Both builds install the same files, so the one for the CPU has to go first.
+RUN pip uninstall -y onnxruntime && pip install "onnxruntime-gpu>=1.27"
 USER prunery
 
 FROM base AS cpu

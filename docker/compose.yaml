@@ -42,7 +42,8 @@ services:
     profiles: [gpu]
     image: prunery:cuda
     build: { context: .., dockerfile: docker/Dockerfile, target: cuda }
-    command: [worker, --device, "cuda:0"]
+    # Each replica takes a card that no other holds, through a lock in the shared temporary folder.
+    command: [worker, --device, cuda]
     deploy:
       resources:
         reservations:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pruning.cutters.kinds import KINDS
+from pruning.plan import Dtype
 from pruning.runtimes import runtime_names
 
 
@@ -73,6 +74,8 @@ class LatencyOptions(Options):
 
     runtime: str = Field(default="torch", json_schema_extra=lambda schema: schema.update(enum=[*runtime_names()]))
     device: Literal["cpu", "cuda"] = "cpu"
+    dtype: Dtype = "float32"
+    """What the dense and the pruned model both compute in when they are timed, and when the result is verified."""
     batch: int = Field(default=1, ge=1, le=65536)
     threads: int = Field(default=1, ge=1, le=1024)
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Method = Literal["float", "static", "dynamic"]
+Dtype = Literal["float32", "float16", "bfloat16"]
 
 
 class Precision(BaseModel):

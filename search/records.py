@@ -102,6 +102,8 @@ class Timing(Record):
     speedup: float
     speedup_interval: Interval
     hardware: str
+    dtype: str | None = None
+    tf32: list[str] = []
     predicted: bool = False
     """True when the figures come from the cost model, because the runtime takes long to build a model."""
 
@@ -435,5 +437,9 @@ class Report(Record):
     """Whether pretrained/ loads with plain `from_pretrained`, or with `trust_remote_code`. None if there is none."""
     spec: dict[str, Any]
     hardware: str
+    dtype: str | None = None
+    """What the float layers computed in when they were timed. None where latency was only predicted."""
+    tf32: list[str] = []
+    """The kinds of float32 layer that ran in TF32, as is the runtime's default on that card."""
     versions: dict[str, str]
     warnings: list[str]

@@ -67,6 +67,8 @@ class Effort(BaseModel):
     """The most training rows to check, of a model that gives NaN on some."""
     scoring_batch: int
     training_batch: int
+    cpu_training_batch: int | None = None
+    """For a worker without a card, where the batch was planned for one."""
     steps: int
     """Of a finalist, when the clock does not decide."""
 

@@ -89,6 +89,10 @@ class JobSpec(Options):
         runtime, device = runtimes()[self.latency.runtime], self.latency.device
         if device not in runtime.devices:
             raise ValueError(f"The runtime {runtime.name} does not run on {device}. Measure latency on the cpu.")
+        if (dtype := self.latency.dtype) not in runtime.dtypes:
+            raise ValueError(f"The runtime {runtime.name} has no {dtype}. Choose {' or '.join(runtime.dtypes)}.")
+        if self.precision != "float" and dtype != "float32":
+            raise ValueError(f"int8 is built from float32, not {dtype}. Leave out dtype, or choose precision float.")
         if self.precision != "float" and not runtime.int8_methods:
             able = " or ".join(name for name, other in runtimes().items() if other.int8_methods)
             raise ValueError(

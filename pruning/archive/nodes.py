@@ -11,6 +11,7 @@ from torch import fx
 
 from prunery._torch_internals import schema_of
 from pruning.archive.grammar import identifier
+from pruning.archive.portable import CUDA_ATTENTION, general_attention_arguments
 from pruning.archive.refusals import damaged, expect, quote, unsupported, variant
 from pruning.archive.targets import ASSERTIONS, SIZE_FUNCTIONS, resolve_operator
 from pruning.archive.tensors import STRIDED, read_dtype, read_info
@@ -102,6 +103,8 @@ class Scope:
                 self._inline(entry)
             elif target in SIZE_FUNCTIONS:
                 self._append_size(entry, SIZE_FUNCTIONS[target])
+            elif target in CUDA_ATTENTION:
+                self._append_attention(entry)
             elif target not in ASSERTIONS:
                 self._append_operator(entry, resolve_operator(target))
 
@@ -140,6 +143,13 @@ class Scope:
         node = self.graph.create_node("call_function", target, args, kwargs, identifier(entry.get("name") or "results"))
         parts = [self._define(output, operator.getitem, (node, i), {}, origin) for i, output in enumerate(outputs)]
         node.meta.update(origin, info=[part.meta.get("info") for part in parts])
+
+    def _append_attention(self, entry: Any) -> None:
+        """A fused kernel's other results serve only its backward pass."""
+        target = torch.ops.aten.scaled_dot_product_attention.default
+        given = general_attention_arguments({item["name"]: self.argument(item["arg"]) for item in entry["inputs"]})
+        origin = _read_origin(entry.get("metadata") or {})
+        self._define(entry["outputs"][0], target, *_in_schema_order(target, given), origin)
 
     def _define(
         self, output: Any, target: Callable[..., Any], args: tuple, kwargs: dict[str, Any], origin: dict[str, Any]

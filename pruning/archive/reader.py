@@ -18,6 +18,7 @@ from pruning.archive.container import Container, open_container
 from pruning.archive.examples import read_examples
 from pruning.archive.grammar import identifier
 from pruning.archive.nodes import Scope, read_constant
+from pruning.archive.portable import views_to_reshapes
 from pruning.archive.refusals import damaged, expect, quote, unsupported, variant
 from pruning.archive.tensors import read_tensors
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
@@ -62,6 +63,7 @@ def _read_network(container: Container) -> Network:
         raise unsupported("The model takes no tensor or returns none.", "Export a model from tensors to tensors.")
     set_training(scope.graph, False)
     _drop_unused(scope.graph)
+    views_to_reshapes(scope.graph)
 
     call = read_call(module["module_call_graph"][0]["signature"], input_leaves, output_leaves)
     outputs = {path: node.meta["info"] for path, node in zip(call.output_paths(), results, strict=True)}

@@ -11,6 +11,11 @@ def operator_name(node: fx.Node) -> str:
     return str(getattr(node.target, "__name__", node.target)).split(".")[0]
 
 
+def written_name(node: fx.Node) -> str:
+    """The operator that the model's own code calls, where reading has put another in its place."""
+    return node.meta.get("written_as") or operator_name(node)
+
+
 def argument(node: fx.Node, name: str) -> Any:
     """The given value, else the schema's default, else None."""
     if name in node.kwargs:

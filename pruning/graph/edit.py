@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from pruning.graph.arguments import argument, operator_name, set_argument
+from pruning.graph.arguments import argument, operator_name, set_argument, written_name
 from pruning.graph.ledger import Axes, Axis
 
 
@@ -52,10 +52,9 @@ class Edit:
 
     def _note(self, name: str, before: Any, after: Any) -> None:
         if before != after:
-            meta = self.node.meta
-            self.log.append(
-                Rewrite(meta.get("module"), meta.get("source"), operator_name(self.node), name, str(before), str(after))
-            )
+            meta, operator = self.node.meta, written_name(self.node)
+            name = "size" if operator.endswith("view") else name
+            self.log.append(Rewrite(meta.get("module"), meta.get("source"), operator, name, str(before), str(after)))
 
     def _resize(self, size: int | fx.Node, axis: Axis) -> int | fx.Node:
         if size == -1 or axis.size == 0:

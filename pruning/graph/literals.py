@@ -13,7 +13,7 @@ from itertools import combinations
 from torch import fx
 
 from pruning.graph.analysis import Analysis
-from pruning.graph.arguments import operator_name
+from pruning.graph.arguments import written_name
 from pruning.graph.ledger import Axes, Axis
 
 _RESHAPES = {"view", "reshape", "_unsafe_view", "unflatten", "expand", "broadcast_to"}
@@ -33,7 +33,7 @@ def groups_fixed_by_code(analysis: Analysis) -> set[str]:
 
 
 def _fixed_axes(analysis: Analysis, node: fx.Node, axes: Axes) -> Axes:
-    name, source = operator_name(node), node.meta.get("source", "")
+    name, source = written_name(node), node.meta.get("source", "")
     is_layer = "conv" in name or "norm" in name
     if is_layer and node.meta.get("torch_layer"):
         return []

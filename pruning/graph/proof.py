@@ -14,12 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pruning.cuda import without_tf32
 from pruning.graph.analysis import Analysis, Group
 from pruning.graph.branches import Branch
 from pruning.graph.ledger import Axes, Axis, Ids
 from pruning.graph.network import Network, like
 from pruning.graph.shrink import shrink, take
 from pruning.graph.stepping import Stepper
+from pruning.out_of_memory import raise_if_out_of_memory
 
 _TOLERANCE = {torch.float16: 2e-2, torch.bfloat16: 6e-2}
 _FULL_PRECISION_TOLERANCE = 2e-3
@@ -130,6 +132,7 @@ class Checks:
         return Network.build(network.copy_graph(), tensors, network.signature, {})
 
     @torch.no_grad()
+    @without_tf32()
     def _observe(self, network: Network, alive: np.ndarray | None = None) -> dict[str, Tensor]:
         """The watched values; with `alive`, as if every other unit had no outgoing weights."""
         silenced: dict[str, list[tuple[str, int]]] = {}
@@ -152,7 +155,8 @@ class Checks:
     def _agrees(self, network: Network, dense: dict[str, Tensor], pick: Callable[[Axes], dict[int, Ids]]) -> bool:
         try:
             seen = self._observe(network)
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError) as error:
+            raise_if_out_of_memory(error)
             return False
         return all(self._close(seen[name], take(dense[name], pick(axes))) for name, axes in self._watched.items())
 
@@ -168,7 +172,8 @@ class Checks:
     def _runs(self, make_cut: Callable) -> bool:
         try:
             outputs = make_cut().network(*(tensor.clone() for tensor in self._inputs))
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError) as error:
+            raise_if_out_of_memory(error)
             return False
         returned: Any = self._analysis.network.graph.output_node().args[0]
         return [output.shape for output in outputs] == [self._dense[node.name].shape for node in returned]

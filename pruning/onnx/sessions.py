@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from prunery._export import first_lines
-from prunery.errors import InputError, PruneryError
+from prunery.errors import PruneryError
 from pruning.onnx.bfloat16 import widened
+from pruning.onnx.cuda_sessions import open_on_cuda
 
 
 def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool = True) -> Any:
@@ -21,17 +21,12 @@ def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool 
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Two sessions take turns, so the idle one's threads must not keep spinning.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
-    provider: Any = "CPUExecutionProvider"
-    if device.startswith("cuda"):
-        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
-            raise InputError(
-                "no_cuda",
-                "This worker's ONNX Runtime cannot use CUDA.",
-                "Install onnxruntime-gpu on the worker, or measure latency in torch or on the CPU.",
-            )
-        provider = ("CUDAExecutionProvider", {"device_id": torch.device(device).index or 0})
     try:
-        return onnxruntime.InferenceSession(model, settings, providers=[provider])
+        if device.startswith("cuda"):
+            return open_on_cuda(model, settings, device)
+        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    except PruneryError:
+        raise
     except Exception as error:  # ONNX Runtime's errors share no base class.
         detail = f"ONNX Runtime cannot load the model: {first_lines(error)}"
         raise PruneryError("onnx_unsupported", detail, "Choose the runtime torch.") from error

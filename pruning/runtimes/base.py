@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pruning.plan import FLOAT, Method, Precision
+from pruning.plan import FLOAT, Dtype, Method, Precision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,11 +26,13 @@ class Artifact:
 
     bind: Callable[[Sequence[Tensor]], Callable[[], Sequence[Any]]]
     """Converts the inputs to the runtime's own form, which is not timed, and returns the call that is."""
+    fetch: Callable[[Sequence[Any]], Sequence[Any]] = lambda outputs: outputs
+    """Converts that call's outputs to the network's own types, which is not timed either."""
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         import torch
 
-        return [torch.as_tensor(output, device=inputs[0].device) for output in self.bind(inputs)()]
+        return [torch.as_tensor(output, device=inputs[0].device) for output in self.fetch(self.bind(inputs)())]
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Source:
 class Runtime(ABC):
     device: str = "cpu"
     threads: int = 1
+    dtype: Dtype = "float32"
 
     name: ClassVar[str]
     shipped: ClassVar[str]
@@ -60,6 +63,7 @@ class Runtime(ABC):
     companions: ClassVar[tuple[str, ...]] = ()
     """Files that may go with it."""
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
+    dtypes: ClassVar[tuple[Dtype, ...]] = ("float32",)
     int8_methods: ClassVar[tuple[Method, ...]] = ()
     builds_slowly: ClassVar[bool] = False
     """Whether most trials' latency should be predicted, and only contenders be built."""
@@ -81,6 +85,10 @@ class Runtime(ABC):
     @abstractmethod
     def load(self, folder: Path, signature: Signature) -> Artifact:
         """Load files that `build` wrote, as their user will. They may be deleted afterwards. Never give an upload."""
+
+    def tf32(self) -> list[str]:
+        """The kinds of float32 layer that round their inputs to TF32 here, as they do for a user by default."""
+        return []
 
     def size_mb(self, folder: Path) -> float:
         files = (folder / name for name in (self.shipped, *self.companions))

@@ -1,4 +1,4 @@
-"""Plain PyTorch."""
+"""Plain PyTorch. Half precision is `torch.autocast` around the float32 file."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pruning.runtimes import autocast
 from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class Eager(Runtime):
     name = "torch"
     shipped = "model.pt2"
+    dtypes = ("float32", "float16", "bfloat16")
     # A loaded file checks and unpacks its arguments on every call.
     loading_adds_overhead = True
 
@@ -36,11 +38,19 @@ class Eager(Runtime):
 
         program = torch.export.load(folder / self.shipped)
         program = program if self.device == "cpu" else move_to_device_pass(program, self.device)
-        return self._artifact(flat_callable(program.module(), signature))
+        return self._artifact(flat_callable(program.module(), signature), signature)
 
     def draft(self, source: Source) -> Artifact:
         network = source.network
-        return self._artifact(network if str(network.device) == self.device else network.to(self.device))
+        moved = network if str(network.device) == self.device else network.to(self.device)
+        return self._artifact(moved, network.signature)
 
-    def _artifact(self, model: Callable[..., list[Tensor]]) -> Artifact:
-        return Artifact(lambda inputs: partial(model, *(tensor.to(self.device) for tensor in inputs)))
+    def tf32(self) -> list[str]:
+        return autocast.tf32_layers(self)
+
+    def _artifact(self, model: Callable[..., list[Tensor]], signature: Signature) -> Artifact:
+        call = model if self.dtype == "float32" else autocast.computing_in(self)(model)
+        return Artifact(
+            lambda inputs: partial(call, *(tensor.to(self.device) for tensor in inputs)),
+            partial(autocast.in_own_types, signature),
+        )

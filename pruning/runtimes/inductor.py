@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prunery.errors import PruneryError
+from prunery.errors import InputError, PruneryError
+from pruning.runtimes import autocast
 from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class Inductor(Runtime):
     name = "inductor"
     shipped = "model.inductor.pt2"
+    dtypes = ("float32", "float16", "bfloat16")
     builds_slowly = True
 
     @classmethod
@@ -29,15 +31,19 @@ class Inductor(Runtime):
     def build(self, source: Source, folder: Path) -> None:
         import torch._inductor
         from torch.export.passes import move_to_device_pass
+        from torch.utils.cpp_extension import CUDA_HOME
 
         from prunery._export import first_lines
         from pruning.archive.writer import export_network
         from pruning.timing.clock import quiet
 
+        if self.device != "cpu" and CUDA_HOME is None:
+            detail = "Inductor needs the CUDA toolkit to compile for a GPU, and this worker has none."
+            raise InputError("no_cuda", detail, "Install it and set CUDA_HOME, or choose another runtime.")
         program = export_network(source.network)
         program = program if self.device == "cpu" else move_to_device_pass(program, self.device)
         # Freezing folds batch norms and packs the weights. The kernels are written for the threads now in use.
-        with quiet(self.threads), torch.no_grad(), warnings.catch_warnings():
+        with quiet(self.threads), torch.no_grad(), autocast.computing_in(self), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
                 torch._inductor.aoti_compile_and_package(
@@ -52,6 +58,15 @@ class Inductor(Runtime):
 
         from pruning.archive.writer import flat_callable
 
-        model = flat_callable(torch._inductor.aoti_load_package(str(folder / self.shipped)), signature)
+        # The file may have been built on another worker's card.
+        index = -1 if self.device == "cpu" else torch.device(self.device).index or 0
+        loaded = torch._inductor.aoti_load_package(str(folder / self.shipped), device_index=index)
+        model = flat_callable(loaded, signature)
         # Compiled kernels assume the strides that they were built for.
-        return Artifact(lambda inputs: partial(model, *(tensor.to(self.device).contiguous() for tensor in inputs)))
+        return Artifact(
+            lambda inputs: partial(model, *(tensor.to(self.device).contiguous() for tensor in inputs)),
+            partial(autocast.in_own_types, signature),
+        )
+
+    def tf32(self) -> list[str]:
+        return autocast.tf32_layers(self)

@@ -15,22 +15,38 @@ class OnnxRuntime(Runtime):
     name = "onnxruntime"
     shipped = "model.onnx"
     companions = ("model.onnx.data",)
+    dtypes = ("float32", "float16")
     int8_methods = ("static", "dynamic")
 
     def build(self, source: Source, folder: Path) -> list[str]:
         from pruning.onnx.bfloat16 import has_bfloat16
         from pruning.onnx.export import to_onnx
         from pruning.onnx.files import save
+        from pruning.onnx.half import to_float16
         from pruning.onnx.quantise import quantise
 
         model = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
         if source.precision.is_int8:
             return quantise(model, source.precision, source.calibration, folder / self.shipped)
-        save(model, folder / self.shipped, has_bfloat16(source.network))
+        if self.dtype == "float16":
+            save(to_float16(model), folder / self.shipped)
+        else:
+            save(model, folder / self.shipped, has_bfloat16(source.network))
         return []
 
     def load(self, folder: Path, signature: Signature) -> Artifact:
+        from pruning.onnx.cuda_sessions import bind_buffers
         from pruning.onnx.sessions import bind, open_session
 
         session = open_session(folder / self.shipped, self.threads, self.device)
-        return Artifact(lambda inputs: bind(session, dict(zip(signature.inputs, inputs, strict=True))))
+        if self.device == "cpu":
+            return Artifact(lambda inputs: bind(session, dict(zip(signature.inputs, inputs, strict=True))))
+        return Artifact(
+            lambda inputs: bind_buffers(session, dict(zip(signature.inputs, inputs, strict=True)), self.device),
+            lambda outputs: [output.numpy() for output in outputs],
+        )
+
+    def tf32(self) -> list[str]:
+        from pruning.cuda import has_tf32
+
+        return ["convolutions", "recurrent layers", "matrix products"] if has_tf32(self.device) else []

@@ -2,6 +2,9 @@
 
 Work holds the lock shared and calls `pause_for_timing` between steps; a timing holds it alone. The system frees
 the lock of a process that dies, and nobody waits for ever on one that is stopped.
+
+Work on a card keeps cores busy too, so it shares the CPU's lock as well. That one is always taken first, and all are
+given up together, so no two processes can wait for each other.
 """
 
 import fcntl
@@ -17,8 +20,8 @@ _PATIENCE_SECONDS = 60.0
 
 
 class _DeviceLock:
-    def __init__(self, device: str) -> None:
-        stem = Path(tempfile.gettempdir()) / f"prunery-{os.getuid()}-{device.replace(':', '')}"
+    def __init__(self, name: str) -> None:
+        stem = Path(tempfile.gettempdir()) / f"prunery-{os.getuid()}-{name}"
         flags = os.O_CREAT | os.O_RDONLY | os.O_NOFOLLOW
         # A timing takes the gate first, which tells the working processes to step aside.
         self.gate, self.room = (os.open(f"{stem}.{name}", flags, 0o600) for name in ("gate", "lock"))
@@ -31,50 +34,51 @@ class _DeviceLock:
             fcntl.flock(self.gate, fcntl.LOCK_UN)
         return is_held
 
+    def is_wanted(self) -> bool:
+        if is_open := _try(self.gate, fcntl.LOCK_SH):
+            fcntl.flock(self.gate, fcntl.LOCK_UN)
+        return not is_open
+
     def leave(self) -> None:
         fcntl.flock(self.room, fcntl.LOCK_UN)
         fcntl.flock(self.gate, fcntl.LOCK_UN)
 
 
-_held: list[_DeviceLock] = []
+_working: list[str] = []
+"""The device that this process works on, if any."""
 _waited = [0.0]
 _ignore_gate_until = [0.0]
 
 
 @contextmanager
 def working_on(device: str) -> Iterator[None]:
-    lock = _lock(device)
-    lock.enter(fcntl.LOCK_SH)
-    _held.append(lock)
+    _share(device)
+    _working.append(device)
     try:
         yield
     finally:
-        _held.pop().leave()
+        _leave(_working.pop())
 
 
 @contextmanager
 def alone_on(device: str) -> Iterator[bool]:
     """Yields False if it gave up waiting for the others."""
-    for held in _held:
-        held.leave()
-    lock = _lock(device)
-    is_alone = lock.enter(fcntl.LOCK_EX)
-    try:
-        yield is_alone
-    finally:
-        lock.leave()
-        for held in _held:
-            held.enter(fcntl.LOCK_SH)
+    with _stepping_aside():
+        *host, own = _locks(device)
+        for lock in host:
+            lock.enter(fcntl.LOCK_SH)
+        try:
+            yield own.enter(fcntl.LOCK_EX)
+        finally:
+            _leave(device)
 
 
 def pause_for_timing() -> None:
     """Pause here if another process is waiting to time."""
-    for lock in _held:
-        if _try(lock.gate, fcntl.LOCK_SH):
-            fcntl.flock(lock.gate, fcntl.LOCK_UN)
-        elif time.monotonic() > _ignore_gate_until[0]:
-            lock.leave()
-            lock.enter(fcntl.LOCK_SH)
+    is_wanted = any(lock.is_wanted() for device in _working for lock in _locks(device))
+    if is_wanted and time.monotonic() > _ignore_gate_until[0]:
+        with _stepping_aside():
+            pass
 
 
 def seconds_waited() -> float:
@@ -82,9 +86,44 @@ def seconds_waited() -> float:
     return _waited[0]
 
 
+@contextmanager
+def _stepping_aside() -> Iterator[None]:
+    for device in _working:
+        if device.startswith("cuda"):
+            import torch
+
+            # Kernels that are still queued would run into the timing.
+            torch.cuda.synchronize(device)
+        _leave(device)
+    try:
+        yield
+    finally:
+        for device in _working:
+            _share(device)
+
+
+def _share(device: str) -> None:
+    for lock in _locks(device):
+        lock.enter(fcntl.LOCK_SH)
+
+
+def _leave(device: str) -> None:
+    for lock in _locks(device):
+        lock.leave()
+
+
 @cache
-def _lock(device: str) -> _DeviceLock:
-    return _DeviceLock("cuda:0" if device == "cuda" else device)
+def _locks(device: str) -> tuple[_DeviceLock, ...]:
+    if not device.startswith("cuda"):
+        return (_lock(device),)
+    from pruning.cuda import card_id
+
+    return _lock("cpu"), _lock(card_id(device))
+
+
+@cache
+def _lock(name: str) -> _DeviceLock:
+    return _DeviceLock(name)
 
 
 def _acquire(descriptor: int, mode: int) -> bool:

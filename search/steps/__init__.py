@@ -8,7 +8,9 @@ from typing import Any
 import torch._dynamo  # noqa: F401
 
 from pruning import libraries
+from pruning.cards import Cards
 from pruning.checkpoint import MODEL_FILE
+from pruning.cuda import card_at, check_card
 from pruning.data.formats import describe
 from pruning.options import CutOptions
 from pruning.skips import noted_skips
@@ -19,10 +21,20 @@ from search.steps import preparing
 from search.steps.context import StepContext
 from search.steps.offline import inspect_model
 from search.steps.prepared_job import open_job
+from search.steps.recovery import within_memory
 from search.steps.running import run_rung
 from search.steps.verifying import verify_winner
 
-__all__ = ["StepContext", "analyse_dataset", "analyse_model", "describe_hardware", "prepare", "run_trial", "verify"]
+__all__ = [
+    "StepContext",
+    "analyse_dataset",
+    "analyse_model",
+    "check_card",
+    "describe_hardware",
+    "prepare",
+    "run_trial",
+    "verify",
+]
 
 
 def analyse_model(source: str, out: Path, context: StepContext) -> ModelSummary:
@@ -37,11 +49,23 @@ def analyse_dataset(path: Path, context: StepContext) -> dict[str, Any]:
 
 
 def prepare(
-    spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, context: StepContext
+    spec: JobSpec,
+    model: Path,
+    data: Path,
+    validation: Path | None,
+    test: Path | None,
+    out: Path,
+    context: StepContext,
+    cards: Cards | None = None,
 ) -> Preparation:
-    """Fills `out` with all that a worker needs beside the model."""
-    with context.occupied():
-        return preparing.prepare(spec, model, data, validation, test, out, context)
+    """Fills `out` with all that a worker needs beside the model. Without `cards`, this worker serves the job alone."""
+    own, others = [card_at(context.device)], cards or Cards()
+    everyone = Cards(training=others.training or own, timing=others.timing + own)
+
+    def step(context: StepContext) -> Preparation:
+        return preparing.prepare(spec, model, data, validation, test, out, context, everyone)
+
+    return within_memory("Preparing", step, context, out)
 
 
 def run_trial(
@@ -55,9 +79,12 @@ def run_trial(
     resumed: Path | None = None,
 ) -> RunResult:
     """`previous` holds the files of the run whose weights it starts from, `resumed` those of the slice before."""
-    with context.occupied():
+
+    def step(context: StepContext) -> RunResult:
         result = run_rung(*open_job(spec, model, prepared, context), order, previous, resumed, out)
         return result.model_copy(update={"warnings": noted_skips()})
+
+    return within_memory(f"Trial {order.trial}", step, context, out)
 
 
 def verify(
@@ -70,5 +97,7 @@ def verify(
     out: Path,
     context: StepContext,
 ) -> Report:
-    with context.occupied():
+    def step(context: StepContext) -> Report:
         return verify_winner(*open_job(spec, model, prepared, context), runs, winner, files, out)
+
+    return within_memory("Verifying", step, context, out)

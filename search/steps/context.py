@@ -23,11 +23,16 @@ class StepContext:
     """Receives the lines of the job's log."""
     should_stop: Callable[[], bool] = lambda: False
     """Whether the job has been cancelled, so that a fine-tune should score and save what it has."""
+    rows_divisor: int = 1
+    """Above 1 after memory has run out: batches and calibration data are so many times smaller."""
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
         if self.threads:
             torch.set_num_threads(self.threads)
+        if self.device.startswith("cuda"):
+            # Whatever asks about "the" card, as autocast does, would otherwise start a context on the first.
+            torch.cuda.set_device(torch.device(self.device).index or 0)
         with working_on(self.device), collecting_skips():
             yield_resources()
             yield
@@ -36,7 +41,7 @@ class StepContext:
         kind = runtimes()[options.runtime]
         if remedy := kind.missing():
             raise InputError("runtime_missing", f"This machine cannot use the runtime {kind.name}.", remedy)
-        return kind(self._timing_device(options), options.threads)
+        return kind(self._timing_device(options), options.threads, options.dtype)
 
     def _timing_device(self, options: LatencyOptions) -> str:
         if options.device == "cpu":
@@ -44,4 +49,4 @@ class StepContext:
         if not torch.cuda.is_available():
             detail = "Latency is to be measured on CUDA, but this machine has no GPU that torch can use."
             raise InputError("no_cuda", detail, "Measure latency on the CPU, or run on a machine with a GPU.")
-        return self.device if self.device.startswith("cuda") else "cuda:0"
+        return self.device if ":" in self.device else "cuda:0"

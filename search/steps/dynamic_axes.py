@@ -9,6 +9,7 @@ from torch import Tensor
 from prunery._export import first_lines
 from prunery._other_sizes import at_other_sizes, distinct_axes
 from pruning.graph.network import Dynamic, Network, Signature
+from pruning.out_of_memory import raise_if_out_of_memory
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from search.steps.prepared_job import PreparedJob, sample_of
 
@@ -71,4 +72,5 @@ def _output_shapes(model: Model, inputs: Sequence[Tensor]) -> list[list[int]] | 
     try:
         return [list(output.shape) for output in model(*(tensor.clone() for tensor in inputs))]
     except Exception as error:  # The runtimes' errors share no base class.
+        raise_if_out_of_memory(error)
         return first_lines(error)

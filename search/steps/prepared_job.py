@@ -24,6 +24,7 @@ from search.records import Preparation
 from search.space import Effort
 from search.spec import JobSpec
 from search.steps.context import StepContext
+from search.steps.sample_sizes import divided, on_device
 from search.steps.stopwatch import Stopwatch, typical_inputs
 
 DATA_FOLDER, RANKS_FILE, PREPARATION_FILE = "data", "ranks.safetensors", "preparation.json"
@@ -119,9 +120,14 @@ def open_job(spec: JobSpec, model: Path, prepared: Path, context: StepContext) -
         space, splits = preparation.space, open_splits(prepared / DATA_FOLDER)
         network = read(model).with_extras(splits.extras)
         cutter = open_cutter(network, sample_of(network, splits), spec.cuts, context.device, space.unproven)
-        job = PreparedJob(spec, context, splits, cutter, space.effort, prepared)
+        effort = divided(on_device(space.effort, context.device), context.rows_divisor)
+        job = PreparedJob(spec, context, splits, cutter, effort, prepared)
         job.cutter.state = load_file(prepared / RANKS_FILE)
         _opened[key] = job, preparation
     job, preparation = _opened[key]
     job.spec, job.context = spec, context
     return job, preparation
+
+
+def close_job() -> None:
+    _opened.clear()

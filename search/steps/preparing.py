@@ -7,7 +7,9 @@ from pathlib import Path
 from safetensors.numpy import save_file
 
 from pruning.archive.reader import read
+from pruning.cards import Cards, weakest
 from pruning.checkpoint import ONNX_FILE
+from pruning.cuda import card_at
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
@@ -21,6 +23,7 @@ from search.records import Figures, Preparation, Timing
 from search.space import Effort, Space
 from search.spec import JobSpec
 from search.steps.context import StepContext
+from search.steps.dtypes import check_dtype
 from search.steps.generation import generation_seconds
 from search.steps.precisions import measure_precisions
 from search.steps.prepared_job import (
@@ -31,7 +34,7 @@ from search.steps.prepared_job import (
     sample_of,
 )
 from search.steps.reachable import check_counted_goal, check_size_goal
-from search.steps.sample_sizes import plan_effort, rows_wanted
+from search.steps.sample_sizes import Workload, divided, gain_of, plan_effort, rows_wanted
 from search.steps.scales import measure_scales, possible_scales
 from search.steps.screening import (
     check_resolution,
@@ -53,10 +56,21 @@ _PRECISION_SHARE = 0.12
 
 
 def prepare(
-    spec: JobSpec, model: Path, data: Path, validation: Path | None, test: Path | None, out: Path, context: StepContext
+    spec: JobSpec,
+    model: Path,
+    data: Path,
+    validation: Path | None,
+    test: Path | None,
+    out: Path,
+    context: StepContext,
+    cards: Cards,
 ) -> Preparation:
     start, seconds = time.monotonic(), spec.budget.seconds or math.inf
     context.runtime(spec.latency)
+    if any(cards.training) and spec.latency.device == "cpu":
+        context.progress(
+            "This job trains on a GPU, but measures latency on the CPU. --latency-device cuda changes that"
+        )
     network = read(model)
     context.progress("Reading the data")
     folder = out / DATA_FOLDER
@@ -73,7 +87,7 @@ def prepare(
     inputs = typical_inputs(splits.validation, network.signature.fixed_batch or 2)
     cutter = cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed)
     check_counted_goal(spec, cutter, scales)
-    job = PreparedJob(spec, context, splits, cutter, _effort(spec, context, splits, cutter), out)
+    job = PreparedJob(spec, context, splits, cutter, _effort(spec, context, cards, splits, cutter), out)
     job = without_nan_training_rows(job)
     least_graph_mb = check_size_goal(job)
 
@@ -87,6 +101,7 @@ def prepare(
     build_start, stopwatch = time.monotonic(), job.stopwatch
     dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
     build_seconds = time.monotonic() - build_start
+    check_dtype(job, dense)
     timing = stopwatch.compare(dense, dense, LONG if spec.goal.latency_ms else Length(0.1, 1))
     summary = with_ties(summarise(job.analysis, spec.cuts, sample), cutter)
 
@@ -102,7 +117,8 @@ def prepare(
     space = make_space(job, sensitivity, precisions, scale_options, timing, probes_start + _LATENCY_SHARE * seconds)
     space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds) + generation_seconds(job)
     # The teacher runs forwards, and the smaller student forwards and backwards.
-    space.step_seconds = 3.5 * row_seconds / _passes(splits) * job.effort.training_batch
+    faster = gain_of(weakest(cards.training)) / gain_of(card_at(context.device))
+    space.step_seconds = 3.5 * row_seconds / _passes(splits) * job.effort.training_batch / faster
     dense_mb = stopwatch.known_dense_size_mb
     if dense_mb and spec.goal.size_mb:
         weights_mb = sum(weight.nbytes for weight in network.module.parameters()) / 1e6
@@ -146,14 +162,21 @@ def prepare(
     return preparation
 
 
-def _effort(spec: JobSpec, context: StepContext, splits: Splits, cutter: Cutter) -> Effort:
+def _effort(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits, cutter: Cutter) -> Effort:
     macs = round(float(cutter.costs.macs(*cutter.costs.dense)))
     sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
     calibrated = up_to_last_site(cutter.analysis.network, find_sites(cutter.analysis))
-    widest, inner = max(sizes.values(), default=1), max((sizes[name] for name in calibrated & sizes.keys()), default=1)
-    return plan_effort(
-        spec, context.device, macs, sum(sizes.values()), widest, probes, len(splits.train), inner, _passes(splits)
+    load = Workload(
+        macs=macs,
+        elements=sum(sizes.values()),
+        widest=max(sizes.values(), default=1),
+        params=cutter.analysis.network.count_parameters(),
+        probes=probes,
+        rows=len(splits.train),
+        calibrated=max((sizes[name] for name in calibrated & sizes.keys()), default=1),
+        passes=_passes(splits),
     )
+    return divided(plan_effort(spec, cards, load), context.rows_divisor)
 
 
 def _passes(splits: Splits) -> int:

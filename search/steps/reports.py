@@ -65,6 +65,8 @@ def write_report(
         speedup=timing.speedup,
         speedup_interval=timing.speedup_interval,
         hardware=timing.hardware,
+        dtype=timing.dtype,
+        tf32=timing.tf32,
         versions=_versions(),
         warnings=list(dict.fromkeys([*warnings, *noted_skips()])),
         **fields,
@@ -89,7 +91,7 @@ def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tup
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name in ("prunery", "torch", "onnxruntime", "openvino", "nncf", "optuna"):
+    for name in ("prunery", "torch", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "optuna"):
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found

@@ -11,6 +11,7 @@ from prunery.errors import InputError
 from pruning.cutters.opening import open_cutter
 from pruning.graph.network import Network
 from pruning.graph.rescale import rescale, with_true_shapes
+from pruning.out_of_memory import raise_if_out_of_memory
 from pruning.skips import note_skip
 from search.space import ScaleOption
 from search.steps.prepared_job import PreparedJob, sample_of
@@ -37,6 +38,7 @@ def possible_scales(network: Network, images: Sequence[int], sample: Sequence[Te
         try:
             outputs = rescale(network, images, scale)(*(tensor.clone() for tensor in sample))
         except RuntimeError as error:
+            raise_if_out_of_memory(error)
             cause = f"it fails on images of {size} pixels ({first_lines(error)})"
             continue
         if [output.shape for output in outputs] == shapes:

@@ -63,7 +63,17 @@ class Stopwatch:
             speedup=result.speedup.value,
             speedup_interval=result.speedup.interval,
             hardware=describe_hardware(self.runtime.device),
+            dtype=self.dtype,
+            tf32=self.runtime.tf32() if self.dtype == "float32" else [],
         )
+
+    @cached_property
+    def dtype(self) -> str:
+        """What was asked for, unless the model is in half precision of itself."""
+        weights = [weight for weight in self._dense.network.tensors.values() if weight.is_floating_point()]
+        if self.runtime.dtype != "float32" or not weights:
+            return self.runtime.dtype
+        return str(max(weights, key=Tensor.numel).dtype).removeprefix("torch.")
 
     @cached_property
     def dense_draft(self) -> Artifact:

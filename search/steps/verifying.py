@@ -81,7 +81,7 @@ def _report(
     pretrained = write_pretrained(job.dense, pruned, pair, out)
     # Torch scores on this worker's device, wherever it is timed.
     if runtime.shipped == MODEL_FILE:
-        scored = scorer.score(Eager(job.context.device).load(out, job.dense.signature)).comparison
+        scored = scorer.score(replace(runtime, device=job.context.device).load(out, job.dense.signature)).comparison
     else:
         scored = shipping.score_files(job, out, scorer).comparison
     if preparation.space.is_uncut(order) and not order.precision.is_int8:

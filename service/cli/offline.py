@@ -32,6 +32,7 @@ def prune(
     as_json: flags.Json = False,
     runtime: flags.Runtime = None,
     latency_device: flags.LatencyDevice = None,
+    dtype: flags.Dtype = None,
     batch: flags.Batch = None,
     threads: flags.Threads = None,
     sparsity: flags.Sparsity = None,

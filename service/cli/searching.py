@@ -59,6 +59,7 @@ def run(
     runtime: flags.Runtime = None,
     precision: flags.Precision = None,
     latency_device: flags.LatencyDevice = None,
+    dtype: flags.Dtype = None,
     timed_on: flags.TimedOn = None,
     batch: flags.Batch = None,
     threads: flags.Threads = None,

@@ -6,7 +6,7 @@ from prunery._progress import clock
 from search.records import ModelSummary, Report, TensorSummary
 from service.cli.output import echo, echo_stderr, print_table, si_count
 from service.reporting.comparison import Column, describes_files, side_by_side
-from service.reporting.wording import data_name, int8_advice, megabytes, params_label, shipped_text, verdict
+from service.reporting.wording import data_name, int8_advice, megabytes, params_label, shipped_text, timed_on, verdict
 from service.schemas import JobSummary
 
 
@@ -21,7 +21,7 @@ def print_report(report: Report, folder: Path) -> None:
     if report.metric_name:
         data = f"{report.samples:,} test samples" if report.verified and report.samples else "the validation data"
         echo(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
-    echo(f"Timed on {report.hardware}. Ranges are 95% intervals.")
+    echo(f"Timed on {timed_on(report)}. Ranges are 95% intervals.")
     if said := verdict(report):
         colour = "yellow" if report.conclusive is False else "green" if report.goal_met else "red"
         echo(f"Goal {said}{': this is the nearest model' * (colour == 'red')}.", colour)

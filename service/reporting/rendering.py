@@ -25,6 +25,7 @@ _FILTERS = (
     wording.int8_advice,
     wording.interval,
     wording.latency_text,
+    wording.timed_on,
     wording.loss,
     wording.megabytes,
     wording.metric_label,

@@ -5,7 +5,7 @@ SPEC_FIELDS = {
     **{name: name for name in ("precision", "seed", "fine_tune", "name", "device", "timed_on")},
     **{name: f"goal.{name}" for name in ("speedup", "latency_ms", "macs", "params", "size_mb", "max_drop")},
     **{name: f"budget.{name}" for name in ("trials", "minutes")},
-    **{name: f"latency.{name}" for name in ("runtime", "batch", "threads")},
+    **{name: f"latency.{name}" for name in ("runtime", "dtype", "batch", "threads")},
     "latency_device": "latency.device",
     **{name: f"cuts.{name}" for name in ("sparsity", "criterion", "keep", "max_ratio", "alignment", "depth")},
     **{name: f"cuts.{name}" for name in ("keep_code", "rescale", "stock")},

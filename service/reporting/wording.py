@@ -157,7 +157,14 @@ def runtime_label(name: str) -> str:
 
 def latency_text(latency: LatencyOptions) -> str:
     threads = counted(latency.threads, "thread")
-    return f"{runtime_label(latency.runtime)} on {latency.device.upper()}, batch {latency.batch}, {threads}"
+    half = "" if latency.dtype == "float32" else f" in {latency.dtype}"
+    return f"{runtime_label(latency.runtime)} on {latency.device.upper()}{half}, batch {latency.batch}, {threads}"
+
+
+def timed_on(report: Report) -> str:
+    """The hardware and the arithmetic. Float layers are all that `dtype` speaks of, so beside int8 it is left out."""
+    tf32 = f", with TF32 for {', '.join(report.tf32)}" if report.tf32 else ""
+    return f"{report.hardware} in {report.dtype}{tf32}" if report.dtype and not report.quantisation else report.hardware
 
 
 def metric_label(name: str | None) -> str:

@@ -21,7 +21,8 @@ from search.local import LocalJob
 from search.records import Failure, OnnxCheck, Run, RunRequest
 from search.spec import JobSpec
 from search.steps import StepContext
-from search.steps.sample_sizes import plan_effort
+from search.steps.sample_sizes import Workload, plan_effort
+from pruning.cards import Cards
 from service.cli.summaries import print_report
 from tests.nets import digits
 
@@ -155,7 +156,7 @@ def test_validation_gets_the_rows_that_the_limit_needs(prepare):
     assert not says(job.preparation, "cannot resolve")
 
     def rows(macs):
-        return plan_effort(job.spec, "cpu", macs, 0, 1, 1, 1).validation
+        return plan_effort(job.spec, Cards(), Workload(macs, 0, 1, 1, 1, 1)).validation
 
     assert rows(10**9) == 900 and rows(10**10) < 50
 

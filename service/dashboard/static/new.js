@@ -51,9 +51,10 @@ function valueOf(control) {
   return control.value.trim() === control.dataset.default ? undefined : attempt(control).value;
 }
 
-// Float while the runtime or the device has no int8, and the user's own choice again once it has.
+// Float while the runtime, the device or the dtype has no int8, and the user's own choice again once it has.
 function matchPrecision() {
-  const hasInt8 = int8Runtimes.includes(byId("latency.runtime").value) && byId("latency.device").value === "cpu";
+  const [runtime, device, dtype] = ["runtime", "device", "dtype"].map((name) => byId(`latency.${name}`).value);
+  const hasInt8 = int8Runtimes.includes(runtime) && device === "cpu" && dtype === "float32";
   for (const option of byId("precision").options) option.disabled = !hasInt8 && option.value !== "float";
   byId("precision").value = hasInt8 ? wantedPrecision : "float";
 }
