@@ -19,6 +19,7 @@ from prunery.errors import InputError, ServerError
 from service.disk_space import disk_full, has_room, require_room
 from service.logs import configure_logs
 from service.settings import Settings
+from service.workers.cards import claimed
 from service.workers.embedded import choose_devices, embedded_workers
 from service.workers.supervisor import ComputeProcess
 
@@ -55,6 +56,7 @@ def work(settings: Settings, device: str = "cpu", owner: str | None = None) -> N
     settings.make_home()
     require_room(settings.home)
     with _stop_on_signals() as stop, ExitStack() as stack:
+        device = stack.enter_context(claimed(device))
         compute = ComputeProcess(settings, device)
         stack.callback(compute.stop)
 

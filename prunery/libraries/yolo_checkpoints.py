@@ -193,6 +193,7 @@ def _fits_half(tensor: Tensor) -> bool:
 
 if __name__ == "__main__":
     step, reply, *arguments = json.loads(sys.argv[1])
+    answer: dict[str, Any]
     try:
         answer = {"value": (export if step == "export" else write_back)(*arguments)}
     except InputError as refusal:

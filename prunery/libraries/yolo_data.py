@@ -59,8 +59,8 @@ def _read(file: Path) -> tuple[dict[str, Any], str]:
     if not any(map(config.get, _SPLITS)):
         remedy = "Give a YOLO data.yaml, with lines such as train: images/train and val: images/val."
         raise InputError("data_format", f"{file} has no train, val or test.", remedy)
-    node.value = [(key, value) for key, value in given if key.value in _DESCRIBING]
-    return config, yaml.serialize(node, allow_unicode=True)
+    describing = [(key, value) for key, value in given if key.value in _DESCRIBING]
+    return config, yaml.serialize(yaml.MappingNode("tag:yaml.org,2002:map", describing), allow_unicode=True)
 
 
 def _locate(file: Path, config: dict[str, Any], split: str, entry: Any) -> Path:

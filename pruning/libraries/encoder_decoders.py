@@ -34,7 +34,7 @@ def with_decoder(loaded: LoadedModel, texts: Mapping[str, str], title: str) -> L
     if loaded.tokenizer is None:
         detail = f"{title} writes text, but has no tokenizer that the tokenizers library can load."
         raise InputError("no_tokenizer", detail, "Save one with it, so that the folder holds tokenizer.json.")
-    config = loaded.model.config
+    config: Any = loaded.model.config
     # Older configs hold the settings for generating themselves.
     settings = config.to_dict() | json.loads(texts[CONFIG]) | json.loads(texts.get(_GENERATION_CONFIG, "{}"))
     positions = getattr(config, "max_target_positions", None) or getattr(config, "max_position_embeddings", None)

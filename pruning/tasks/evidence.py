@@ -78,7 +78,8 @@ def _sample(
             parts.append(values[real].float())
     if not len(usable := np.concatenate(kept)):
         raise only_nan(split.decoded.title)
-    labels = split.decoded.labels and ColumnReader(folder, split.decoded.labels).read(split.rows[usable], NO_LABEL)
+    column = split.decoded.labels
+    labels = ColumnReader(folder, column).read(split.rows[usable], NO_LABEL) if column else None
     return torch.cat(parts), labels
 
 

@@ -95,7 +95,8 @@ class Steps:
                 values[node] = node.target(*args, **kwargs)
                 if node in self._encoder and not self._encoder.issuperset(node.users):
                     encoded[node] = values[node]
-        return list(fx.map_arg(graph.output_node().args[0], values.__getitem__))
+        outputs: Any = fx.map_arg(graph.output_node().args[0], values.__getitem__)
+        return list(outputs)
 
 
 def _before_the_decoder(graph: fx.Graph) -> set[fx.Node]:

@@ -18,7 +18,7 @@ from pruning.data.source import NO_LABEL
 from pruning.libraries import require
 from pruning.tasks.base import Evidence, Items, SummedTask, Task
 from pruning.tasks.greedy import Model, Steps, decode
-from pruning.tasks.losses import softened_kl
+from pruning.tasks.losses import softened_kl, token_mean
 from pruning.tasks.registry import task
 
 _SPARE_TOKENS = 16
@@ -59,8 +59,7 @@ class SequenceTask(SummedTask):
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         real = self._real(batch.inputs[-1]).to(outputs[self.output].device)
-        dense = dense_outputs[self.output]
-        return softened_kl(outputs[self.output][real], dense[real.to(dense.device)], temperature=1).mean()
+        return token_mean(softened_kl(outputs[self.output], dense_outputs[self.output], temperature=1), real)
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         """Each row's teacher-forced tokens and their logits, from which `generate` starts."""

@@ -15,7 +15,7 @@ from pruning.data.source import listed
 from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
 from pruning.tasks.f1 import f1_score
 from pruning.tasks.label_mapping import class_numbers, match_names
-from pruning.tasks.losses import are_probabilities, as_logits, real_tokens, softened_kl
+from pruning.tasks.losses import are_probabilities, as_logits, softened_kl, token_mean
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
@@ -83,10 +83,8 @@ class TokenClassification(SummedTask):
         return torch.from_numpy(class_numbers(labels, names, self.mapping))
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
-        ours, dense = (real_tokens(each[self.output], batch.mask) for each in (outputs, dense_outputs))
-        return softened_kl(
-            as_logits(ours, self.probabilities), as_logits(dense, self.probabilities), TEMPERATURE
-        ).mean()
+        ours, dense = (as_logits(each[self.output], self.probabilities) for each in (outputs, dense_outputs))
+        return token_mean(softened_kl(ours, dense, TEMPERATURE), batch.mask)
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         assert batch.target is not None

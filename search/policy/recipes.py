@@ -87,12 +87,15 @@ class RecipeSearch:
             sampler=optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True, seed=seed)
         )
         for recipe, value in self._results.items():
-            params = recipe.model_dump() | {"rate": float(np.clip(self._factor(recipe), *_RATE_RANGE))}
+            params = recipe.model_dump()
+            params["rate"] = float(np.clip(self._factor(recipe), *_RATE_RANGE))
             params["train_norms"] &= self._may_train_norms
             study.add_trial(optuna.trial.create_trial(value=value, params=params, distributions=spans))
         params = study.ask(spans).params
         rate = params["rate"] * (TRAINED_NORMS if params["train_norms"] else self.default).rate
-        return TrainingRecipe(**params | {"rate": float(f"{rate:.3g}"), "features": round(params["features"], 2)})
+        return TrainingRecipe.model_validate(
+            params | {"rate": float(f"{rate:.3g}"), "features": round(params["features"], 2)}
+        )
 
     def _distributions(self) -> dict[str, BaseDistribution]:
         def one_of(usual: Any, others: list[Any], is_open: bool) -> BaseDistribution:

@@ -81,7 +81,9 @@ def plan_effort(spec: JobSpec, cards: Cards, load: Workload) -> Effort:
     # A counted fine-tune may go to any of the workers that train, and must end on the slowest.
     steps = _steps(trainer if all(cards.training) else None, load)
     return Effort(
-        calibration=_within(min(_CALIBRATION * scale / work, held / (load.calibrated or widest)), 8, 1024 if card else 512),
+        calibration=_within(
+            min(_CALIBRATION * scale / work, held / (load.calibrated or widest)), 8, 1024 if card else 512
+        ),
         probe=_within(_PROBES * scale / (work * max(load.probes, 1)), 2, 128),
         validation=validation,
         test=test,

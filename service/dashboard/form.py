@@ -65,7 +65,8 @@ def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:
 def number_wanted(path: str, request: type[BaseModel] = JobSpec) -> str:
     """What a numeric field of the request takes, with the limits that the server holds it to."""
     part, _, name = path.rpartition(".")
-    field = _properties(request.model_fields[part].annotation if part else request)[name]
+    owner: Any = request.model_fields[part].annotation if part else request
+    field = _properties(owner)[name]
     limits = field.get("anyOf", [field])[0]
     ends = [f"{words} {limits[key]:,.10g}" for key, words in _LIMITS.items() if key in limits]
     return f"Enter a {'whole ' * (limits['type'] == 'integer')}number that is {' and '.join(ends)}."

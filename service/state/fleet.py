@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session, object_session
 
+from pruning.cards import MODEST_CARD, Card, Cards
 from service.state.database import full_disk_notice, now
 from service.state.tables import JobRow, WorkerRow
 
@@ -75,6 +76,18 @@ def live_workers(db: Session) -> Sequence[WorkerRow]:
 def slots_for(job: JobRow, workers: Sequence[WorkerRow]) -> int:
     timed, untimed = needs_of(job, timed=True), needs_of(job, timed=False)
     return max(1, sum(timed.met_by(worker) or untimed.met_by(worker) for worker in workers))
+
+
+def cards_for(job: JobRow, workers: Sequence[WorkerRow]) -> Cards:
+    """Those of the workers that may train and time for this job."""
+
+    def cards(needs: Needs) -> list[Card | None]:
+        found = [worker.hardware.get("card") for worker in workers if needs.met_by(worker)]
+        if not found and needs.device == "cuda":
+            return [MODEST_CARD]
+        return [Card.model_validate(card) if card else None for card in found]
+
+    return Cards(training=cards(needs_of(job, timed=False)), timing=cards(needs_of(job, timed=True)))
 
 
 def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:

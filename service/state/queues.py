@@ -7,7 +7,7 @@ queue, a worker pulls from that one alone, and a task is put on the queue of a k
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -29,7 +29,9 @@ POLL_SECONDS = 0.25
 _POLLS_A_SECOND = 20
 
 
-def device_queue(device: str, hardware: dict[str, str], runtimes: Collection[str], owner: str | None = None) -> str:
+def device_queue(
+    device: str, hardware: Mapping[str, object], runtimes: Collection[str], owner: str | None = None
+) -> str:
     """Workers share a queue only if any of them can run whatever another can."""
     abilities = json.dumps([hardware, sorted(runtimes)], sort_keys=True)
     kind = f"{device_kind(device)}-{hashlib.sha256(abilities.encode()).hexdigest()[:12]}"

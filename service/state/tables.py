@@ -210,7 +210,7 @@ class WorkerRow(Row):
     pid: Mapped[int]
     device: Mapped[str]
     hardware: Mapped[dict[str, Any]]
-    """What it can measure latency on, by `cpu` and `cuda`."""
+    """What it can measure latency on, by `cpu` and `cuda`. With a GPU, `card` has the fields of a `Card`."""
     runtimes: Mapped[dict[str, Any]]
     """By name: None for one that it has, or else what to do about it."""
     queue: Mapped[str]

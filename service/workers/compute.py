@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pruning.cards import Cards
 from search.records import Run, RunRequest
 from search.spec import JobSpec
 from service.disk_space import disk_full, has_room
@@ -25,6 +26,7 @@ STOP = "stop"
 """Asks the step that is running to save what it has and return, if it can."""
 ARGUMENT_PARSERS: dict[str, Callable[[Any], Any]] = {
     "spec": JobSpec.model_validate,
+    "cards": Cards.model_validate,
     "order": RunRequest.model_validate,
     "runs": lambda runs: [Run.model_validate(run) for run in runs],
     **dict.fromkeys(
@@ -80,7 +82,8 @@ def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]]
 
 def _call(steps: ModuleType, step: str, arguments: dict[str, Any], context: Any) -> Any:
     if step == "describe_hardware":
-        return {name.partition(":")[0]: steps.describe_hardware(name) for name in {"cpu", context.device}}
+        card = {} if context.device == "cpu" else {"card": steps.check_card(context.device).model_dump()}
+        return card | {name.partition(":")[0]: steps.describe_hardware(name) for name in {"cpu", context.device}}
     values = {
         name: ARGUMENT_PARSERS[name](value) if name in ARGUMENT_PARSERS and value is not None else value
         for name, value in arguments.items()

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -10,22 +9,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle, islice
-from pathlib import Path
 from typing import IO
 
-import psutil
-
 from service.settings import Settings
+from service.workers.cards import usable_cards
+from service.workers.limits import usable_cores
 
 RESTART_PAUSE_SECONDS = 2
 logger = logging.getLogger(__name__)
 
 
 def choose_devices(workers: int | None) -> list[str]:
-    """A worker per visible GPU, else one on the CPU. More workers than GPUs share them."""
+    """A worker per GPU that works, else one on the CPU. More workers than GPUs share them."""
     if workers == 0:
         return []
-    devices = [f"cuda:{index}" for index in range(_count_gpus())] or ["cpu"]
+    devices = usable_cards() or ["cpu"]
     return list(islice(cycle(devices), workers or len(devices)))
 
 
@@ -34,8 +32,7 @@ def embedded_workers(
     settings: Settings, devices: list[str], output: IO[bytes] | None = None, owner: str | None = None
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
     if len(devices) > 1 and settings.compute_threads is None and "OMP_NUM_THREADS" not in os.environ:
-        cores = psutil.cpu_count(logical=False) or 1
-        settings = settings.model_copy(update={"compute_threads": max(1, cores // len(devices))})
+        settings = settings.model_copy(update={"compute_threads": max(1, usable_cores() // len(devices))})
 
     def start(device: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -77,12 +74,3 @@ def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
         except subprocess.TimeoutExpired:
             process.kill()
             process.communicate()
-
-
-def _count_gpus() -> int:
-    """Only torch knows what it can use, but a machine without a driver need not wait for its import."""
-    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
-        return 0
-    command = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.device_count() * torch.cuda.is_available())"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    return int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0

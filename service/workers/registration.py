@@ -3,6 +3,7 @@
 import os
 import socket
 from contextlib import suppress
+from typing import Any
 
 import psutil
 from sqlalchemy import delete, update
@@ -16,7 +17,7 @@ from service.state.tables import WorkerRow, new_id
 
 
 class Registration:
-    def __init__(self, settings: Settings, device: str, hardware: dict[str, str], owner: str | None = None) -> None:
+    def __init__(self, settings: Settings, device: str, hardware: dict[str, Any], owner: str | None = None) -> None:
         self.id = new_id()
         remedies = {name: runtime.missing() for name, runtime in runtimes().items()}
         usable = [name for name, remedy in remedies.items() if remedy is None]

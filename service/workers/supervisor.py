@@ -18,6 +18,7 @@ import psutil
 from service.failures import failure
 from service.settings import GIB, Settings
 from service.workers.compute import STOP, serve_steps
+from service.workers.limits import thread_limit, usable_memory
 
 WATCH_SECONDS = 0.1
 logger = logging.getLogger(__name__)
@@ -38,8 +39,8 @@ class ComputeProcess:
     """Each process is forked from a server that has only imported the engine, so a fresh one costs no torch import."""
 
     def __init__(self, settings: Settings, device: str) -> None:
-        self._arguments = (settings.engine, device, settings.compute_threads)
-        self._max_bytes = settings.max_compute_bytes or int(0.9 * psutil.virtual_memory().total)
+        self._arguments = (settings.engine, device, settings.compute_threads or thread_limit())
+        self._max_bytes = settings.max_compute_bytes or int(0.9 * usable_memory())
         self._connection: Connection | None = None
         # The safe path keeps a user's own search.py or pruning.py, in the working directory, from being imported.
         os.environ.update(PYTHONSAFEPATH="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")

@@ -28,7 +28,7 @@ def run_worker(backend: Backend, compute: ComputeProcess, device: str, stop: thr
     except Interrupted:
         return
     except StepFailed as failed:
-        remedy = "Check that torch imports and sees this device, or give another with --device."
+        remedy = f"{failed.error['remedy']} Or give another device with --device."
         raise ServerError("device_unavailable", f"The device {device} cannot be used: {failed}", remedy) from None
     registration = Registration(backend.settings, device, hardware, backend.owner)
     runner = Runner(backend, registration, compute)

@@ -10,6 +10,7 @@ from sqlalchemy import select
 from search.records import STATE_FILE, RunRequest
 from service.jobs.history import read_history
 from service.state.backend import Backend
+from service.state.fleet import cards_for, live_workers
 from service.state.store import store_errors
 from service.state.tables import OPEN, FileRow, JobRow, TaskRow
 
@@ -43,7 +44,9 @@ class Workspace:
         shared = {"spec": job.spec, "model": self._upload(job, "model"), "out": self.out}
         if task.kind == "prepare":
             data = {role: self._upload(job, role) for role in ("data", "validation", "test")}
-            return StepCall("prepare", shared | data, seconds)
+            with self._backend.database.read() as db:
+                cards = cards_for(job, live_workers(db))
+            return StepCall("prepare", shared | data | {"cards": cards.model_dump()}, seconds)
         shared["prepared"] = self._prepared(job)
         order = task.order or {}
         if task.kind == "run":

@@ -13,6 +13,7 @@ from torch import nn
 import prunery
 from prunery import InputError, PruneryError
 from prunery._results import read_result
+from pruning.cards import Cards
 from pruning.cutters.structured import StructuredCutter
 from pruning.onnx import export
 from pruning.skips import note_skip
@@ -22,7 +23,6 @@ from search.records import Failure, OnnxCheck, Run, RunRequest
 from search.spec import JobSpec
 from search.steps import StepContext
 from search.steps.sample_sizes import Workload, plan_effort
-from pruning.cards import Cards
 from service.cli.summaries import print_report
 from tests.nets import digits
 

@@ -45,6 +45,7 @@ def test_jobs_go_to_the_kinds_of_worker_that_they_ask_for(new_settings):
         later.enter_context(Worker(settings, "cuda:0", FAKE_CPU="Another CPU"))
         assert api.ended(split)["status"] == api.ended(on_gpu)["status"] == "succeeded"
         assert places(api, split) == {("0", "cpu"), ("1", "cpu"), ("2", "cuda:0")}
+        assert any("Planned for 85 GB." in line for line in api.log(on_gpu))
         assert {device for rung, device in places(api, on_gpu) if rung == "0"} == {"cuda:0"}
 
         anywhere = api.ended(api.submit(trials=6))
@@ -98,5 +99,5 @@ def test_a_task_goes_to_an_idle_kind_that_fits(needs, lengths, queue):
     [(0, None, ["cpu"]), (0, 2, ["cpu", "cpu"]), (2, None, ["cuda:0", "cuda:1"]), (2, 1, ["cuda:0"]), (2, 0, [])],
 )
 def test_serve_starts_a_worker_per_gpu(monkeypatch, gpus, workers, devices):
-    monkeypatch.setattr(embedded, "_count_gpus", lambda: gpus)
+    monkeypatch.setattr(embedded, "usable_cards", lambda: [f"cuda:{index}" for index in range(gpus)])
     assert embedded.choose_devices(workers) == devices

@@ -1,6 +1,6 @@
 """The decoder's input for each row: its reference text, or else what the dense model writes."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import takewhile
 
 import numpy as np
@@ -41,6 +41,7 @@ def with_targets(title: str, feeds: list[Feed], references: list[str] | None, co
         detail = "The model could not be exported for every batch size and length of text, so it cannot generate."
         raise InputError("model_unsupported", detail, "Export its encoder alone with prunery.export, and prune that.")
     sources = Dataset(context.folder, Decoded(title=title, feeds=feeds), np.arange(feeds[0].column.rows), None)
+    rows: Iterable[list[int]]
     if references is None:
         context.say(f"{title}: the dense model writes the targets of {len(sources):,} samples")
         rows = _written(sources, decoding, context)

@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from prunery.errors import InputError
+from pruning.cards import Card, weakest
 from pruning.runtimes import runtimes
 from search.records import (
     STATE_FILE,
@@ -52,6 +53,10 @@ def describe_hardware(device):
     return os.environ.get("FAKE_CPU", "Fake CPU") if device == "cpu" else "Fake H100"
 
 
+def check_card(device):
+    return Card(memory_gb=85, tflops=811)
+
+
 def analyse_model(source, out, context):
     if source.startswith("timm:"):
         source = out / "model.pt2"
@@ -63,13 +68,15 @@ def analyse_dataset(path, context):
     return {"name": path.name, "bytes": path.stat().st_size}
 
 
-def prepare(spec, model, data, validation, test, out, context):
+def prepare(spec, model, data, validation, test, out, context, cards):
     script = _script(model)
     if script.refuse_data:
         raise InputError("wrong_shape", f"{data.name} does not fit the model.", "Resize the data.")
     (out / "splits").mkdir()
     (out / "splits" / "train").write_text(f"{data.stat().st_size} {script.salt}")
     context.progress(f"Prepared on {context.device}.")
+    if any(cards.training):
+        context.progress(f"Planned for {weakest(cards.training).memory_gb:g} GB.")
     summary, cost = _summary(script), "macs" if spec.goal.macs else "params" if spec.goal.params else "latency"
     space = fake_space([group.name for group in summary.groups], DENSE, cost, spec.precision != "float")
     return Preparation(
