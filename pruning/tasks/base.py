@@ -92,7 +92,7 @@ class Task(ABC):
     metric_name: ClassVar[str]
     higher_is_better: ClassVar[bool] = True
     always_uses_labels: ClassVar[bool] = False
-    """Whether every fine-tune adds `label_loss`, and not only a gentle one."""
+    """Whether every fine-tune adds `label_loss`, whatever its recipe says."""
     needs: ClassVar[str] = "other outputs or labels"
     """Completes "The task needs ..."."""
     resamples: ClassVar[int] = 200

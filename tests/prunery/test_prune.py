@@ -142,7 +142,7 @@ def test_a_metric_sees_all_rows_as_the_model_and_the_loader_gave_them(tagger, pr
 def test_the_interval_of_a_metric_follows_its_scale(tagger, prepared, scale):
     splits = prepared("marks.npz", metric=lambda *_: scale)
     scorer = Scorer(tagger[0], splits.task, Rows.sample(splits.train, 200, 200, None, 0), "cpu", 0)
-    assert scorer.dense_score.drop_bound == pytest.approx(3 * abs(scale) / 200, rel=0.05)
+    assert scorer.dense_score.drop_bound == pytest.approx(3 * abs(scale) / len(scorer.rows), rel=0.05)
 
 
 def test_a_loss_gives_its_own_value_and_gradient_and_the_task_still_scores(tagger, prepared):

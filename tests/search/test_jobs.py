@@ -93,8 +93,9 @@ def test_no_goal_maps_the_trade_off(start):
     shares = [run.outcome.macs / report.dense.macs for run in job.runs]
 
     assert max(shares) - min(shares) > 0.25
-    assert (report.trial, job.runs[-1].order.rung) == (job.runs[-1].order.trial, 2)
-    assert report.pruned.macs == job.runs[-1].outcome.macs < report.dense.macs
+    finalists = {run.order.trial: run.outcome.macs for run in job.runs if run.order.rung == 2}
+    assert len(set(finalists.values())) > 1
+    assert report.pruned.macs == finalists[report.trial] < report.dense.macs
 
 
 def test_a_speed_up_out_of_reach_gives_the_nearest_model_and_says_so(start):

@@ -41,7 +41,6 @@ def test_it_writes_with_a_login_or_with_a_bearer_token(page, complaints, tmp_pat
         page.goto(f"{server.url}/docs")
         page.get_by_label("Token").fill(tokens.create_token(settings, "logged in"))
         page.get_by_label("Token").press("Enter")
-        page.get_by_role("link", name="API", exact=True).click()
         expect(try_it_out(page, "cancel_job", job_id=job_id).locator(".response-col_status")).to_have_text("200")
 
         page.get_by_role("button", name="Authorize", exact=True).click()

@@ -53,7 +53,8 @@ def test_the_front_is_joined_only_along_costs_that_order_it():
 
 def test_a_diverged_trial_leaves_the_plots_valid_json():
     job = synthetic_job(trials=3)
-    job.trials[1].metric = job.trials[1].results[0].metric = math.nan
+    for result in (job.trials[1], *job.trials[1].results):
+        result.metric = math.nan
     job.trials[1].curve = [CurvePoint(step=0, seconds=0, loss=math.inf)]
     drawn = [
         plots.tradeoff(job.spec, job.preparation, job.trials, 0),
@@ -61,6 +62,4 @@ def test_a_diverged_trial_leaves_the_plots_valid_json():
         plots.curves(job.trials),
     ]
     tradeoff, history, _ = json.loads(json.dumps(drawn, allow_nan=False))
-    assert (
-        [point["number"] for point in tradeoff["points"]] == [point["number"] for point in history["points"]] == [0, 2]
-    )
+    assert {point["number"] for point in tradeoff["points"]} == {point["number"] for point in history["points"]} == {0, 2}

@@ -24,7 +24,7 @@ from tests.service.synthetic import synthetic_job
         (
             {"max_drop": 1},
             {"speedup": 2, "drop": 0, "conclusive": False, "samples_to_settle": 1200},
-            "2.0x faster, nothing lost, goal met, but not conclusive; about 1,200 test rows would settle it",
+            "2.0x faster, nothing lost, goal met, but not conclusive; about 1,200 test samples would settle it",
         ),
         (
             {"max_drop": 1},
