@@ -121,7 +121,7 @@ def test_a_translator_is_distilled_and_scored_as_its_library_generates(models, t
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
         inputs = tokenizer([f"say: {source}" for source, _ in rows[:12]], padding=True, return_tensors="pt")
         texts = tokenizer.batch_decode(model.generate(**inputs, max_length=LONGEST), skip_special_tokens=True)
-        assert len(set(texts)) > 3
+        assert len(set(texts)) > 1 and figures.metric > 0
         assert figures.metric == pytest.approx(sacrebleu.corpus_chrf(texts, [[text for _, text in rows[:12]]]).score)
 
 

@@ -201,7 +201,7 @@ def test_a_timing_that_gave_up_waiting_for_the_lock_is_in_the_report(prepare, mo
     monkeypatch.setattr(lock, "_ignore_gate_until", [0.0])
     # Lock files of its own, so that no other job on this host is held up.
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(lock, "_lock", cache(lock._DeviceLock))
+    monkeypatch.setattr(lock, "_locks", cache(lambda device: (lock._DeviceLock(device),)))
     assert not says(job.verify(winner), "did not pause")
 
     never_pauses = lock._DeviceLock("cpu")

@@ -40,6 +40,9 @@ class Rows:
     def __len__(self):
         return len(self.x)
 
+    def draw(self, count, seed):
+        return np.random.default_rng(seed).permutation(len(self))[:count]
+
     def batch(self, rows):
         rows = torch.from_numpy(np.asarray(rows))
         return Batch((self.x[rows],), *(None if each is None else each[rows] for each in (self.target, self.mask)))

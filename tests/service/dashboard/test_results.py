@@ -58,7 +58,7 @@ def test_the_downloads_of_two_compared_trials_have_different_names(site, api, pa
     job = api.ended(api.submit(trials=3, fine_tune=False))["id"]
     kept = [trial["number"] for trial in api.trials(job) if trial["files"]][:2]
     page.goto(f"{site.url}/jobs/{job}/trials/{kept[0]}?against={kept[1]}")
-    for number, link in zip(kept, page.get_by_role("link", name="model.pt2").all(), strict=True):
+    for number, link in zip(kept, page.locator("a[download]", has_text="model.pt2").all(), strict=True):
         with page.expect_download() as download:
             link.click()
         assert download.value.suggested_filename == f"trial-{number}-model.pt2"
