@@ -81,9 +81,11 @@ def drawn(seed: int, work: Path, passed_over: list[str]) -> Iterator[tuple[str, 
     for task in TASKS:
         for architecture, names in getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES").items():
             classes.setdefault(architecture, []).append(names if isinstance(names, str) else names[0])
-    generator = random.Random(seed)
+    generator, taken = random.Random(seed), set()
     for architecture in generator.sample(sorted(classes), len(classes)):
-        name = generator.choice(classes[architecture])
+        if (name := generator.choice(classes[architecture])) in taken:
+            continue
+        taken.add(name)
         try:
             if not (work / name / "dense").exists():
                 tiny_model(getattr(transformers, name)).save_pretrained(work / name / "dense")
@@ -172,7 +174,7 @@ def main() -> None:
     counts = {kind: [*outcomes.values()].count(kind) for kind in ("passed", "refused", "failed")}
     record = {"transformers": transformers.__version__, **counts, "models": rows}
     draw = {} if options.models else {"seed": options.seed, "no_tiny_model": passed_over}
-    save("architectures-real" if options.models else "architectures", record | draw)
+    save("architectures-real" if options.models else f"architectures-seed{options.seed}", record | draw)
     print(counts, {name: outcome for name, outcome in outcomes.items() if outcome != "passed"})
 
 

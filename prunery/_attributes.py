@@ -7,7 +7,7 @@ its code reads are changed, as few as possible, until it does.
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial, wraps
-from itertools import combinations, islice, product
+from itertools import chain, combinations, islice, product
 from types import CodeType
 from typing import Any
 
@@ -19,6 +19,8 @@ from prunery._resizing import assign, find
 
 _MOST_TRIES = 150
 """For one module. More would find rarer combinations, and make the error for a literal size slower to come."""
+_LEAST_TELLING_SIZE = 8
+"""A smaller number, such as a layer's index, often equals a size by chance."""
 
 Resized = list[tuple[int, int]]
 """Sizes before and after the cut."""
@@ -40,9 +42,21 @@ class AttributeSearch:
     def run(self, model: nn.Module, called: nn.Module) -> None:
         """Changes the attributes in place, and leaves every `forward` wrapped: give it a copy."""
         for path, module in model.named_modules():
-            if _sizes_read(module) or any(_below(name, path) for name in self._dense_widths):
+            if _own_sizes(module) or any(_below(name, path) for name in self._dense_widths):
                 module.forward = wraps(module.forward)(partial(self._forward, path, module, module.forward))
         self._reference.call(called)
+
+    def follow_tensors(self, model: nn.Module) -> None:
+        """Gives each size that equals one of a tensor below its module that tensor's new size, unchecked."""
+        for path, module in model.named_modules():
+            new_sizes = {old: new for old, new in reversed(self._resized_below(path)) if old >= _LEAST_TELLING_SIZE}
+            sizes = _own_sizes(module).items()
+            _set(module, {name: new_sizes[old] for name, old in sizes if type(old) is int and old in new_sizes})
+
+    def _resized_below(self, path: str) -> Resized:
+        """The nearest first."""
+        near = sorted((name for name in self._resized if name == path or _below(name, path)), key=len)
+        return [(old, new) for name in near for old, new in self._resized[name] if old != new and min(old, new) > 0]
 
     def _forward(self, path: str, module: nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
         inputs = (args, kwargs)
@@ -67,7 +81,11 @@ class AttributeSearch:
         old = {name: find(module, name) for name in choices}
         progress: list[tuple[int, dict[str, Any]]] = []
         right: list[bool] = []
-        for change in islice(_fewest_first(choices), _MOST_TRIES):
+        # The others may be read by a function that is handed the module, as transformers' attention functions are.
+        unread = _unread_sizes(module)
+        likely = islice(_fewest_first({name: choices[name] for name in choices if name not in unread}), _MOST_TRIES)
+        others = (change for change in _fewest_first(choices) if change.keys() & unread) if unread & old.keys() else ()
+        for change in chain(likely, islice(others, _MOST_TRIES)):
             _set(module, old | change)
             right.clear()
             with Watch(lambda tensor: right.append(self._reference.has(tensor))):
@@ -82,10 +100,9 @@ class AttributeSearch:
             for shape, tensor in zip(self._dense_inputs.get(path, ()), inputs, strict=False)
             for pair in zip(shape, tensor.shape, strict=False)
         ]
-        near = sorted((name for name in self._resized if name == path or _below(name, path)), key=len)
-        resized = [*(pair for name in near for pair in self._resized[name]), *resized]
+        resized = [*self._resized_below(path), *resized]
         resized = [(old, new) for old, new in dict.fromkeys(resized) if old != new and min(old, new) > 0]
-        choices = {name: _new_values(value, resized) for name, value in _sizes_read(module).items()}
+        choices = {name: _new_values(value, resized) for name, value in _own_sizes(module).items()}
         for name, width in self._dense_widths.items():
             if _below(name, path):
                 knob = f"{name.removeprefix(path).lstrip('.')}.zeros_width"
@@ -127,10 +144,25 @@ def is_size(value: Any) -> bool:
     return type(value) is int or (type(value) in (tuple, list) and all(type(size) is int for size in value))
 
 
-def _sizes_read(module: nn.Module) -> dict[str, Any]:
+def sizes_of(module: nn.Module) -> dict[str, Any]:
+    """By name. With those that its code reads from an object of settings, such as `config.num_heads`."""
     kind: type = type(module)
-    names = _names_read(kind)
-    return {name: value for name, value in vars(module).items() if name in names and is_size(value)}
+    names, found = _names_read(kind), dict(vars(module))
+    for holder in sorted(names & found.keys()):
+        settings = getattr(found[holder], "__dict__", {})
+        found |= {f"{holder}.{name}": settings[name] for name in sorted(names & settings.keys())}
+    return {name: value for name, value in found.items() if is_size(value)}
+
+
+def _own_sizes(module: nn.Module) -> dict[str, Any]:
+    """Nothing for a layer whose code is all torch's, since its sizes follow from its tensors."""
+    kind: type = type(module)
+    return sizes_of(module) if _names_read(kind) else {}
+
+
+def _unread_sizes(module: nn.Module) -> set[str]:
+    kind: type = type(module)
+    return {name for name in _own_sizes(module) if name.partition(".")[0] not in _names_read(kind)}
 
 
 @cache

@@ -1,13 +1,15 @@
 """Work out the edits that make a module compute what a pruned graph does. Every trial runs on a copy."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from torch import Tensor, nn
 
-from prunery._attributes import AttributeSearch, Resized, is_size
+from prunery._attributes import AttributeSearch, Resized, sizes_of
 from prunery._export import eval_copy, first_lines
 from prunery._layer_sizes import refresh_sizes, rewrite_layer, sizes_in
 from prunery._reference import Reference
@@ -38,15 +40,17 @@ def find_edits(model: nn.Module, changes: Changes, reference: Reference) -> Edit
         raise InputError("recipe_mismatch", detail, "Pass the module that was exported.") from error
     shapes = {name: list(new.shape) for name, new in changes.weights.items() if find(model, name).shape != new.shape}
     resized, failures = _resized(model, changes), []
-    for whole in (True, False) if changes.dropped else (True,):
+
+    def failure_of(edits: Edits) -> str | None:
+        return reference.compare(find(_edited_copy(model, changes, edits), changes.called))
+
+    for whole, every in product((True, False) if changes.dropped else (True,), (False, True)):
         edits, widths = run.stand_ins(model, whole)
         edits = replace(edits, shapes=shapes, rescale=changes.rescale)
-        edits.attributes |= _new_attributes(
-            model, changes, edits, AttributeSearch(reference, resized, run.inputs, widths)
-        )
-        candidate = find(_edited_copy(model, changes, edits), changes.called)
-        if (failure := reference.compare(candidate)) is None:
-            return edits
+        search = AttributeSearch(reference, resized, run.inputs, widths)
+        edits.attributes |= _new_attributes(model, changes, edits, search, every)
+        if (failure := failure_of(edits)) is None:
+            return _without_needless(model, edits, failure_of) if every else edits
         failures.append((failure, edits))
     failure, edits = failures[0]
     raise _cannot_apply(find(_edited_copy(model, changes, edits), changes.called), changes, reference, failure)
@@ -57,6 +61,19 @@ def apply_edits(model: nn.Module, changes: Changes, edits: Edits, persistent: bo
     resize(find(model, changes.called), Edits(rescale=edits.rescale))
     # A batch norm's counter stays in the result even when the norm was dropped.
     replace_tensors(model, {name: new for name, new in changes.weights.items() if find(model, name) is not None})
+
+
+def _without_needless(model: nn.Module, edits: Edits, failure_of: Callable[[Edits], str | None]) -> Edits:
+    """An attribute that the outputs do not need may have equalled a size by chance. torch's own were not guessed."""
+    guessed = defaultdict(set)
+    for path in edits.attributes:
+        owner, _, name = path.rpartition(".")
+        if not type(find(model, owner)).__module__.startswith("torch."):
+            guessed[name].add(path)
+    for paths in guessed.values():
+        fewer = replace(edits, attributes={path: new for path, new in edits.attributes.items() if path not in paths})
+        edits = edits if failure_of(fewer) else fewer
+    return edits
 
 
 def _copy(model: nn.Module, changes: Changes) -> nn.Module:
@@ -77,12 +94,17 @@ def _edited_copy(model: nn.Module, changes: Changes, edits: Edits) -> nn.Module:
     return copy
 
 
-def _new_attributes(model: nn.Module, changes: Changes, edits: Edits, search: AttributeSearch) -> dict[str, Any]:
+def _new_attributes(
+    model: nn.Module, changes: Changes, edits: Edits, search: AttributeSearch, every: bool
+) -> dict[str, Any]:
+    """With `every`, also those that this call does not need, and that another path, such as a cache's, may."""
     copy = _edited_copy(model, changes, edits)
     before = _sizes(copy)
     for rewrite in changes.rewrites:
         rewrite_layer(find(copy, rewrite["module"]), rewrite)
     copy.apply(refresh_sizes)
+    if every:
+        search.follow_tensors(copy)
     with suppress(Exception):  # The comparison that follows reports it.
         search.run(copy, find(copy, changes.called))
     # A weight that a hook computes, as under a pruning mask, has its new shape only after a call.
@@ -94,8 +116,7 @@ def _sizes(model: nn.Module) -> dict[str, Any]:
     return {
         f"{path}.{name}".lstrip("."): value
         for path, module in model.named_modules()
-        for name, value in vars(module).items()
-        if is_size(value)
+        for name, value in sizes_of(module).items()
     }
 
 

@@ -1,5 +1,6 @@
 """Give a module the shapes of a pruned model. This needs only torch: a result's pretrained/ folder carries a copy."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +44,7 @@ class Dropped(nn.Module):
     names, and a single zero for each parameter.
     """
 
+    weight: Tensor
     tuple_length = 0
     """Of the part's result, or 0 if that was a tensor."""
     zeros_axis, zeros_width, zeros_stride = -1, 0, 1
@@ -64,6 +66,8 @@ class Dropped(nn.Module):
         given = [*args, *kwargs.values()]
         tensor = next(value for value in given if isinstance(value, Tensor))
         shape = [*tensor.shape[:2], *((size - 1) // self.zeros_stride + 1 for size in tensor.shape[2:])]
+        if self.zeros_axis == len(shape):  # An embedding adds the axis of features to its indices.
+            return self.weight.new_zeros(*shape, self.zeros_width or 1)
         shape[self.zeros_axis] = self.zeros_width or shape[self.zeros_axis]
         for cache in given if self.tuple_length and hasattr(self, "layer_idx") else ():
             if hasattr(cache, "cross_attention_cache"):
@@ -84,7 +88,7 @@ def resize(model: nn.Module, edits: Edits, persistent: bool = False) -> None:
         part = find(model, path)
         is_module = isinstance(part, nn.Module)
         assign(model, path, Dropped(part, persistent) if is_module else nn.Parameter(_zero(part), requires_grad=False))
-    replace_tensors(model, {name: torch.empty(shape) for name, shape in edits.shapes.items()})
+    replace_tensors(model, {name: find(model, name).new_empty(shape) for name, shape in edits.shapes.items()})
     for owner, _, name in (path.rpartition(".") for path in edits.shapes if persistent):
         find(model, owner)._non_persistent_buffers_set.discard(name)
     for path, value in edits.attributes.items():
@@ -113,6 +117,9 @@ def find(model: nn.Module, path: str) -> Any:
 
 def assign(model: nn.Module, path: str, value: Any) -> None:
     owner, _, name = path.rpartition(".")
+    if not isinstance(settings := find(model, owner), nn.Module):
+        # Layers share one config, and each may now have its own sizes.
+        assign(model, owner, copy(settings))
     setattr(find(model, owner), name, value)
 
 

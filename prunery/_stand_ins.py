@@ -39,6 +39,8 @@ class DenseRun:
         """Also the widths that their zeros may need. `whole` replaces the largest parts, and not layer by layer."""
         edits, widths = Edits(dropped=list(self._parts(model, "", whole))), {}
         for path in edits.dropped:
+            if isinstance(table := find(model, path), nn.Embedding) and path in self.inputs:
+                edits.attributes[f"{path}.zeros_axis"], widths[path] = len(self.inputs[path][0]), table.embedding_dim
             zeros = self._zeros.get(path)
             if zeros is None:
                 continue
@@ -48,8 +50,12 @@ class DenseRun:
                 edits.attributes[f"{path}.tuple_length"] = zeros.tuple_length
             if axis == 1 and (stride := round(zeros.given[-1] / zeros.made[-1])) > 1:
                 edits.attributes[f"{path}.zeros_stride"] = stride
-            if zeros.given[axis] != zeros.made[axis]:
+            # Layer by layer, the code in between still runs and expects the dense widths. A norm follows its input.
+            keeps_width = not whole and any(weight.ndim > 1 for weight in find(model, path).parameters())
+            if zeros.given[axis] != zeros.made[axis] or keeps_width:
                 edits.attributes[f"{path}.zeros_axis"], widths[path] = axis, zeros.made[axis]
+            if keeps_width:
+                edits.attributes[f"{path}.zeros_width"] = zeros.made[axis]
         return edits, widths
 
     def _record(self, path: str, _module: nn.Module, args: tuple, kwargs: dict[str, Any], result: Any) -> None:

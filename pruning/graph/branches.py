@@ -37,7 +37,9 @@ def find_branches(graph: fx.Graph, coupling: Coupling) -> list[Branch]:
         if depths[0] == depths[1] or depths[shortcut] > 1 or join.args[shortcut].name in coupling.weights:
             continue
         forks = _sources(dropped) & (_sources(kept) | {join.args[shortcut]})
-        if not any(fork.name in coupling.axes and fork.name not in coupling.weights for fork in forks):
+        # Two embeddings that are added both start from the token ids, but neither is a shortcut.
+        streams = (fork.name for fork in forks if _holds_floats(fork))
+        if not any(name in coupling.axes and name not in coupling.weights for name in streams):
             continue
         if any(mutates(node) and node.args[0] not in dropped for node in dropped):
             continue
@@ -73,6 +75,10 @@ def _adds_like_tensors(node: fx.Node) -> bool:
     alike = all(isinstance(side, fx.Node) and side.meta.get("info") == node.meta.get("info") for side in node.args)
     can_copy = all(_out_of_place(user) for user in node.users if mutates(user) and user.args[0] is node)
     return alike and can_copy and node.args[0] is not node.args[1]
+
+
+def _holds_floats(node: fx.Node) -> bool:
+    return getattr(node.meta.get("info"), "dtype", torch.long).is_floating_point
 
 
 def _out_of_place(node: fx.Node) -> object:

@@ -20,7 +20,7 @@ from prunery.errors import InputError
 from prunery.libraries.folders import CONFIG, MODULES, TOKENIZER, matching
 from pruning.data.preprocessing import TOKENIZER_FILE, Interpolation, Preprocessing
 from pruning.data.text.tokens import USUAL_MAX_LENGTH
-from pruning.libraries import sentences
+from pruning.libraries import experts, sentences
 from pruning.libraries.encoder_decoders import FeatureExtractor, with_decoder, writes_text
 from pruning.libraries.exporting import (
     EXPORT_IT,
@@ -115,6 +115,8 @@ def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
     if missing:
         shown = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
         warnings.append(f"{staged.title} holds no weights for {shown}, so transformers filled them at random.")
+    if experts.run_every_expert(model):
+        warnings.append(experts.WARNING)
     return model.eval()
 
 

@@ -54,7 +54,8 @@ class Blueprint:
         attention = "sdpa" if self.kind._supports_sdpa else "eager"
         settings = deepcopy({**self.settings, **(changes or {}), "dtype": "float32"})
         with torch.device("meta"):
-            return self.kind(self.kind.config_class.from_dict(settings, attn_implementation=attention)).eval()
+            kernels = {"attn_implementation": attention, "experts_implementation": "eager"}
+            return self.kind(self.kind.config_class.from_dict(settings, **kernels)).eval()
 
     def try_build(self, changes: Mapping[str, Any]) -> Any | None:
         try:
@@ -86,6 +87,11 @@ def fill(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
             assign(model, name, tensor)
     if missing := [name for name, parameter in model.named_parameters() if parameter.is_meta]:
         raise ValueError(f"there are no weights for {missing[0]}")
+    # The graph lacks the buffers that it never reads. One that is not saved either is made anew by whoever loads it.
+    saved = model.state_dict()
+    for name, buffer in model.named_buffers():
+        if buffer.is_meta and name not in saved:
+            assign(model, name, torch.zeros_like(buffer, device="cpu"))
 
 
 def shapes_of(model: nn.Module) -> dict[str, tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch import nn
 
 from prunery import InputError
 from pruning.graph.analysis import analyse
@@ -67,3 +68,17 @@ def test_a_cap_and_an_alignment_bound_the_widths(analysis):
 def test_a_pattern_that_matches_nothing_lists_near_names(analysis):
     with pytest.raises(InputError, match=r"block\.1\.conv1'\.\nThe nearest names are: blocks\.1\.conv1"):
         restrict(analysis, CutOptions(keep=["block.1.conv1"]))
+
+
+def test_embeddings_that_are_added_are_no_residual_branches():
+    class Embeddings(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.kinds, self.places = (nn.Embedding(9, 8) for _ in range(3))
+            self.mlp, self.head = nn.Linear(8, 8), nn.Linear(8, 2)
+
+        def forward(self, ids):
+            x = self.words(ids) + self.kinds(ids // 5) + self.places((ids > 0).cumsum(1))
+            return self.head(x + self.mlp(x))
+
+    assert names(analyse(export(Embeddings(), torch.randint(9, (2, 5)))).branches) == ["mlp"]

@@ -249,3 +249,24 @@ def test_a_new_result_replaces_an_earlier_results_folder_but_not_the_users(tmp_p
     assert deliver() == []
     (tmp_path / "pretrained" / "mine").mkdir(parents=True)
     assert deliver() == ["mine"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("MixtralForCausalLM", id="experts, and a size that only an attention function reads"),
+        pytest.param("Phi3ForCausalLM", id="a size that is read from the shared config"),
+        pytest.param("RwkvForCausalLM", id="a size that only the cache needs"),
+    ],
+)
+def test_sizes_are_found_wherever_the_code_keeps_them(name, tmp_path):
+    model = architectures.tiny_model(getattr(transformers, name))
+    model.save_pretrained(tmp_path / "dense")
+    network = read(as_archive(tmp_path / "dense", tmp_path / "dense.pt2"))
+    inputs = dict(zip(network.signature.inputs, sample_inputs(network.signature), strict=True))
+    torch.testing.assert_close(network(*inputs.values())[0], model(**inputs).logits, atol=1e-4, rtol=1e-4)
+
+    written = architectures.cut_and_write(network, False, tmp_path / "out")
+    assert written.get("loads_as", written) == "loader" and written["params_kept"] < 0.6
+    changed = {path.rpartition(".")[2] for path in config_in(tmp_path / "out" / "pretrained")["pruning"]["attributes"]}
+    assert not changed & {"layer_idx", "layer_id", "attention_hidden_size"}

@@ -62,6 +62,4 @@ def test_a_diverged_trial_leaves_the_plots_valid_json():
         plots.curves(job.trials),
     ]
     tradeoff, history, _ = json.loads(json.dumps(drawn, allow_nan=False))
-    assert (
-        {point["number"] for point in tradeoff["points"]} == {point["number"] for point in history["points"]} == {0, 2}
-    )
+    assert [{point["number"] for point in plot["points"]} for plot in (tradeoff, history)] == [{0, 2}, {0, 2}]
