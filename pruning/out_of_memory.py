@@ -10,6 +10,7 @@ from prunery.errors import PruneryError
 _MESSAGES = re.compile(
     r"CUDA (error|failure \d+): out of memory|(CUBLAS|CUDNN|CUSOLVER)_STATUS_\w*ALLOC\w*_FAILED"
     r"|can't allocate memory|Failed to allocate memory|std::bad_alloc"
+    r"|could not create a primitive$"  # oneDNN, when it finds no memory for a kernel that it does have.
 )
 
 

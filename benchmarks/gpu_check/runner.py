@@ -6,6 +6,7 @@ import pkgutil
 import tempfile
 import time
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -76,6 +77,8 @@ def run_checks(
 
 
 def _run(name: str, check: str, setting: Setting, connection: Connection) -> None:
+    # torch 2.11 says this whenever it loads a file.
+    warnings.filterwarnings("ignore", "The given buffer is not writable")
     try:
         result = Result(name, "passed", *pkgutil.resolve_name(check)(setting))
     except Skipped as reason:

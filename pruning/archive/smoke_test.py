@@ -40,7 +40,8 @@ class _Checker(fx.Interpreter):
                 "Export a checkpoint from before training diverged.",
             )
         info = n.meta.get("info")
-        if n.op != "output" and not _matches(info, value):
+        # Nothing depends on a value that is not read. torch 2.11 records a wrong shape for an LSTM's last state.
+        if n.users and not _matches(info, value):
             raise damaged(f"the value {quote(n.name)} does not have the shape that the file records")
         return value
 

@@ -13,6 +13,7 @@ from pruning.graph.analysis import Analysis, analyse
 from pruning.graph.controls import restrict
 from pruning.graph.network import Network
 from pruning.graph.stepping import sized_for
+from pruning.libraries.origin import origin_of
 from pruning.libraries.pretrained.stock import find_stock, require_config
 from pruning.options import CutOptions
 
@@ -26,6 +27,8 @@ def open_cutter(
 ) -> Cutter:
     """Call `proven` on the result before cutting, or pass the `unproven` that an earlier call found."""
     analysis, kind = analyse_at(network, sample, device), pkgutil.resolve_name(KINDS[options.sparsity].cutter)
+    if options.alignment is None and (origin := origin_of(network.extras)):
+        options = options.model_copy(update={"alignment": origin.alignment})
     if options.stock:
         require_config(network)
     # Zeroing weights changes no shape, so any config states it.

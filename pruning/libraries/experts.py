@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 _NAME = "every_expert"
-_GROUPED_ALIGNMENT = 8
-"""Rows must be multiples of 16 bytes, also in half precision."""
+ALIGNMENT = 8
+"""The grouped kernel wants rows that are multiples of 16 bytes, also in half precision."""
 WARNING = (
     "In model.pt2 and model.onnx every expert runs on every token, and the router only weighs them, so MACs and "
     "latency are those of that form. pretrained/ routes as the original did."
@@ -16,22 +16,12 @@ WARNING = (
 
 def run_every_expert(model: Any) -> bool:
     """Returns whether the model has experts."""
-    if experts := _experts_in(model):
+    if found := any(hasattr(module, "has_gate") and hasattr(module, "is_transposed") for module in model.modules()):
         from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
         ALL_EXPERTS_FUNCTIONS.register(_NAME, _forward)
         model.set_experts_implementation(_NAME)
-    return bool(experts)
-
-
-def kernel_settings(model: Any) -> dict[str, str]:
-    """For the config of a pruned model whose widths the grouped kernel would refuse."""
-    sizes = [size for experts in _experts_in(model) for size in experts.down_proj.shape[1:]]
-    return {"experts_implementation": "eager"} if any(size % _GROUPED_ALIGNMENT for size in sizes) else {}
-
-
-def _experts_in(model: Any) -> list[Any]:
-    return [module for module in model.modules() if hasattr(module, "has_gate") and hasattr(module, "is_transposed")]
+    return found
 
 
 def _forward(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:

@@ -67,6 +67,8 @@ def load_folder(kind: Any, staged: Staged) -> LoadedModel:
             encoders = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
             kind = (encoders if kind.config_class in encoders else transformers.MODEL_MAPPING)[kind.config_class]
         model = _load_weights(kind, staged, warnings)
+        if has_experts := experts.run_every_expert(model):
+            warnings.append(experts.WARNING)
         names = [str(label) for _, label in sorted((getattr(model.config, "id2label", None) or {}).items())]
         numbered = all(re.fullmatch(r"LABEL_\d+", label) for label in names)
         labels = {"labels": [] if numbered else names, "label_ids": imagenet_ids(names)}
@@ -93,6 +95,7 @@ def load_folder(kind: Any, staged: Staged) -> LoadedModel:
             files=({TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}) | staged.texts,
             weight_folders={"": ""} | (sentences.weight_folders(steps) if steps else {}),
             warnings=warnings,
+            alignment=experts.ALIGNMENT if has_experts else None,
         )
         return replace(loaded, preprocessing=loaded.preprocessing.model_copy(update=labels), origin=origin)
 
@@ -115,8 +118,6 @@ def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
     if missing:
         shown = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
         warnings.append(f"{staged.title} holds no weights for {shown}, so transformers filled them at random.")
-    if experts.run_every_expert(model):
-        warnings.append(experts.WARNING)
     return model.eval()
 
 

@@ -47,6 +47,8 @@ class Origin(BaseModel):
     """By the prefix of tensors' names in the archive: the folder whose weights they are. See `locate`."""
     warnings: list[Annotated[str, StringConstraints(max_length=2000)]] = Field(default=[], max_length=20)
     """Where the archive differs from the model in its library."""
+    alignment: int | None = Field(default=None, ge=1, le=1024)
+    """The library's kernels take only widths that are multiples of this."""
 
     @field_validator("files")
     @classmethod

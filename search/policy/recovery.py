@@ -28,6 +28,12 @@ class Recovery:
         """Whether a finalist is within the limit."""
         return any(order.rung == 2 and score.drop_bound <= self._limit for order, score in self._promoter.results)
 
+    def leader(self) -> int | None:
+        """The cheapest cut that is within the limit."""
+        results = sorted(self._promoter.results, key=lambda result: result[1].cost)
+        within = (order.trial for order, score in results if score.drop_bound <= self._limit)
+        return next((trial for trial in within if trial in self._promoter.repaired), None)
+
     def aim(self, steps: float, boldness: float = 1, without: Collection[int] = ()) -> int | None:
         """The cheapest trial that so many more steps should bring within the limit; or the likeliest to gain anything.
 

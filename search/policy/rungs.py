@@ -164,7 +164,12 @@ class Rungs:
         if turn and not recovery.has_passed:
             boldness *= _AFTER_A_MISS
         if (trial := recovery.aim(self._steps_in(share), boldness, without=running)) is None:
-            return None
+            # No deeper cut is left to try, so what time remains lowers the winner's drop.
+            trial, share = recovery.leader(), 1
+            done = [tune for tune in self._finalists if tune.order.trial == trial]
+            is_spent = self._round.is_counted or len(done) > 1 or any(tune.has_stalled for tune in done)
+            if trial is None or running or (done and is_spent):
+                return None
         own = [tune for tune in self._round.tunes if tune.order.rung == 2 and tune.order.trial == trial]
         return self._finalist(trial, self._carried_on(own[-1]) if own else self._recipes.best(), share)
 

@@ -61,7 +61,7 @@ def probe_latency(
         )
         return share
 
-    alignment = job.spec.cuts.alignment
+    alignment = job.cutter.options.alignment
     for candidate in () if alignment else _INT8_ALIGNMENTS if precision.is_int8 else _ALIGNMENTS:
         widths = np.array(
             [_just_aligned(cutter, dimension, candidate) for dimension in cutter.dimensions], dtype=np.int64
@@ -99,7 +99,7 @@ def _varied_plans(job: PreparedJob, alignment: int | None) -> Iterator[tuple[np.
     cutter = job.cutter
     dense, none = cutter.costs.dense
     options = [
-        width_options(cutter, dimension, alignment, job.spec.cuts.alignment is not None)
+        width_options(cutter, dimension, alignment, job.cutter.options.alignment is not None)
         for dimension in cutter.dimensions
     ]
     narrow = np.array([min(own, key=lambda n: abs(n - own[-1] / 3)) for own in options], dtype=np.int64)

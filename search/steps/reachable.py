@@ -26,7 +26,7 @@ def check_counted_goal(spec: JobSpec, cutter: Cutter, scales: Sequence[float]) -
         remedy = "`prunery inspect` lists every lock. Loosen the cut options, or try unstructured sparsity."
         raise InputError("nothing_to_cut", why_nothing_can_be_cut(cutter.analysis), remedy)
     goal, name = spec.goal, "macs" if spec.goal.macs else "params"
-    least = float(cutter.costs.share(name)(np.array(_least_widths(spec, cutter), int), ~cutter.costs.dense[1]))
+    least = float(cutter.costs.share(name)(np.array(_least_widths(cutter), int), ~cutter.costs.dense[1]))
     least *= min(scales, default=1) ** 2 if goal.macs else 1
     if (goal.macs or goal.params or 1) < least:
         raise InputError(
@@ -42,7 +42,7 @@ def check_size_goal(job: PreparedJob) -> float:
     spec, cutter = job.spec, job.cutter
     if spec.goal.size_mb is None:
         return 0
-    widths = {entry.name: n for entry, n in zip(cutter.dimensions, _least_widths(spec, cutter), strict=True)}
+    widths = {entry.name: n for entry, n in zip(cutter.dimensions, _least_widths(cutter), strict=True)}
     kept = {name: np.arange(n) for name, n in cutter.group_widths(widths).items()}
     network = shrink(job.analysis, kept, [branch.name for branch in job.analysis.branches]).network
     sizes = []
@@ -63,5 +63,5 @@ def check_size_goal(job: PreparedJob) -> float:
     )
 
 
-def _least_widths(spec: JobSpec, cutter: Cutter) -> list[int]:
-    return [width_options(cutter, dimension, spec.cuts.alignment, True)[0] for dimension in cutter.dimensions]
+def _least_widths(cutter: Cutter) -> list[int]:
+    return [width_options(cutter, dimension, cutter.options.alignment, True)[0] for dimension in cutter.dimensions]

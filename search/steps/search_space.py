@@ -39,7 +39,7 @@ def make_space(
         target = 1 / goal.speedup if goal.speedup else goal.latency_ms and goal.latency_ms / dense.latency_ms
         options = worth_searching(precisions, job, target)
         options = options if cost in ("latency", "size") else [_settle_precision(job, sensitivity, precisions, options)]
-    alignment, timings, overhead = spec.cuts.alignment, list[Timed](), 0.0
+    alignment, timings, overhead = job.cutter.options.alignment, list[Timed](), 0.0
     if job.runtime.loading_adds_overhead and dense.latency_ms < _QUICK_MODEL_MS:
         overhead = job.stopwatch.overhead_ms = _call_overhead_ms(job)
     if cost == "latency" and job.runtime.builds_slowly:
@@ -50,7 +50,7 @@ def make_space(
         job.context.progress(f"Widths will be multiples of {alignment or 1}")
         is_flat = min(timed.share for timed in timings) > _WORTHWHILE_SAVING
         if cost == "latency" and not goal.is_timed and is_flat:
-            cost, alignment, options = "macs", spec.cuts.alignment, options[:1]
+            cost, alignment, options = "macs", job.cutter.options.alignment, options[:1]
     elif options[0].precision.is_int8 and cost == "size" and np.median(job.cutter.costs.widths or [0]) >= _WIDE:
         alignment = alignment or _INT8_ALIGNMENT
     space = Space(
@@ -72,9 +72,9 @@ def make_space(
         # Half, since the graph and the scales take room too.
         kept = goal.size_mb / job.stopwatch.dense_size_mb / options[0].size_share / 2
     if kept and space.costs.share("macs" if goal.macs else "params")(*space.encode(space.smallest)) > kept:
-        if alignment != spec.cuts.alignment:
+        if alignment != job.cutter.options.alignment:
             note_skip(f"Widths in multiples of {alignment} would run faster, but could not reach the goal.")
-        space = space.model_copy(update={"dimensions": _dimensions(job, sensitivity, spec.cuts.alignment)})
+        space = space.model_copy(update={"dimensions": _dimensions(job, sensitivity, job.cutter.options.alignment)})
     return space
 
 
@@ -88,7 +88,7 @@ def cost_name(job: PreparedJob) -> CostName:
 def _dimensions(job: PreparedJob, sensitivity: Sensitivity, alignment: int | None) -> list[DimensionOptions]:
     cutter, found = job.cutter, []
     for dimension in cutter.dimensions:
-        widths = width_options(cutter, dimension, alignment, job.spec.cuts.alignment is not None)
+        widths = width_options(cutter, dimension, alignment, job.cutter.options.alignment is not None)
         damages = zip(sensitivity.damage(dimension, widths), widths, strict=True)
         inside = [at for at, branch in enumerate(job.analysis.branches) if set(dimension.layers) <= set(branch.layers)]
         found.append(

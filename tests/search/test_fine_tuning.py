@@ -99,6 +99,15 @@ def test_max_drop_aims_at_what_training_will_recover(limit):
     assert winner.outcome.macs < min(result.macs for result in repaired if result.drop_bound <= limit)
 
 
+@pytest.mark.parametrize("budget", [{"trials": 3}, {"minutes": 10}])
+def test_a_limit_that_every_cut_keeps_still_gets_its_winner_fine_tuned(budget):
+    world = World(goal={"max_drop": 99}, budget=budget)
+    winner = world.finish()
+
+    assert winner.order.rung == 2
+    assert winner.outcome.macs == min(run.outcome.macs for run in world.runs)
+
+
 def test_without_a_goal_several_points_of_the_front_are_fine_tuned_and_kept():
     world = World(goal={})
     world.finish()

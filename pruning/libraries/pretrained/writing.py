@@ -20,7 +20,6 @@ from prunery.errors import PruneryError
 from prunery.libraries.folders import ADAPTER_CONFIG
 from pruning.checkpoint import RECIPE_FILE
 from pruning.graph.network import Network
-from pruning.libraries.experts import kernel_settings
 from pruning.libraries.origin import Origin, origin_of
 from pruning.libraries.pretrained.blueprint import CONFIG_FILE, Blueprint, Settings, fill
 from pruning.libraries.pretrained.checking import CachedReference, check_folder
@@ -83,7 +82,7 @@ def _write_folder(
         changes = read_changes(result, model)
         edits = find_edits(model, changes, CachedReference(pruned, inputs))
         apply_edits(model, changes, edits, persistent=True)
-    config = _config(origin, blueprint, stock["settings"] if stock else {}) | kernel_settings(model)
+    config = _config(origin, blueprint, stock["settings"] if stock else {})
     if needs_loader := edits != Edits():
         config |= loader_settings(blueprint.kind, edits)
         if origin.library == "sentence-transformers" and "AutoModel" not in config["auto_map"]:

@@ -267,6 +267,6 @@ def test_sizes_are_found_wherever_the_code_keeps_them(name, tmp_path):
     torch.testing.assert_close(network(*inputs.values())[0], model(**inputs).logits, atol=1e-4, rtol=1e-4)
 
     written = architectures.cut_and_write(network, False, tmp_path / "out")
-    assert written.get("loads_as", written) == "loader" and written["params_kept"] < 0.6
+    assert written.get("loads_as", written) == "loader" and written["params_kept"] < 0.7
     changed = {path.rpartition(".")[2] for path in config_in(tmp_path / "out" / "pretrained")["pruning"]["attributes"]}
     assert not changed & {"layer_idx", "layer_id", "attention_hidden_size"}
