@@ -2,6 +2,7 @@
 
 import resource
 import sys
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ from benchmarks.gpu_check.jobs import Finding, prepared
 _WIDTH, _PIXELS, _ROWS = 32, 96, 256
 _ROOM = 1.6
 """In units of the widest activation of all calibration rows. Repair holds two of those at once."""
+_ballast: list[np.ndarray] = []
 
 
 def recovery(setting: Setting) -> Finding:
@@ -45,8 +47,13 @@ def recovery(setting: Setting) -> Finding:
 def _allow_only(room: int, device: str) -> None:
     """So many bytes more than this process holds now. Neither limit touches the machine's or the card's settings."""
     if device == "cpu":
-        held = psutil.Process().memory_info().data
-        resource.setrlimit(resource.RLIMIT_DATA, (held + room, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+        held, most = psutil.Process().memory_info().data, resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (held, most))
+        # What the heap has free already would be room too, and varies from run to run.
+        with suppress(MemoryError):
+            while True:
+                _ballast.append(np.empty(2**20, np.uint8))
+        resource.setrlimit(resource.RLIMIT_DATA, (held + room, most))
     else:
         torch.cuda.empty_cache()
         total = torch.cuda.get_device_properties(device).total_memory
