@@ -1,5 +1,6 @@
 """A job that really runs out of memory, under a limit on its own process."""
 
+import ctypes
 import resource
 import sys
 from contextlib import suppress
@@ -17,6 +18,7 @@ from benchmarks.gpu_check.jobs import Finding, prepared
 _WIDTH, _PIXELS, _ROWS = 32, 96, 256
 _ROOM = 1.6
 """In units of the widest activation of all calibration rows. Repair holds two of those at once."""
+_MMAP_THRESHOLD = -3
 _ballast: list[np.ndarray] = []
 
 
@@ -47,6 +49,8 @@ def recovery(setting: Setting) -> Finding:
 def _allow_only(room: int, device: str) -> None:
     """So many bytes more than this process holds now. Neither limit touches the machine's or the card's settings."""
     if device == "cpu":
+        # Freed tensors must go back to the system. In the heap they would leave oneDNN no room to map its kernels.
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 2**20)
         held, most = psutil.Process().memory_info().data, resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (held, most))
         # What the heap has free already would be room too, and varies from run to run.
