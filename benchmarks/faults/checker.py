@@ -90,7 +90,7 @@ class Checker:
             job, trials = self._api.job(job_id), self._api.trials(job_id)
             statuses[job["status"]] += 1
             files += self._api.check_files(job_id)
-            failures.update(trial["error"]["code"] for trial in trials if trial["error"])
+            failures.update(codes := [trial["error"]["code"] for trial in trials if trial["error"]])
             shown = {number for owner, number, _ in self._results if owner == job_id}
             self._check(
                 job_id,
@@ -99,6 +99,7 @@ class Checker:
                     "that result has its files": {"model.pt2", "report.html"}
                     <= {file["name"] for file in job["files"]},
                     "it succeeded, unless cancelled": job["status"] == "succeeded" or job_id in self._stopped,
+                    "no trial met a fault of ours": "internal_error" not in codes,
                     "each trial is there once": [trial["number"] for trial in trials] == list(range(len(trials))),
                     "no finished trial is lost": shown <= {t["number"] for t in trials if t["status"] == "succeeded"},
                 },

@@ -29,10 +29,16 @@ def release_earlier_slices(db: Session, job: JobRow, history: History) -> None:
 def release_spare_files(db: Session, job: JobRow, history: History) -> None:
     """At a job's end. Keep the files of the best, the front and the finalists, and those that extending it needs."""
     kept = standings.worth_keeping(history.spec, history.preparation, history.runs) | {job.best_run}
-    finalist = [tune] if (tune := leading_finalist(fine_tunes(history.runs))) else []
-    resumable = [tune.saved for tune in finalist if tune.saved is not None]
-    # An unfinished fine-tune may yet fall back on the weights that it began with.
-    kept |= {tune.slices[0].order.previous for tune in finalist if tune.saved is not None}
+    tunes = fine_tunes(history.runs)
+    # An extension carries on the leader, or all of the last round's if it gives back just the time that was left.
+    leader, budget = leading_finalist(tunes), history.runs[-1].order.notes.budget
+    unfinished = [
+        tune for tune in tunes if tune.saved is not None and (tune is leader or tune.order.notes.budget == budget)
+    ]
+    resumable = [tune.saved for tune in unfinished]
+    for tune in unfinished:
+        # It may yet fall back on its best point, or on the weights that it began with.
+        kept |= {*tune.standing, tune.slices[0].order.previous}
     _release_models(db, job, {run.order.index for run in history.runs if run.outcome and run.outcome.has_files} - kept)
     of_job = TaskRow.job_id == job.id
     release_files(db, select(TaskRow.id).where(of_job, TaskRow.run.not_in(resumable)), FileRow.name == STATE_FILE)

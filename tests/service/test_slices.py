@@ -56,6 +56,16 @@ def test_cancel_keeps_the_progress_and_extend_carries_on_from_it(api):
     assert [re.search(r"after (\d) steps", line)[1] for line in api.log(job_id) if "scores" in line] == ["1", "2"]
 
 
+def test_cancel_keeps_the_state_of_a_fine_tune_that_is_not_the_leader(tmp_path):
+    """An extension by just the time that was left goes on with every fine-tune of the round."""
+    with Server(fake_settings(tmp_path)) as server, Api(server.url) as api, open_database(server.settings) as database:
+        job_id = api.submit(Script(tuning_seconds=60), budget={"trials": 3}, **ONE_FINALIST)
+        wait_for(lambda: "rung 1" in " ".join(api.log(job_id)))
+        assert checked(api.post(f"/jobs/{job_id}/cancel"))["status"] == "cancelled"
+        with database.read() as db:
+            assert STATE_FILE in db.scalars(select(FileRow.name).where(FileRow.owner_id.is_not(None))).all()
+
+
 def test_a_verified_result_outlasts_an_extension_that_is_cancelled(api):
     job_id = api.submit(Script(hang=[4], groups=8), trials=1, fine_tune=False, goal={"max_drop": 7})
     verified = api.ended(job_id)
