@@ -86,18 +86,23 @@ def cost_name(job: PreparedJob) -> CostName:
 
 
 def _dimensions(job: PreparedJob, sensitivity: Sensitivity, alignment: int | None) -> list[DimensionOptions]:
-    cutter, found = job.cutter, []
+    cutter, found, layers = job.cutter, [], {group.name: group.layers for group in job.analysis.groups}
+
+    def around(part: Sequence[str]) -> list[int]:
+        return [at for at, branch in enumerate(job.analysis.branches) if set(part) <= set(branch.layers)]
+
     for dimension in cutter.dimensions:
         widths = width_options(cutter, dimension, alignment, job.cutter.options.alignment is not None)
         damages = zip(sensitivity.damage(dimension, widths), widths, strict=True)
-        inside = [at for at, branch in enumerate(job.analysis.branches) if set(dimension.layers) <= set(branch.layers)]
+        # A tie spans many blocks, but is a residual stream only if its own groups are.
+        parts = [layers[name] for name in dimension.groups] or [dimension.layers]
         found.append(
             DimensionOptions(
                 name=dimension.name,
                 options=widths,
                 damage=[damage * (dimension.width / width) ** cutter.steepness for damage, width in damages],
-                shared=len(dimension.layers) > 1 and not inside,
-                branches=inside,
+                shared=all(len(part) > 1 and not around(part) for part in parts),
+                branches=around(dimension.layers),
             )
         )
     return found

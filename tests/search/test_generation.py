@@ -1,5 +1,6 @@
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 
@@ -44,6 +45,17 @@ def job(tmp_path_factory):
     job = LocalJob(spec, as_archive(counter(folder / "dense"), folder / "dense.pt2"), folder, StepContext())
     job.prepare(folder / "text.txt")
     return job
+
+
+def test_a_width_that_is_tied_across_blocks_is_not_priced_as_a_residual_stream(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, **sizes))
+    ids = np.random.default_rng(0).integers(0, 12, (40, 8))
+    np.savez(tmp_path / "ids.npz", input_ids=ids, attention_mask=np.ones_like(ids))
+    spec = JobSpec.model_validate({"goal": {"params": 0.8}, "cuts": {"stock": True}, "data": {"task": "agreement"}})
+    job = LocalJob(spec, as_archive(saved(tmp_path / "dense", model), tmp_path / "dense.pt2"), tmp_path, StepContext())
+    dimensions = {entry.name: entry for entry in job.prepare(tmp_path / "ids.npz").space.dimensions}
+    assert not dimensions["intermediate_size"].shared
 
 
 def test_a_language_model_is_timed_and_sampled_with_its_cache(job, monkeypatch, capsys):
