@@ -36,11 +36,13 @@ class Row:
     spec: dict[str, Any]
 
 
-def resnet(depth: int, validated: bool = False) -> Callable[[Cifar], Inputs]:
+def resnet(depth: int, validated: bool = False, images: int | None = None) -> Callable[[Cifar], Inputs]:
     def inputs(cifar: Cifar) -> Inputs:
         validation = cifar.file("test", slice(TUNING_IMAGES)) if validated else None
         name = f"ResNet-{depth} on CIFAR-10"
-        return Inputs(name, cifar.export(depth), cifar.file("train"), validation, accuracy=cifar.accuracy)
+        return Inputs(
+            name, cifar.export(depth), cifar.file("train", slice(images)), validation, accuracy=cifar.accuracy
+        )
 
     return inputs
 
@@ -49,6 +51,7 @@ HALF, ONNX = {"goal": {"macs": 0.5}}, {"goal": {"speedup": 1.5}, "latency": {"ru
 ROWS = {
     "resnet56-no-gradient": Row(resnet(56), HALF | {"budget": {"trials": 20}, "fine_tune": False}),
     "resnet56-half": Row(resnet(56), HALF | {"budget": {"minutes": 20}}),
+    "resnet20-half": Row(resnet(20, images=10_000), HALF | {"budget": {"minutes": 5}}),
     "resnet20-onnxruntime": Row(resnet(20), ONNX),
     "resnet20-zeros": Row(resnet(20), {"goal": {"params": 0.2}, "cuts": {"sparsity": "unstructured"}}),
     "resnet20-max-drop": Row(resnet(20, validated=True), {"goal": {"max_drop": 2}, "budget": {"minutes": 2}}),
