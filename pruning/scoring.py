@@ -13,6 +13,7 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
 from pruning.graph.ledger import Ids
+from pruning.matmul import quick_matmul
 from pruning.resources import yield_resources
 from pruning.tasks.base import WORST, Task
 from pruning.tasks.intervals import Comparison, compare, rows_to_resolve
@@ -142,6 +143,7 @@ class Scorer:
         value = float(self.task.divergence(outputs, self._dense_outputs(position, batch), batch))
         return max(value, 0.0) if math.isfinite(value) else WORST
 
+    @quick_matmul()
     def _collect(self, model: Model, outputs: list[Tensor], batch: Batch, dense_items: list[Any] | None) -> list[Any]:
         if isinstance(self.task, SequenceTask):
             return self.task.generate(model, outputs, batch, dense_items)
@@ -171,6 +173,7 @@ class Scorer:
         return self._latest[position]
 
 
+@quick_matmul()
 def _call(model: Model, batch: Batch) -> list[Tensor]:
     yield_resources()
     return model(*(tensor.clone() for tensor in batch.inputs))

@@ -22,6 +22,7 @@ from pruning.graph.network import Network, like
 from pruning.graph.shrink import shrink, take
 from pruning.graph.stepping import Stepper
 from pruning.out_of_memory import raise_if_out_of_memory
+from pruning.resources import yield_resources
 
 _TOLERANCE = {torch.float16: 2e-2, torch.bfloat16: 6e-2}
 _FULL_PRECISION_TOLERANCE = 2e-3
@@ -135,6 +136,7 @@ class Checks:
     @without_tf32()
     def _observe(self, network: Network, alive: np.ndarray | None = None) -> dict[str, Tensor]:
         """The watched values; with `alive`, as if every other unit had no outgoing weights."""
+        yield_resources()
         silenced: dict[str, list[tuple[str, int]]] = {}
         for consumer in self._analysis.ledger.consumers if alive is not None else ():
             silenced.setdefault(consumer.node, []).append((consumer.weight, consumer.weight_dim))

@@ -49,12 +49,12 @@ class Gram:
 @torch.no_grad()
 def measure_grams(calibration: Calibration) -> dict[str, Gram]:
     grams, too_wide, failed = {}, [], []
-    for view, rows in calibration.visit_dense():
+    for view, target in calibration.visit_dense():
         if view.groups > 1:
             continue
         if view.site.consumer.axis.size > _WIDEST:
             too_wide.append(view.node.name)
-        elif gram := _gram(view, rows):
+        elif gram := _gram(view, target.rows):
             grams[view.node.name] = gram
         else:
             failed.append(view.node.name)

@@ -1,7 +1,6 @@
 """What the dense model does at each site on a little training data."""
 
-import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,7 +16,9 @@ from pruning.resources import yield_resources
 _ROWS_PER_COLUMN = 12
 _ROWS = (4096, 16384)
 _STORED_VALUES = 300_000_000
-_IDLE_VALUES = 100_000_000
+"""With more than this, each repair runs the dense model beside the cut one and holds one target at a time."""
+_ENOUGH_ROWS_PER_COLUMN = 8
+_IDLE_VALUES = 120_000_000
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,24 @@ class Target:
     outputs: Tensor
     shortcut: Tensor | None
 
+    @property
+    def values(self) -> int:
+        return self.outputs.numel() * (1 if self.shortcut is None else 2)
+
 
 def up_to_last_site(network: Network, sites: Collection[str]) -> set[str]:
     """The nodes that calibrating has to run."""
     names = [node.name for node in network.graph.nodes]
     return set(names[: max((at + 1 for at, name in enumerate(names) if name in sites), default=0)])
+
+
+def samples_to_fit(sites: Mapping[str, Site], sizes: Mapping[str, int]) -> int:
+    """How many samples give enough rows to the site that reads most. `sizes` counts each node's outputs per sample."""
+    widths = {name: site.consumer.axis.size for name, site in sites.items() if sizes.get(name)}
+    positions = {name: sizes[name] / sites[name].outputs.size for name in widths}
+    if (name := max(widths, key=lambda name: widths[name] * positions[name], default=None)) is None:
+        return 0
+    return round(min(_ENOUGH_ROWS_PER_COLUMN * widths[name], _ROWS[1]) / positions[name])
 
 
 def visit(network: Network, sites: dict[str, Site], stepper: Stepper, to_end: bool = False) -> Iterator[SiteView]:
@@ -51,43 +65,38 @@ class Calibration:
         self.analysis, self.batches, self.sites = analysis, batches, find_sites(analysis)
         self._seed = seed
         self._targets: dict[str, Target] = {}
+        self._is_too_large = False
 
     def stepper(self, network: Network) -> Stepper:
         return Stepper(network, [[tensor.clone() for tensor in batch.inputs] for batch in self.batches])
 
-    @property
-    def targets(self) -> dict[str, Target]:
-        if not self._targets:
-            for _ in self.visit_dense():
-                pass
-        return self._targets
+    def targets(self) -> Iterator[tuple[str, Target]]:
+        """By site, in the graph's order."""
+        return iter(self._targets.items()) if self._targets else ((at.node.name, to) for at, to in self.visit_dense())
 
     def make_room(self) -> None:
         """Forget the targets if they are large. They are measured again when needed."""
-        if sum(target.outputs.numel() for target in self._targets.values()) > _IDLE_VALUES:
+        if sum(target.values for target in self._targets.values()) > _IDLE_VALUES:
             self._targets = {}
 
     @torch.no_grad()
-    def visit_dense(self) -> Iterator[tuple[SiteView, list[Tensor]]]:
-        """Yields each site with the rows chosen for it, and records the targets on the way."""
+    def visit_dense(self) -> Iterator[tuple[SiteView, Target]]:
+        """Yields each site with its target, and keeps the targets if they all fit."""
         network, generator = self.analysis.network, torch.Generator().manual_seed(self._seed)
-        stored = {name: site.outputs.size * (1 + bool(site.join)) for name, site in self.sites.items()}
-        most = min(_ROWS[1], _STORED_VALUES // max(sum(stored.values()), 1))
-        # Where there is room for few rows, a layer's share follows its inputs: a fit needs more rows than those.
-        per_input = _STORED_VALUES / max(sum(n * self.sites[name].consumer.axis.size for name, n in stored.items()), 1)
-        stepper, targets = self.stepper(network), {}
+        stepper, targets, values = self.stepper(network), dict[str, Target](), 0
         for view in visit(network, self.sites, stepper):
-            wanted = min(max(_ROWS_PER_COLUMN * view.matrix.shape[-1], _ROWS[0]), most)
-            if most < _ROWS[0]:
-                wanted = min(math.ceil(per_input * view.site.consumer.axis.size), _ROWS[1])
-            rows = self._choose_rows(view, wanted, generator)
-            yield view, rows
-            shortcut = view.shortcut()
-            targets[view.node.name] = Target(
+            wanted = min(max(_ROWS_PER_COLUMN * view.matrix.shape[-1], _ROWS[0]), _ROWS[1])
+            rows, shortcut = self._choose_rows(view, wanted, generator), view.shortcut()
+            targets[view.node.name] = target = Target(
                 rows,
                 view.output_rows(stepper.run(view.node), rows).bfloat16(),
                 view.output_rows(shortcut, rows).bfloat16() if shortcut else None,
             )
+            values += target.values
+            self._is_too_large |= values > _STORED_VALUES
+            if self._is_too_large:
+                targets.clear()
+            yield view, target
         self._targets = targets
 
     def _choose_rows(self, view: SiteView, wanted: int, generator: torch.Generator) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Refit layer after layer, by least squares, so that each gives the dense model's output from the input it now gets."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pruning.graph.shrink import Cut
+from pruning.matmul import quick_matmul
 from pruning.repair.calibration import Calibration, Target, visit
 from pruning.repair.sites import SiteView, layer_names
 from pruning.skips import note_skip
@@ -20,14 +22,18 @@ _SPARSE_ROUNDS = (12, 8)
 
 
 @torch.no_grad()
+@quick_matmul()
 def refit(cut: Cut, calibration: Calibration, densities: Mapping[str, float] | None = None) -> None:
     """Change the cut network's weights in place. `densities` gives the share of each named tensor to keep non-zero."""
-    targets, densities = calibration.targets, densities or {}
+    targets, densities = calibration.targets(), densities or {}
     disturbed, failed = _disturbed(cut, calibration, densities), []
     for view in visit(cut.network, calibration.sites, calibration.stepper(cut.network)):
         name, density = view.node.name, densities.get(view.site.tensor, 1.0)
-        if name in disturbed and not _refit_site(view, targets[name], cut, density):
+        target = next(target for site, target in targets if site == name)
+        if name in disturbed and not _refit_site(view, target, cut, density):
             failed.append(name)
+    # Targets are kept for the next cut only once all have been measured.
+    deque(targets, maxlen=0)
     for nodes, reason in (
         (failed, "their inputs or their fit are not finite"),
         (_cut_without_a_site(cut, calibration, densities), "they share weights or are no plain linear or convolution"),

@@ -16,6 +16,8 @@ from pruning.training.augment import Change, augment
 from pruning.training.teacher_student import TeacherStudent
 
 _CACHE_BYTES = 512 * 2**20
+_LEAST_CACHED = 0.1
+"""Room for less than this share of the batches saves too little time to be worth its memory."""
 _READERS = 6
 """Threads that read batches for a GPU. NumPy and torch let go of the interpreter's lock while they copy."""
 
@@ -46,7 +48,8 @@ def training_batches(
             teacher_outputs = kept[position][1] if position in kept else []
             if not changes and not teacher_outputs:
                 teacher_outputs = models.run_teacher(batch)
-            if position not in kept and room > 0:
+            is_worth_keeping = kept or room >= _LEAST_CACHED * count * _bytes(batch, teacher_outputs)
+            if position not in kept and room > 0 and is_worth_keeping:
                 kept[position] = batch, teacher_outputs
                 room -= _bytes(batch, teacher_outputs)
             if changes:

@@ -14,6 +14,7 @@ from torch import Tensor
 from pruning.data.dataset import Dataset
 from pruning.graph.analysis import Analysis
 from pruning.graph.shrink import Cut
+from pruning.matmul import quick_matmul
 from pruning.repair.batch_norm import batch_norms
 from pruning.resources import yield_resources
 from pruning.scoring import Rows
@@ -72,6 +73,7 @@ class Progress:
     is_finished: bool
 
 
+@quick_matmul()
 def distil(analysis: Analysis, cut: Cut, config: DistilConfig, state_file: Path) -> Progress:
     """Train the cut network, in place, to match the dense one's outputs and inner features.
 

@@ -4,6 +4,7 @@ import torch
 
 from pruning.data.batch import Batch
 from pruning.graph.network import Network
+from pruning.matmul import cpu_abilities
 from pruning.tasks.base import Task
 
 _TOLERATED = 0.03
@@ -13,8 +14,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than full precision."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Older releases of torch have no public way to ask.
-    abilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    abilities = cpu_abilities()
     return device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
 

@@ -1,7 +1,7 @@
 """The dense model and a cut one, wired to show their inner features side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -45,7 +45,7 @@ class TeacherStudent:
         """The buffers that a norm in training mode may change."""
         for tensor in self.student.tensors.values():
             tensor.requires_grad_(isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
-        for table in _large_tables(self.student):
+        for table in _large_tables(self.student, cut.indices):
             table.requires_grad_(False)
 
     @torch.no_grad()
@@ -86,11 +86,15 @@ class TeacherStudent:
         )
 
 
-def _large_tables(network: Network) -> list[Tensor]:
-    """Embeddings that are only looked up. A batch touches few rows, yet each step would pay for all of them."""
+def _large_tables(network: Network, narrowed: Collection[str]) -> list[Tensor]:
+    """Embeddings. A batch touches few rows, yet each step would pay for all of them.
+
+    One that is also the output layer has had no repair, so it must be trained if it was cut.
+    """
     tensors, reads = network.tensors, network.graph.find_nodes(op="get_attr")
+    looked_up = {node.target for node in reads if any(user.target is _LOOK_UP for user in node.users)}
     computed = {node.target for node in reads if any(user.target is not _LOOK_UP for user in node.users)}
-    tables = (tensors[node.target] for node in reads if node.target not in computed)
+    tables = (tensors[name] for name in looked_up - computed.intersection(narrowed))
     return [table for table in tables if table.numel() > _LARGE_TABLE]
 
 

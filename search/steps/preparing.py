@@ -13,7 +13,7 @@ from pruning.cuda import card_at
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
-from pruning.repair.calibration import up_to_last_site
+from pruning.repair.calibration import samples_to_fit, up_to_last_site
 from pruning.repair.sites import find_sites
 from pruning.skips import noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
@@ -165,7 +165,8 @@ def prepare(
 def _effort(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits, cutter: Cutter) -> Effort:
     macs = round(float(cutter.costs.macs(*cutter.costs.dense)))
     sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
-    calibrated = up_to_last_site(cutter.analysis.network, find_sites(cutter.analysis))
+    sites = find_sites(cutter.analysis)
+    calibrated = up_to_last_site(cutter.analysis.network, sites)
     load = Workload(
         macs=macs,
         elements=sum(sizes.values()),
@@ -175,6 +176,7 @@ def _effort(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits, c
         rows=len(splits.train),
         calibrated=max((sizes[name] for name in calibrated & sizes.keys()), default=1),
         passes=_passes(splits),
+        to_fit=samples_to_fit(sites, sizes),
     )
     return divided(plan_effort(spec, cards, load), context.rows_divisor)
 

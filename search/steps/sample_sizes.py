@@ -15,6 +15,8 @@ _VALIDATION_TO_RESOLVE = 1.2e12
 _SCREENING = 3e12
 _MOST_TO_RESOLVE = 10_000
 _CALIBRATION_ELEMENTS = 6e7
+_MOST_TO_FIT = 3
+"""Times the usual calibration rows, where a layer would else be fitted to few more rows than it has inputs."""
 _BATCH_ELEMENTS = 2.5e8
 
 _GAIN_AT_ONE_TFLOPS = 8
@@ -48,6 +50,8 @@ class Workload:
     """The size of the largest activation that calibrating computes, if that is less than `widest`."""
     passes: int = 1
     """How often scoring runs the model on a row."""
+    to_fit: int = 0
+    """The rows that repair needs so as not to overfit."""
 
     @property
     def work(self) -> float:
@@ -80,10 +84,10 @@ def plan_effort(spec: JobSpec, cards: Cards, load: Workload) -> Effort:
     batch = _training_batch(trainer, load)
     # A counted fine-tune may go to any of the workers that train, and must end on the slowest.
     steps = _steps(trainer if all(cards.training) else None, load)
+    usual = min(_CALIBRATION * scale / work, 1024 if card else 512)
+    calibration = min(max(usual, min(load.to_fit, _MOST_TO_FIT * usual)), held / (load.calibrated or widest))
     return Effort(
-        calibration=_within(
-            min(_CALIBRATION * scale / work, held / (load.calibrated or widest)), 8, 1024 if card else 512
-        ),
+        calibration=int(max(calibration, 8)),
         probe=_within(_PROBES * scale / (work * max(load.probes, 1)), 2, 128),
         validation=validation,
         test=test,

@@ -10,6 +10,7 @@ import torch
 from prunery.errors import InputError
 from pruning.data.overlap import found_in
 from pruning.data.store import ColumnReader
+from pruning.matmul import quick_matmul
 from pruning.resources import yield_resources
 from pruning.scoring import Rows, Scorer
 from pruning.skips import note_skip
@@ -132,6 +133,7 @@ def _nan_warning(failed: int, checked: int, split: str) -> str:
 
 
 @torch.no_grad()
+@quick_matmul()
 def _usable(job: PreparedJob, rows: Rows) -> tuple[np.ndarray, int]:
     """The rows that the dense model gives numbers on, and the count of the others."""
     kept = []

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pruning.cutters.base import Curve, Dimension
+from pruning.matmul import quick_matmul
 from pruning.plan import Plan
 from pruning.ranking.grams import Gram, measure_grams
 from pruning.resources import yield_resources
@@ -33,6 +34,7 @@ class Sensitivity:
 
 
 @torch.no_grad()
+@quick_matmul()
 def measure_sensitivity(job: PreparedJob, deadline: float) -> Sensitivity:
     """A curve says how a group's error grows; one probe says what that error does to the model's outputs."""
     grams, dimensions, curves = measure_grams(job.calibration), job.cutter.dimensions, {}

@@ -46,3 +46,10 @@ def test_what_is_scored_on_the_cpu_does_not_get_the_cards_rows():
 def test_large_weights_and_few_rows_shrink_the_batch():
     assert effort([RTX_3070], load=replace(RESNET_50, params=150_000_000)).training_batch == 8
     assert effort([H100], load=replace(RESNET_50, rows=600)).training_batch == 64
+
+
+def test_a_layer_with_few_rows_for_its_inputs_gets_up_to_three_times_the_calibration_data():
+    text = Workload(macs=10**10, elements=0, widest=10**5, params=10**8, probes=30, rows=10**4)
+    counts = [effort([None], load=replace(text, to_fit=needed)).calibration for needed in (10, 96, 1000)]
+    assert counts == [39, 96, 119]
+    assert effort([None], load=replace(RESNET_50, to_fit=1000)) == effort([None])

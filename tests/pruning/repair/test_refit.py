@@ -152,12 +152,24 @@ def test_recalibration_sets_the_statistics_of_the_data():
     torch.testing.assert_close(network.tensors["0.running_var"], x.var(0, correction=0), rtol=1e-3, atol=0)
 
 
-def test_with_little_room_a_wide_layer_gets_more_rows_and_what_follows_the_last_layer_is_not_run(monkeypatch):
-    monkeypatch.setattr("pruning.repair.calibration._STORED_VALUES", 2000)
+def test_with_little_room_a_repair_gives_the_same_weights_and_what_follows_the_last_layer_is_not_run(monkeypatch):
     x = torch.randn(512, 4)
-    network = export(nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 4), nn.Softmax(1)), x[:2])
-    analysis = analyse(network)
-    (last,) = analysis.network.graph.output_node().all_input_nodes
-    last.target = lambda *_: pytest.fail("The last call was run.")
-    narrow, wide = (len(target.outputs) for target in Calibration(analysis, [Batch((x,))], 0).targets.values())
-    assert wide == pytest.approx(8 * narrow, abs=8) and 32 * narrow + 4 * wide == pytest.approx(2000, abs=40)
+    layers = nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 4), nn.Softmax(1)
+    cutter = StructuredCutter(analyse(export(nn.Sequential(*layers), x[:2])), CutOptions(criterion="l2"))
+    for dimension in cutter.dimensions:
+        cutter.rank(dimension, {})
+    plan = cutter.uniform(0.5)
+    kept, streamed, unrepaired = (cutter.cut(plan) for _ in range(3))
+    for network in (cutter.analysis.network, kept.network, streamed.network):
+        (last,) = network.graph.output_node().all_input_nodes
+        last.target = lambda *_: pytest.fail("The last call was run.")
+
+    def is_kept_after_repairing(cut):
+        cutter.repair(cut, plan, calibration := Calibration(cutter.analysis, [Batch((x,))], 0))
+        return next(calibration.targets())[1] is next(calibration.targets())[1]
+
+    assert is_kept_after_repairing(kept)
+    monkeypatch.setattr("pruning.repair.calibration._STORED_VALUES", 20_000)
+    assert not is_kept_after_repairing(streamed)
+    torch.testing.assert_close(streamed.network.tensors, kept.network.tensors, rtol=0, atol=0)
+    assert not kept.network.tensors["4.weight"].equal(unrepaired.network.tensors["4.weight"])

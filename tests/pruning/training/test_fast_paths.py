@@ -81,3 +81,15 @@ def test_only_small_embeddings_are_trained(rows, is_trained):
 
     assert tensors["0.weight"].requires_grad == is_trained
     assert tensors["2.weight"].requires_grad
+
+
+def test_a_large_embedding_that_is_also_the_output_layer_is_trained_only_if_it_was_cut():
+    model = nn.Sequential(nn.Embedding(150_000, 16), nn.Linear(16, 16), nn.Linear(16, 150_000, bias=False))
+    model[2].weight = model[0].weight
+    analysis, cut = halved(model, torch.randint(100, (4,)))
+    whole = shrink(analysis, {})
+
+    def is_trained(cut):
+        return TeacherStudent(analysis, cut, TASK, GENTLE, False, False).student.tensors["0.weight"].requires_grad
+
+    assert is_trained(cut) and not is_trained(whole)
