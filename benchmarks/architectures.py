@@ -14,6 +14,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -142,7 +143,7 @@ def measure(source: str | Path, folder: Path, whole: bool) -> dict[str, Any]:
         except Exception as error:
             traceback.print_exc()
             found = {mode: {"failed": f"{type(error).__name__}: {first_lines(error)}"} for mode in _MODES}
-        record.write_text(json.dumps(found))
+        record.write_text(json.dumps(found).replace(f"{sysconfig.get_path('purelib')}/", ""))
         print(folder.name, found, flush=True)
     return json.loads(record.read_text())
 
