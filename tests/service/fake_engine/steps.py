@@ -188,7 +188,7 @@ def verify(spec, model, prepared, runs, winner, files, out, context):
     report = Report.model_validate_json((files / "report.json").read_text()).model_copy(update={"verified": True})
     assert report.trial == runs[winner].order.trial
     runtime = runtimes()[spec.latency.runtime]
-    report.shipped = runtime.shipped
+    report.shipped, report.hardware = runtime.shipped, describe_hardware(spec.latency.device)
     if spec.precision == "float" and runtime.int8_methods:
         report.with_int8 = INT8_ALONE.model_copy(update={"speedup": report.speedup * INT8_SPEEDUP})
     (out / "report.json").write_text(report.model_dump_json())
