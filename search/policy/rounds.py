@@ -10,6 +10,9 @@ from search.policy.standings import standings
 from search.records import Preparation, Run, RunNotes
 from search.spec import JobSpec
 
+_SCORING_MARGIN = 1.25
+"""For loading and storing the files."""
+
 
 class Round:
     def __init__(
@@ -38,6 +41,12 @@ class Round:
     def overhead(self) -> float:
         """What a run takes apart from fine-tuning."""
         return statistics.median(run.outcome.seconds for run in self.trials if run.outcome)
+
+    def overhead_from(self, start: Run) -> float:
+        """The same for an untimed fine-tune of this result. With its files there is nothing to repair."""
+        if not (result := start.outcome) or not result.has_files or not result.scoring_seconds:
+            return self.overhead
+        return min(self.overhead, _SCORING_MARGIN * result.scoring_seconds)
 
     @property
     def step_seconds(self) -> float:

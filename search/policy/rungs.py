@@ -199,21 +199,23 @@ class Rungs:
         self, trial: int, recipe: TrainingRecipe, share: float = 1, carries_on: bool = True
     ) -> RunRequest | None:
         round_ = self._round
-        return self._start(trial, 2, recipe, share * (round_.end - round_.elapsed) - round_.overhead, carries_on)
+        seconds = share * (round_.end - round_.elapsed) - round_.overhead_from(self._best_point(trial))
+        return self._start(trial, 2, recipe, seconds, carries_on)
 
     def _start(
         self, trial: int, rung: int, recipe: TrainingRecipe, seconds: float, carries_on: bool = False
     ) -> RunRequest | None:
         """The first slice of a fine-tune, or the next of one that was interrupted."""
         round_ = self._round
-        if (seconds := min(seconds, round_.end - round_.elapsed - round_.overhead)) <= 0:
+        start = self._best_point(trial) if rung == 2 else round_.trials[trial]
+        overhead = round_.overhead_from(start) if rung == 2 else round_.overhead
+        if (seconds := min(seconds, round_.end - round_.elapsed - overhead)) <= 0:
             return None
         clock = seconds if math.isfinite(seconds) else None
         steps = max(int(round_.space.effort.steps * (1 if rung == 2 else BRIEF_STEP_SHARE)), 1)
         if carries_on and (tune := round_.interrupted) and tune.order.trial == trial:
             last_step = tune.order.steps or tune.trained.steps + steps
             return self._slicer.next(tune, clock, last_step if round_.is_counted else None)
-        start = self._best_point(trial) if rung == 2 else round_.trials[trial]
         # A finalist that trains again goes on where one longer fine-tune would be, at that point's learning rate.
         before = [tune for tune in round_.tunes if start in tune.slices and carries_on and start.order.rung == 2]
         trained = before[0].trained if before and not before[0].has_stalled else Trained()

@@ -20,6 +20,8 @@ _TRIAL_SHARE_WITHOUT_TIMING = 0.08
 """Where a plan's cost is known in advance, fine-tuning all but erases what further trials gain."""
 _TRIAL_SHARE_WHEN_SHORT, _TRIAL_SHARE_WHEN_PAST = 0.6, 0.3
 """While every trial misses the goal, and while those that reach it go far past it."""
+_COMPARISON_SHARE, _CHEAP_SECONDS = 0.06, 10.0
+"""The most that the uniform cut may take from fine-tuning: this share of the round, or these seconds."""
 _PATIENCE = 40
 """Trials without a gain after which the time goes to fine-tuning."""
 _TRIALS_AGAINST_ROUNDING = 4
@@ -80,11 +82,18 @@ def _wants_trial(round_: Round) -> bool:
         share = max(share, _TRIAL_SHARE_WHEN_SHORT)
     elif _overshoots(round_):
         share = max(share, _TRIAL_SHARE_WHEN_PAST)
-    if count < 2:
+    if count < 2 and not _is_comparison_too_dear(round_):
         share = 1
     if round_.elapsed + round_.overhead > round_.start + share * round_.span:
         return False
     return bool(limit) or not spec.fine_tune or not _has_stalled(round_)
+
+
+def _is_comparison_too_dear(round_: Round) -> bool:
+    """Where the first trial is sure to meet the goal, the second only shows what the allocation gained."""
+    spec = round_.spec
+    is_known = bool(spec.goal.macs or spec.goal.params) and spec.fine_tune and not spec.budget.trials
+    return is_known and round_.overhead > max(_COMPARISON_SHARE * round_.span, _CHEAP_SECONDS)
 
 
 def _predicted_timing(round_: Round, share: float) -> Timing:

@@ -93,6 +93,23 @@ def test_a_budget_that_fits_one_trial_spends_it_on_the_allocation():
     assert len(world.runs) == 1
 
 
+@pytest.mark.parametrize(("trial_seconds", "origins"), [(30, ["allocated", "uniform"]), (100, ["allocated"])])
+def test_the_uniform_cut_is_left_out_where_it_would_take_much_from_fine_tuning(trial_seconds, origins):
+    world = World(goal={"macs": 0.5}, budget={"minutes": 15})
+    world.trial_seconds = trial_seconds
+    assert world.finish().order.rung == 2
+    assert [run.order.origin for run in world.runs if not run.order.rung] == origins
+
+
+@pytest.mark.parametrize(("has_files", "kept_free"), [(True, 25), (False, 100)])
+def test_a_finalist_gets_the_time_of_a_repair_that_it_does_not_need(has_files, kept_free):
+    world = World(goal={"macs": 0.5}, budget={"minutes": 15})
+    world.trial_seconds = 100
+    world.run_until(lambda order: order.rung)
+    world.runs[0].outcome.has_files, world.runs[0].outcome.scoring_seconds = has_files, 20
+    assert world.decide().slice.deadline == 15 * 60 - world.space.verify_seconds - kept_free
+
+
 def test_a_speed_up_that_fades_when_timed_again_does_not_win():
     world = World(
         "latency",
