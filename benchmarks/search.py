@@ -17,34 +17,27 @@ from typing import Any
 import torch
 
 import prunery
+from benchmarks.gains import gains
 from benchmarks.memory import watching_memory
 from benchmarks.records import save
 from benchmarks.retiming import retime
-from benchmarks.workloads import TUNING_IMAGES, Cifar, Inputs, distilbert, mobilenet
+from benchmarks.workloads import Cifar, Inputs, distilbert, imagenette, mobilenet, resnet
 from pruning.libraries import fetch
 from search.local import LocalJob
 from search.records import Report
 from search.spec import JobSpec
 from search.steps.context import StepContext
+from service.jobs.history import read_history
 from service.launch import running_server
 from service.settings import Settings
+from service.state.backend import open_database
+from service.state.tables import JobRow
 
 
 @dataclass(frozen=True)
 class Row:
     inputs: Callable[[Cifar], Inputs]
     spec: dict[str, Any]
-
-
-def resnet(depth: int, validated: bool = False, images: int | None = None) -> Callable[[Cifar], Inputs]:
-    def inputs(cifar: Cifar) -> Inputs:
-        validation = cifar.file("test", slice(TUNING_IMAGES)) if validated else None
-        name = f"ResNet-{depth} on CIFAR-10"
-        return Inputs(
-            name, cifar.export(depth), cifar.file("train", slice(images)), validation, accuracy=cifar.accuracy
-        )
-
-    return inputs
 
 
 HALF, ONNX = {"goal": {"macs": 0.5}}, {"goal": {"speedup": 1.5}, "latency": {"runtime": "onnxruntime"}}
@@ -55,6 +48,10 @@ ROWS = {
     "resnet20-onnxruntime": Row(resnet(20), ONNX),
     "resnet20-zeros": Row(resnet(20), {"goal": {"params": 0.2}, "cuts": {"sparsity": "unstructured"}}),
     "resnet20-max-drop": Row(resnet(20, validated=True), {"goal": {"max_drop": 2}, "budget": {"minutes": 2}}),
+    "resnet56-max-drop": Row(resnet(56, validated=True), ONNX | {"goal": {"max_drop": 1}}),
+    "resnet18-onnxruntime": Row(
+        imagenette("timm:resnet18.a1_in1k"), ONNX | {"goal": {"speedup": 1.6}, "budget": {"minutes": 8}}
+    ),
     "distilbert": Row(
         distilbert, {"goal": {"speedup": 3}, "budget": {"minutes": 20}, "latency": {"batch": 32, "threads": 2}}
     ),
@@ -68,7 +65,10 @@ def through_service(inputs: Inputs, spec: dict[str, Any], home: Path, out: Path)
         job = prunery.Client(url).submit(inputs.model, inputs.data, progress=False, **given).wait(progress=False)
         job.download(out)
         trials = job.trials()
-    return {
+    with open_database(Settings(home=home)) as database, database.read() as db:
+        row = db.get_one(JobRow, job.id)
+        gained = gains(read_history(db, row).runs, row.best_run)
+    return gained | {
         "seconds": round(job.state["elapsed_seconds"]),
         "trials": len(trials),
         "peak_gb": round(max(memory) / 1e9, 2),
@@ -80,9 +80,9 @@ def in_this_process(inputs: Inputs, spec: dict[str, Any], model: Path, device: s
     job = LocalJob(JobSpec.model_validate(spec), model, folder, StepContext(device, progress=print))
     start = time.monotonic()
     job.prepare(inputs.data, inputs.validation, inputs.test)
-    job.verify(job.search())
+    job.verify(winner := job.search())
     trials = [run.outcome.seconds for run in job.runs if run.order.rung == 0]
-    return {
+    return gains(job.runs, winner) | {
         "seconds": round(time.monotonic() - start),
         "trials": len(trials),
         "trial_seconds": statistics.median(trials),
@@ -91,6 +91,7 @@ def in_this_process(inputs: Inputs, spec: dict[str, Any], model: Path, device: s
 
 def measure(row: Row, spec: dict[str, Any], options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     inputs, best = row.inputs(Cifar(options.data, options.models, folder)), folder / "best"
+    spec = spec | {"data": inputs.options}
     if not isinstance(dense := inputs.model, Path):
         fetch(inputs.model, dense := folder / "dense.pt2")
     if options.device:
@@ -100,12 +101,12 @@ def measure(row: Row, spec: dict[str, Any], options: argparse.Namespace, folder:
     report = Report.model_validate_json((best / "report.json").read_bytes())
     if inputs.accuracy:
         result |= inputs.accuracy(torch.export.load(best / "model.pt2").module())
-    elif inputs.test:
+    elif inputs.test or inputs.options:
         result |= {"accuracy": round(report.pruned.metric, 2), "dense_accuracy": round(report.dense.metric, 2)}
     if inputs.accuracy and "max_drop" in spec["goal"]:
         name = "accuracy_on_last_7000"
         result["drop_on_last_7000"] = round(inputs.accuracy(torch.export.load(dense).module())[name] - result[name], 2)
-    if "speedup" in spec["goal"]:
+    if spec["goal"].keys() & {"speedup", "max_drop"}:
         result["speedup_retimed"] = retime(dense, best, report)
     shown = report.model_dump(include={"goal_met", "trial", "speedup", "sparsity", "uniform", "spec"})
     return result | {"macs": round(report.pruned.macs / report.dense.macs, 4)} | shown

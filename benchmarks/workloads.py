@@ -1,8 +1,9 @@
 """The models and data of the search benchmarks, written as the files that a user would upload."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,8 @@ class Inputs:
     test: Path | None = None
     accuracy: Callable[[nn.Module], dict[str, float]] | None = None
     """Scores the download on data that the job was never given."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The spec's `data`."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,23 @@ class Cifar:
             "accuracy": round(100 * right.double().mean().item(), 2),
             "accuracy_on_last_7000": round(100 * right[TUNING_IMAGES:].double().mean().item(), 2),
         }
+
+
+def resnet(depth: int, validated: bool = False, images: int | None = None) -> Callable[[Cifar], Inputs]:
+    def inputs(cifar: Cifar) -> Inputs:
+        validation = cifar.file("test", slice(TUNING_IMAGES)) if validated else None
+        name = f"ResNet-{depth} on CIFAR-10"
+        return Inputs(
+            name, cifar.export(depth), cifar.file("train", slice(images)), validation, accuracy=cifar.accuracy
+        )
+
+    return inputs
+
+
+def imagenette(model: str, size: int = 176) -> Callable[[Cifar], Inputs]:
+    """The archive's folders are the three splits."""
+    options = {"size": [size, size], "classes": "present"}
+    return lambda cifar: Inputs(model, model, cifar.data / "imagenette.zip", options=options)
 
 
 def distilbert(cifar: Cifar) -> Inputs:
