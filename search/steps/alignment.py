@@ -16,6 +16,7 @@ from search.steps.prepared_job import PreparedJob
 _ALIGNMENTS, _INT8_ALIGNMENTS = (16, 8, 4, 1), (16, 8)
 COMPILED_ALIGNMENT = 16
 """For a runtime that builds too slowly to be probed: the floats in the widest vector unit."""
+_ROUND = 16
 _OPTIONS = 24
 _PROBED_SHARE = 0.55
 _NEARLY_AS_GOOD = 0.85
@@ -32,6 +33,9 @@ def width_options(cutter: Cutter, dimension: Dimension, alignment: int | None, i
         step = max(1, step // 2)
     # Wide groups move in round numbers, which every kernel likes.
     coarse = step * 2 ** max(0, math.floor(math.log2(max(dimension.width / step, 1) / _OPTIONS)))
+    if dimension.groups:
+        # One step of a tie narrows every block, so a coarse one would go far past the goal.
+        coarse = next((fine for fine in (coarse // 4, coarse // 2) if fine >= _ROUND and fine % step == 0), coarse)
     least = min(math.ceil(dimension.least / step) * step, dimension.width)
     narrow = [width for width in (coarse // 4, coarse // 2, 3 * coarse // 2) if width % step == 0]
     return sorted(
