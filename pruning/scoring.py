@@ -122,11 +122,24 @@ class Scorer:
             divergence += self.divergence(outputs, position, batch) * count
             if batch.target is not None and (loss := self.task.label_loss(outputs, batch)) is not None:
                 label_losses.append(float(loss.nan_to_num(WORST, WORST)) * count)
+        label_loss = sum(label_losses) / len(items) if label_losses else None
+        return Score(self._comparison(items), divergence / len(items), label_loss)
+
+    @torch.no_grad()
+    def compare(self, model: Model) -> Comparison:
+        """The metric alone. Over a vocabulary, the divergence takes half as long as the model."""
+        items = []
+        for position, batch in enumerate(self.batches()):
+            count = len(self.rows.chunks[position])
+            items += self._collect(model, _call(model, batch), batch, self._items[position])[:count]
+        return self._comparison(items)
+
+    def _comparison(self, items: list[Any]) -> Comparison:
         scored = compare(self.task, items, self.dense_items(), self._seed)
         if not self.resolves_limit:
             # Hardly a cut would pass the 95% bound. The job has said so, and verifying holds the winner to it again.
             scored = replace(scored, drop_bound=scored.drop + scored.drop_error)
-        return Score(scored, divergence / len(items), sum(label_losses) / len(items) if label_losses else None)
+        return scored
 
     def unrelated_divergence(self) -> float:
         """Between the dense outputs for two different samples, which gives other divergences a scale."""

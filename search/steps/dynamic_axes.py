@@ -16,12 +16,11 @@ from search.steps.prepared_job import PreparedJob, sample_of
 Model = Callable[..., list[Tensor]]
 
 
-def check_dynamic_axes(job: PreparedJob, out: Path) -> list[str]:
-    """Warnings about the shipped file in `out`, and about its model.onnx."""
-    runtimes = {
-        runtime.shipped: runtime for runtime in (OnnxRuntime(), job.runtime) if (out / runtime.shipped).exists()
-    }
-    files = {name: runtime.load(out, job.dense.signature) for name, runtime in runtimes.items()}
+def check_dynamic_axes(job: PreparedJob, shipped: Model, out: Path) -> list[str]:
+    """Warnings about the shipped file, which is loaded already, and about the model.onnx in `out`."""
+    files, onnx = {job.runtime.shipped: shipped}, OnnxRuntime()
+    if onnx.shipped not in files and (out / onnx.shipped).exists():
+        files[onnx.shipped] = onnx.load(out, job.dense.signature)
     return dynamic_axis_warnings(job.dense, files, sample_of(job.dense, job.splits))
 
 

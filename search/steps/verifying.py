@@ -15,12 +15,14 @@ from pruning.checkpoint import MODEL_FILE, load_weights
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import write_pretrained
 from pruning.onnx.export import largest_difference
-from pruning.runtimes.base import Source
+from pruning.resources import yield_resources
+from pruning.runtimes.base import Artifact, Source
 from pruning.runtimes.eager import Eager
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.scoring import Score, Scorer
 from pruning.skips import note_skip
 from pruning.tasks.intervals import Comparison
+from pruning.tasks.sequences import SequenceTask
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
 from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing, TrialScore
@@ -34,12 +36,15 @@ from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
 from search.steps.screening import note_nan_rows
 from search.steps.stopwatch import BASELINE, final_length, typical_inputs
 
+_LARGE_GRAPH = 1500
+"""Nodes. Beyond them torch's current ONNX exporter takes minutes: too long for a file that is only an extra."""
+
 
 def verify_winner(
     job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
     order = runs[winner].order
-    job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
+    job.context.progress("Writing and checking the files")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     # Other formats are built from the network as the trials held it, so that their files have the same size.
     network = job.cutter.cut(order.plan).network
@@ -79,18 +84,20 @@ def _report(
     onnx = _check_onnx(job.source(network), pruned, out)
     pair = typical_inputs(job.splits.validation, pruned.signature.fixed_batch or 2)
     pretrained = write_pretrained(job.dense, pruned, pair, out)
-    # Torch scores on this worker's device, wherever it is timed.
-    if runtime.shipped == MODEL_FILE:
-        scored = scorer.score(replace(runtime, device=job.context.device).load(out, job.dense.signature)).comparison
-    else:
-        scored = shipping.score_files(job, out, scorer).comparison
+    # These two load further copies of the weights, so they come before scoring and timing hold theirs.
+    yield_resources()
+    generation = measure_generation(job, out)
+    yield_resources()
+    shipped = runtime.load(out, job.dense.signature)
+    axis_warnings = check_dynamic_axes(job, shipped, out)
+    job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
+    scored = _score(job, scorer, shipped, pruned, out)
     if preparation.space.is_uncut(order) and not order.precision.is_int8:
         scored = scored.of_same_model()
     note_nan_rows(scorer, "test")
     if job.test_rows < (held := len(job.splits.test)):
         note_skip(f"To fit the budget, only {job.test_rows:,} of the {held:,} test samples were scored.")
-    timing = job.stopwatch.time_files(out, final_length(spec))
-    generation = measure_generation(job, out)
+    timing = job.stopwatch.compare(job.stopwatch.dense_file, shipped, final_length(spec))
 
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
     size_mb, goal_check = runtime.size_mb(out), GoalCheck.of(spec, preparation)
@@ -104,7 +111,7 @@ def _report(
         *_failure_warnings(runs),
         *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
-        *check_dynamic_axes(job, out),
+        *axis_warnings,
         *pretrained.warnings,
     ]
     conclusive, samples_to_settle = True, None
@@ -150,6 +157,19 @@ def _report(
     )
 
 
+def _score(job: PreparedJob, scorer: Scorer, shipped: Artifact, pruned: Network, out: Path) -> Comparison:
+    """Torch scores on this worker's device, wherever it is timed."""
+    runtime, device = job.runtime, job.context.device
+    if runtime.shipped != MODEL_FILE:
+        return shipping.score_files(job, out, scorer).comparison
+    if isinstance(job.splits.task, SequenceTask) and runtime.dtype == "float32":
+        # The same file, read as a graph, need not run its encoder again for each token.
+        return scorer.compare(pruned if device == "cpu" else pruned.to(device))
+    if runtime.device != device:
+        shipped = replace(runtime, device=device).load(out, job.dense.signature)
+    return scorer.compare(shipped)
+
+
 def _measure(job: PreparedJob, folder: Path, scorer: Scorer, main: Timing) -> Baseline:
     """Its latency is scaled to the dense latency of the `main` timing, since the load may differ between the two."""
     score, timing = shipping.score_files(job, folder, scorer), job.stopwatch.time_files(folder, BASELINE)
@@ -169,7 +189,7 @@ def _check_onnx(source: Source, pruned: Network, out: Path) -> OnnxCheck:
     runtime = OnnxRuntime()
     try:
         if not (out / runtime.shipped).exists():
-            runtime.build(source, out)
+            runtime.build(replace(source, is_draft=len(pruned.graph.nodes) > _LARGE_GRAPH), out)
         got = runtime.load(out, pruned.signature)(*source.inputs)
     except PruneryError as error:
         for name in (runtime.shipped, *runtime.companions):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from pruning.archive.reader import read
 from pruning.libraries import as_archive
+from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.timing.clock import Length
 from search.local import LocalJob
 from search.records import OnnxCheck, Report
@@ -47,8 +49,8 @@ def job(tmp_path_factory):
     return job
 
 
-def test_a_width_that_is_tied_across_blocks_is_not_priced_as_a_residual_stream(tmp_path):
-    sizes = {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
+def test_a_width_that_is_tied_across_blocks_has_fine_steps_and_is_not_priced_as_a_residual_stream(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 1536, "num_hidden_layers": 3, "num_attention_heads": 2}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, **sizes))
     ids = np.random.default_rng(0).integers(0, 12, (40, 8))
     np.savez(tmp_path / "ids.npz", input_ids=ids, attention_mask=np.ones_like(ids))
@@ -56,6 +58,20 @@ def test_a_width_that_is_tied_across_blocks_is_not_priced_as_a_residual_stream(t
     job = LocalJob(spec, as_archive(saved(tmp_path / "dense", model), tmp_path / "dense.pt2"), tmp_path, StepContext())
     dimensions = {entry.name: entry for entry in job.prepare(tmp_path / "ids.npz").space.dimensions}
     assert not dimensions["intermediate_size"].shared
+    assert dimensions["intermediate_size"].options[-3:] == [1504, 1520, 1536]
+
+
+def test_a_large_graph_is_traced_to_an_onnx_file_that_is_right_at_other_lengths(job, monkeypatch):
+    monkeypatch.setattr("search.steps.verifying._LARGE_GRAPH", 10)
+    monkeypatch.setattr("search.steps.verifying.measure_generation", lambda *_: None)
+    monkeypatch.setattr("pruning.onnx.export._by_export", lambda *_: pytest.fail("The slow exporter ran."))
+    assert job.verify(job.search()).onnx.written
+    network = read(job.best / "model.pt2")
+    in_onnx = OnnxRuntime().load(job.best, network.signature)
+    for shape in ((1, 5), (3, 23)):
+        ids = torch.randint(len(WORDS), shape, generator=torch.Generator().manual_seed(0))
+        inputs = ids, torch.ones_like(ids)
+        torch.testing.assert_close(in_onnx(*inputs), network(*inputs), atol=1e-4, rtol=1e-4)
 
 
 def test_a_language_model_is_timed_and_sampled_with_its_cache(job, monkeypatch, capsys):

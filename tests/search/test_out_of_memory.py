@@ -43,7 +43,7 @@ def test_each_stage_recovers_with_fewer_rows_and_locks_nothing(start, run_out):
 
     run_out(Stopwatch, "compare")
     winner = job.search()
-    run_out(Scorer, "score")
+    run_out(Scorer, "compare")
     report = job.verify(winner)
 
     assert report.goal_met
