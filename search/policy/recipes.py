@@ -39,10 +39,10 @@ class RecipeSearch:
         return any(value < 0 for value in self._results.values())
 
     def best(self) -> TrainingRecipe:
-        """Or, if none has gained, a gentler one than any."""
+        """If none has gained, however gentle, the brief fine-tunes were more likely too short than too bold."""
         results = self._results
         if results and not self.has_gained:
-            return self.gentler(min(results, key=lambda recipe: recipe.rate), has_gained=False)
+            return self._possible(GENTLE)
         lead = {self.default: _CLEARLY_BETTER * (results.get(self.default, 0) < 0)}
         return min(results, key=lambda recipe: results[recipe] - lead.get(recipe, 0), default=self.default)
 
@@ -70,6 +70,8 @@ class RecipeSearch:
         if self._may_train_norms and self._results.get(self.default, -1) < 0:
             yield self._possible(TRAINED_NORMS)
         best = self.best()
+        if self._results and not self.has_gained:
+            best = self.gentler(min(self._results, key=lambda recipe: recipe.rate), has_gained=False)
         yield best
         rates = [recipe.rate for recipe in self._tried if recipe.train_norms == best.train_norms]
         steps = {1 / _RATE_STEP: best.rate == min(rates), _RATE_STEP: best.rate == max(rates)}

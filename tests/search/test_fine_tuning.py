@@ -62,6 +62,15 @@ def test_a_finalist_that_does_harm_gives_its_time_to_a_gentler_recipe():
     assert fine_tune_warnings(world.runs, winner.order) == []
 
 
+def test_brief_fine_tunes_that_all_fail_do_not_leave_the_finalist_a_rate_too_low_to_learn():
+    world = World(1e-9, best_rate_when_long=0.02)
+    winner = world.finish()
+
+    assert not any(tune.has_gained for tune in world.tunes(1))
+    assert winner.order.training.rate == 0.02
+    assert winner.outcome.divergence < 0.65 * world.runs[winner.order.trial].outcome.divergence
+
+
 def test_a_job_with_nothing_to_gain_ends_early_and_says_so():
     world = World(1e-9)
     winner = world.finish()
