@@ -58,7 +58,8 @@ def fixed_recipe(job: LocalJob) -> int:
     round_ = Round(job.spec, job.preparation, job.runs, job.elapsed + time.monotonic() - start, 1)
     notes = {"timing": first.outcome.timing, "divergence": first.outcome.loss, "earlier": first.outcome}
     changes = {"index": 1, "rung": 2, "timed": False, "previous": 0, "notes": round_.notes.model_copy(update=notes)}
-    last = job.run(first.order.model_copy(update=changes | {"seconds": round_.end - round_.elapsed - round_.overhead}))
+    seconds = round_.end - round_.elapsed - round_.overhead_from(first)
+    last = job.run(first.order.model_copy(update=changes | {"seconds": seconds}))
     return int(last.outcome.has_files)
 
 
