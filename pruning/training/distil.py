@@ -26,11 +26,13 @@ from pruning.training.heap import keeping_freed_memory
 from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.precision import has_bfloat16, rounding_is_harmless
-from pruning.training.recipe import GENTLE, LEAST_BATCH_FOR_NORMS, TRAINED_NORMS, TrainingRecipe, default_recipe
+from pruning.training.recipe import FROZEN_NORMS, LEAST_BATCH_FOR_NORMS, TRAINED_NORMS, TrainingRecipe, default_recipe
 from pruning.training.state import AVERAGE_EVERY, Setup, TrainingState
 from pruning.training.teacher_student import TeacherStudent
 
 _WARM_UP = 0.04
+_FREEZE_NORMS_AT = 0.8
+"""A batch's statistics are noise, which the last steps do without, so that they fit the model as it will be run."""
 _CURVE_POINTS = 50
 _STATISTICS_ROWS = 128
 
@@ -122,7 +124,7 @@ def _choose_setup(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: Tr
 def _start(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: TrainingRecipe, setup: Setup) -> TrainingState:
     network = cut.network
     if recipe.train_norms and (network.signature.fixed_batch or setup.batch) < LEAST_BATCH_FOR_NORMS:
-        recipe = GENTLE.model_copy(update={"rate": recipe.rate * GENTLE.rate / TRAINED_NORMS.rate})
+        recipe = FROZEN_NORMS.model_copy(update={"rate": recipe.rate * FROZEN_NORMS.rate / TRAINED_NORMS.rate})
     # The state may come from a worker whose processor has bfloat16.
     mixed = setup.mixed and has_bfloat16(network.device)
     models = TeacherStudent(analysis, cut, config.task, recipe, setup.channels_last, mixed)
@@ -155,6 +157,8 @@ def _train(state: TrainingState, config: DistilConfig, end: float, state_file: P
         while (share := progress()) < 1:
             if step > config.steps_done and config.should_pause(time.monotonic() - start):
                 break
+            if share >= _FREEZE_NORMS_AT:
+                models.freeze_norms()
             peak, step = models.recipe.peak_rate((step + 0.5) / share), step + 1
             loss, divergence = models.loss(*next(batches))
             optimiser.step(loss, peak * min(share / _WARM_UP, (step - setup.first_step) / 5, 1) * (1 - share))

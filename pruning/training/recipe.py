@@ -14,7 +14,7 @@ class TrainingRecipe(BaseModel):
     rate: float
     """How far one step of a long fine-tune may move a layer's output, relative to its size."""
     train_norms: bool = False
-    """Whether batch norms use each batch's statistics."""
+    """Whether batch norms use each batch's statistics, for all but the end of the fine-tune."""
     augment: bool = True
     """Whether images are flipped and shifted, where that keeps their meaning."""
     features: float = 3.0
@@ -37,13 +37,15 @@ class TrainingRecipe(BaseModel):
         return float(self.rate * min(steps / _FULL_RATE_STEPS, 1) ** _RATE_GROWTH)
 
 
-TRAINED_NORMS = TrainingRecipe(rate=0.35, train_norms=True, labels=0)
-"""Norms in training mode absorb the largest steps, but add noise that only a long fine-tune repays."""
-BOLD = TrainingRecipe(rate=0.2, labels=0)
-"""For a light convolutional network, which gets many steps."""
+TRAINED_NORMS = TrainingRecipe(rate=1.2, train_norms=True, features=50, labels=0)
+"""For a light convolutional network. Norms in training mode absorb large steps, and the features guide them."""
+FROZEN_NORMS = TrainingRecipe(rate=0.08, features=6, labels=0)
+"""For a heavy one."""
 GENTLE = TrainingRecipe(rate=0.02)
 """It has too few steps to match the teacher everywhere, so labels show it where that matters."""
 
 
 def default_recipe(has_norms: bool, batch: int) -> TrainingRecipe:
-    return BOLD if has_norms and batch >= LEAST_BATCH_FOR_NORMS else GENTLE
+    if not has_norms:
+        return GENTLE
+    return TRAINED_NORMS if batch >= LEAST_BATCH_FOR_NORMS else FROZEN_NORMS

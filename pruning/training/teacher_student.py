@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +11,19 @@ from torch import Tensor, nn
 from prunery._modes import set_training
 from pruning.data.batch import Batch
 from pruning.graph.analysis import Analysis
+from pruning.graph.arguments import has_argument, operator_name, set_argument
 from pruning.graph.branches import find_branches
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
 from pruning.tasks.base import Task
+from pruning.training.fusion import fuse
 from pruning.training.layout import keep_gradient_layouts
 from pruning.training.norms import fold_narrow_norms
 from pruning.training.recipe import TrainingRecipe
 
 _MOST_FEATURES = 9
+_NORM_MOMENTUM = 0.1
+"""A model's own may be 0.001, with which its statistics would lag far behind a short fine-tune."""
 _MOST_LABEL_WEIGHT = 16.0
 """Once the training rows are learnt their loss nears zero, and the few that are left must not take over."""
 _LOOK_UP, _LARGE_TABLE = torch.ops.aten.embedding.default, 2**20
@@ -38,8 +43,11 @@ class TeacherStudent:
         features, device = _choose_features(analysis, cut) if recipe.features else [], cut.network.device
         kept = (cut.kept(analysis.coupling.axes[name]) for name in features)
         self._kept = [{dim: torch.as_tensor(ids, device=device) for dim, ids in own.items()} for own in kept]
-        self.teacher = _showing(analysis.network, features, None).map_tensors(self._laid_out)
-        self.student = _showing(cut.network, features, recipe).map_tensors(lambda x: self._laid_out(x).clone())
+        self.teacher = _showing(analysis.network, features).map_tensors(self._laid_out)
+        fuse(self.teacher.graph)
+        self.teacher.module.recompile()
+        self._shown = _showing(cut.network, features).map_tensors(lambda x: self._laid_out(x).clone())
+        self.student, self._has_live_norms = _for_training(self._shown, recipe.train_norms), recipe.train_norms
         buffers = self.student.module.named_buffers() if recipe.train_norms else ()
         self.trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}
         """The buffers that a norm in training mode may change."""
@@ -47,6 +55,11 @@ class TeacherStudent:
             tensor.requires_grad_(isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
         for table in _large_tables(self.student, cut.indices):
             table.requires_grad_(False)
+
+    def freeze_norms(self) -> None:
+        """The student keeps its tensors, so the optimiser carries on."""
+        if self._has_live_norms:
+            self.student, self._has_live_norms = _for_training(self._shown, train_norms=False), False
 
     @torch.no_grad()
     def run_teacher(self, batch: Batch) -> list[Tensor]:
@@ -111,8 +124,22 @@ def _relative_error(ours: Tensor, theirs: Tensor, mask: Tensor | None) -> Tensor
     if ours.ndim == 4 and ours.is_contiguous(memory_format=torch.channels_last):
         # The loss hands back its gradient in the default layout, and kernels are slow on mixed layouts.
         ours, theirs = ours.permute(0, 2, 3, 1), theirs.permute(0, 2, 3, 1)
-    ours, theirs = ours.float(), theirs.float()
-    return nn.functional.mse_loss(ours, theirs) / theirs.square().mean().clamp_min(1e-12)
+    return _RelativeError.apply(ours.float().flatten(), theirs.float().flatten())
+
+
+class _RelativeError(torch.autograd.Function):
+    """The squared error over the target's square, in half the passes over memory that `mse_loss` would take."""
+
+    @staticmethod
+    def forward(ctx: Any, ours: Tensor, theirs: Tensor) -> Tensor:
+        error, size = ours - theirs, theirs.dot(theirs).clamp_min(1e-12 * max(len(theirs), 1))
+        ctx.save_for_backward(error, size)
+        return error.dot(error) / size
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        error, size = ctx.saved_tensors
+        return error * (2 * gradient / size), None
 
 
 def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
@@ -130,15 +157,23 @@ def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
     return names[:: -max(1, math.ceil(len(names) / _MOST_FEATURES))]
 
 
-def _showing(network: Network, features: list[str], recipe: TrainingRecipe | None) -> Network:
-    """With a recipe it is in training mode, without which cuDNN refuses a recurrent layer's backward pass."""
+def _showing(network: Network, features: list[str]) -> Network:
     graph = network.copy_graph()
     nodes, output = {node.name: node for node in graph.nodes}, graph.output_node()
     output.args = ((*output.args[0], *(nodes[name] for name in features)),)  # type: ignore[misc]
+    return Network.build(graph, network.tensors, network.signature, {})
+
+
+def _for_training(network: Network, train_norms: bool) -> Network:
+    """Even with frozen norms it is in training mode, without which cuDNN refuses a recurrent layer's backward pass."""
+    graph = network.copy_graph()
+    set_training(graph, True, dropout=False, norms=train_norms)
+    for node in graph.nodes:
+        if "batch_norm" in operator_name(node) and has_argument(node, "momentum"):
+            set_argument(node, "momentum", _NORM_MOMENTUM)
+    fuse(graph)
     keep_gradient_layouts(graph)
-    if recipe:
-        set_training(graph, True, dropout=False, norms=recipe.train_norms)
-    if recipe and recipe.train_norms:
+    if train_norms:
         fold_narrow_norms(graph)
     return Network.build(graph, network.tensors, network.signature, {})
 

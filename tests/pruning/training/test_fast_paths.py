@@ -6,12 +6,15 @@ from torch import nn
 
 from pruning.data.batch import Batch
 from pruning.graph.analysis import analyse
+from pruning.graph.network import Network
 from pruning.graph.shrink import shrink
+from pruning.repair.batch_norm import batch_norms
 from pruning.tasks.classification import Classification
+from pruning.training.fusion import fuse
 from pruning.training.norms import folded_batch_norm
 from pruning.training.precision import rounding_is_harmless
 from pruning.training.recipe import GENTLE
-from pruning.training.teacher_student import TeacherStudent
+from pruning.training.teacher_student import TeacherStudent, _relative_error
 from tests.pruning.graph.cutting import export
 
 TASK = Classification(0, False)
@@ -41,6 +44,49 @@ def test_the_folded_norm_equals_the_stock_one(channels, dtype, tolerance):
     assert "Folded" in name
     for got, expected in zip(ours, stock, strict=True):
         assert (got - expected).float().norm() < tolerance * expected.float().norm()
+
+
+class Norms(nn.Module):
+    """Only the first two norms can be folded: the third's input is used again, and the fourth's weight is large."""
+
+    def __init__(self):
+        super().__init__()
+        widths = [(3, 8), (8, 8), (8, 8), (8, 8)]
+        self.convs = nn.ModuleList(nn.Conv2d(*pair, 3, padding=1, bias=at % 2 == 1) for at, pair in enumerate(widths))
+        self.norms = nn.ModuleList(nn.BatchNorm2d(8) for _ in widths)
+        for norm in self.norms:
+            for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+                tensor.data.uniform_(0.5, 1.5)
+
+    def forward(self, x):
+        x = self.norms[0](self.convs[0](x)).relu()
+        x = self.norms[1](self.convs[1](x))
+        y = self.convs[2](x.relu() + x)
+        x = (self.norms[2](y) + y).relu().mean((2, 3), keepdim=True)
+        return self.norms[3](self.convs[3](x))
+
+
+def test_fusing_changes_neither_outputs_nor_gradients():
+    torch.manual_seed(0)
+    x = torch.randn(4, 3, 8, 8)
+    plain = export(Norms().eval(), x).map_tensors(torch.clone)
+    fuse(graph := plain.copy_graph())
+    fused = Network.build(graph, plain.tensors, plain.signature, {})
+    weights = [weight.requires_grad_() for weight in plain.module.parameters()]
+
+    def results(network):
+        return [y := network(x)[0], *torch.autograd.grad(y.square().sum(), weights)]
+
+    assert (len(batch_norms(plain)), len(batch_norms(fused))) == (4, 2)
+    torch.testing.assert_close(results(fused), results(plain), rtol=1e-4, atol=1e-4)
+
+
+def test_the_features_loss_and_its_gradient_are_those_of_the_relative_squared_error():
+    ours, theirs = torch.randn(2, 4, 3, 5, 5).unbind()
+    ours = ours.contiguous(memory_format=torch.channels_last).requires_grad_()
+    errors = _relative_error(ours, theirs, None), (ours - theirs).square().mean() / theirs.square().mean()
+
+    torch.testing.assert_close(*([error, *torch.autograd.grad(3 * error, ours)] for error in errors))
 
 
 def test_gradients_stay_channels_last_behind_a_mean():

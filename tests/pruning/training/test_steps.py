@@ -1,6 +1,7 @@
 """What a step must do, or not do, to keep a GPU busy. All of it shows on a CPU."""
 
 import gc
+import itertools
 import threading
 import weakref
 from collections import Counter
@@ -113,6 +114,21 @@ def test_a_step_never_waits_for_the_device(workload, recipe, tmp_path, monkeypat
 
     assert counts[-1] - counts[0] == Counter()
     assert counts[0].total() > 0
+
+
+def test_trained_norms_keep_up_whatever_their_momentum_and_are_frozen_for_the_last_steps(tmp_path, monkeypatch):
+    model, data, task = images()
+    model[1].momentum, seen, loss = 0.0, [], TeacherStudent.loss
+
+    def watched(pair, *given):
+        seen.append([pair.student.tensors[name].clone() for name in ("1.running_mean", "1.weight")])
+        return loss(pair, *given)
+
+    monkeypatch.setattr(TeacherStudent, "loss", watched)
+    train(lambda: (model, data, task), tmp_path, 20, recipe=TRAINED_NORMS)
+    moved = [[not torch.equal(*pair) for pair in zip(*steps, strict=True)] for steps in itertools.pairwise(seen)]
+
+    assert moved == [[True, True]] * 16 + [[False, True]] * 3
 
 
 def test_a_deep_model_has_few_optimiser_groups():
