@@ -33,7 +33,7 @@ from search.steps.context import StepContext
 from search.steps.prepared_job import close_job, open_job
 
 MOST_IN_VAIN = 0.2
-HELD_OUT_ROWS = 500
+MOST_HELD_OUT_ROWS = 500
 
 
 def text(model: str, path: str) -> Callable[[Cifar], Inputs]:
@@ -72,7 +72,8 @@ def arm(job: LocalJob, search: Callable[[LocalJob], int]) -> dict[str, Any]:
     winner = search(job)
     seconds, opened = time.monotonic() - start, open_job(job.spec, job.model, job.prepared, job.context)[0]
     with torch.no_grad():
-        score = opened.scorer_on(opened.splits.test, HELD_OUT_ROWS).score(read(job.files(winner) / MODEL_FILE))
+        rows = min(opened.effort.test, MOST_HELD_OUT_ROWS)
+        score = opened.scorer_on(opened.splits.test, rows).score(read(job.files(winner) / MODEL_FILE))
     return {
         "seconds": round(seconds),
         "trials": sum(run.order.rung == 0 for run in job.runs),

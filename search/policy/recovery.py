@@ -10,8 +10,8 @@ from search.policy.promotion import Promoter
 
 _RECOVERY_EXPONENT = 0.2
 """Training leaves (1 + steps / pace) ** -exponent of the repaired model's divergence. The pace is measured."""
-_ASSUMED_SHARE_LEFT = 0.7
-"""After a finalist's fine-tune, until one has been seen."""
+_ASSUMED_PACE, _ASSUMED_PACE_WITH_TRAINED_NORMS = 150, 20
+"""Until a fine-tune has been seen."""
 _NEAR = 0.4
 """A result counts for less as the log of its drop gets this far from that of the limit."""
 _WEIGHT_OF_FINE_TUNED = 5.0
@@ -19,8 +19,9 @@ _WEIGHT_OF_FINE_TUNED = 5.0
 
 
 class Recovery:
-    def __init__(self, limit: float, promoter: Promoter, tunes: Sequence[FineTune]) -> None:
+    def __init__(self, limit: float, promoter: Promoter, tunes: Sequence[FineTune], trains_norms: bool) -> None:
         self._limit, self._promoter = limit, promoter
+        self._assumed_pace = _ASSUMED_PACE_WITH_TRAINED_NORMS if trains_norms else _ASSUMED_PACE
         self._tunes = [tune for tune in tunes if tune.trained.steps and tune.order.trial in promoter.repaired]
 
     @property
@@ -59,7 +60,7 @@ class Recovery:
     def _expected(self, trial: int, steps: float) -> float:
         now = self._promoter.best[trial].divergence
         if not self._tunes:
-            return now * _ASSUMED_SHARE_LEFT
+            return float(now * (1 + steps / self._assumed_pace) ** -_RECOVERY_EXPONENT)
         done = max((tune.trained.steps for tune in self._tunes if tune.order.trial == trial), default=0)
         longest = max(self._tunes, key=lambda tune: tune.trained.steps)
         seen = longest.order.trial

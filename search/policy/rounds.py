@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from pruning.training.recipe import default_recipe
 from search.fine_tunes import FineTune, fine_tunes, leading_finalist
 from search.goals import GoalCheck
 from search.policy.standings import standings
@@ -52,6 +53,11 @@ class Round:
     def step_seconds(self) -> float:
         longest = max((tune.trained for tune in self.tunes), key=lambda trained: trained.steps, default=None)
         return longest.seconds / longest.steps if longest and longest.steps else self.space.step_seconds
+
+    @property
+    def trains_norms(self) -> bool:
+        """Whether the default recipe does."""
+        return default_recipe(self.space.training.norms, self.space.effort.training_batch).train_norms
 
     @property
     def is_counted(self) -> bool:

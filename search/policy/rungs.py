@@ -6,7 +6,7 @@ from typing import Any
 from pruning.training.recipe import TrainingRecipe
 from search.fine_tunes import FineTune, leading_finalist
 from search.policy.promotion import Promoter
-from search.policy.recipes import RecipeSearch
+from search.policy.recipes import STEPS_TO_JUDGE_TRAINED_NORMS, RecipeSearch
 from search.policy.recovery import Recovery
 from search.policy.rounds import Round
 from search.policy.slicing import Slicer
@@ -38,9 +38,11 @@ _WORTH_JOINING = 0.3
 def brief_rung(round_: Round) -> tuple[int, float]:
     """How many brief fine-tunes the round has, and the seconds of each."""
     seconds, overhead, slots = _BRIEF_SHARE * round_.span, round_.overhead, round_.slots
-    turns = 0
+    turns, telling = 0, STEPS_TO_JUDGE_TRAINED_NORMS * round_.trains_norms
+    if round_.is_counted and BRIEF_STEP_SHARE * round_.space.effort.steps < telling:
+        return 0, seconds / 4
     for most, steps in _BRIEFS:
-        least = overhead + max(_LEAST_TRIALS_OF_TUNING * overhead, steps * round_.space.step_seconds)
+        least = overhead + max(_LEAST_TRIALS_OF_TUNING * overhead, max(steps, telling) * round_.space.step_seconds)
         turns = max(turns, int(min(seconds / max(least, 1e-9), math.ceil(most / slots))))
     count = turns * slots
     if round_.spec.budget.trials or round_.goal_check.limit is not None:
@@ -89,7 +91,7 @@ class Rungs:
         if earlier and (interrupted if limit is not None else not is_overtaken):
             share = 1 if limit is None else _TIME_SHARES_UNDER_A_LIMIT[0]
             return self._finalist(earlier.order.trial, self._carried_on(earlier), share)
-        recovery = None if limit is None else Recovery(limit, promoter, round_.tunes)
+        recovery = None if limit is None else Recovery(limit, promoter, round_.tunes, round_.trains_norms)
         if not any(tune.order.rung == 2 for tune in round_.own_tunes) and (order := self._brief(promoter, recovery)):
             return order
         if any(tune.is_under_way for tune in self._briefs):
@@ -200,7 +202,7 @@ class Rungs:
     ) -> RunRequest | None:
         round_ = self._round
         seconds = share * (round_.end - round_.elapsed) - round_.overhead_from(self._best_point(trial))
-        return self._start(trial, 2, recipe, seconds, carries_on)
+        return self._start(trial, 2, self._recipes.for_steps(recipe, self._steps_in(share)), seconds, carries_on)
 
     def _start(
         self, trial: int, rung: int, recipe: TrainingRecipe, seconds: float, carries_on: bool = False

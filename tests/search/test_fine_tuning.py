@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from pruning.training.recipe import FROZEN_NORMS, TRAINED_NORMS
 from search.fine_tunes import fine_tune_warnings, fine_tunes
 from search.policy.standings import worth_keeping
 from search.records import Run, RunRequest
@@ -14,12 +15,13 @@ from tests.search import world as made_up
 class World(made_up.World):
     """Training gains as it would at `best_rate`, less with any other, and does harm at ten times that rate."""
 
-    trial_seconds = 12
+    trial_seconds, step_seconds = 12, 0.05
 
-    def __init__(self, best_rate=0.35, best_rate_when_long=None, **spec):
+    def __init__(self, best_rate=1.2, best_rate_when_long=None, **spec):
         super().__init__(**{"goal": {"macs": 0.5}, "budget": {"minutes": 20}} | spec)
         self.rates = {1: best_rate, 2: best_rate_when_long or best_rate}
         self.space.training, self.space.effort.training_batch = TrainingChoices(norms=True, labels=True), 32
+        self.space.step_seconds = self.step_seconds
 
     def run(self, order):
         run = super().run(order)
@@ -42,7 +44,7 @@ class World(made_up.World):
         return sum(tune.trained.seconds for tune in fine_tunes(self.runs) if not tune.has_gained)
 
 
-@pytest.mark.parametrize("best_rate", [0.35, 0.06, 0.02, 0.005])
+@pytest.mark.parametrize("best_rate", [1.2, 0.08, 0.02, 0.005])
 def test_the_finalist_gets_the_recipe_that_suits_the_model(best_rate):
     world = World(best_rate)
     winner = world.finish()
@@ -53,7 +55,7 @@ def test_the_finalist_gets_the_recipe_that_suits_the_model(best_rate):
 
 
 def test_a_finalist_that_does_harm_gives_its_time_to_a_gentler_recipe():
-    world = World(0.35, best_rate_when_long=0.02)
+    world = World(1.2, best_rate_when_long=0.02)
     winner = world.finish()
     first, second = world.tunes(2)
 
@@ -69,6 +71,26 @@ def test_brief_fine_tunes_that_all_fail_do_not_leave_the_finalist_a_rate_too_low
     assert not any(tune.has_gained for tune in world.tunes(1))
     assert winner.order.training.rate == 0.02
     assert winner.outcome.divergence < 0.65 * world.runs[winner.order.trial].outcome.divergence
+
+
+@pytest.mark.parametrize(
+    "spec", [{"budget": {"minutes": 5}}, {"budget": {"trials": 4}}, {"cost": "latency", "goal": {"speedup": 1.5}}]
+)
+def test_fine_tunes_too_brief_to_repay_trained_norms_do_not_vote_against_them(spec):
+    world = World(1e-9, best_rate_when_long=1.2, **{"budget": {"minutes": 5}} | spec)
+    world.space.step_seconds = world.step_seconds = 0.5
+    world.space.effort.steps = 600
+    winner = world.finish()
+
+    assert len(world.tunes(1)) == ("cost" in spec)
+    assert winner.order.training == TRAINED_NORMS and len(world.tunes(2)) == 1
+
+
+def test_a_finalist_with_few_steps_keeps_its_norms_frozen():
+    world = World(0.08, budget={"minutes": 2})
+    world.space.step_seconds = world.step_seconds = 0.5
+
+    assert world.finish().order.training == FROZEN_NORMS
 
 
 def test_a_job_with_nothing_to_gain_ends_early_and_says_so():
@@ -103,7 +125,7 @@ def test_max_drop_aims_at_what_training_will_recover(limit):
     winner = world.finish()
     repaired = [run.outcome for run in world.runs if run.order.rung == 0]
 
-    assert 0.75 * limit < winner.outcome.drop_bound <= limit
+    assert 0.7 * limit < winner.outcome.drop_bound <= limit
     assert world.runs[winner.order.trial].outcome.drop_bound > limit
     assert winner.outcome.macs < min(result.macs for result in repaired if result.drop_bound <= limit)
 

@@ -57,7 +57,7 @@ def damage(space, plan):
 class World:
     """Runs orders instantly, on a clock of its own."""
 
-    trial_seconds = 2
+    trial_seconds, step_seconds = 2, 0.5
 
     def __init__(self, cost="macs", slowdown=lambda order: 1, **spec):
         self.spec, self.space, self.slowdown = JobSpec.model_validate(spec), make_space(cost), slowdown
@@ -112,11 +112,9 @@ class World:
         )
         return Run(order=order, status="succeeded", outcome=outcome)
 
-    @staticmethod
-    def train(order):
-        """A step takes half a second."""
-        before = order.slice.trained
-        left = min(np.inf if order.seconds is None else order.seconds, ((order.steps or np.inf) - before.steps) / 2)
+    def train(self, order):
+        before, each = order.slice.trained, self.step_seconds
+        left = min(np.inf if order.seconds is None else order.seconds, ((order.steps or np.inf) - before.steps) * each)
         seconds = min(left, order.slice.seconds or np.inf)
-        trained = Trained(steps=before.steps + round(2 * seconds), seconds=before.seconds + seconds)
+        trained = Trained(steps=before.steps + round(seconds / each), seconds=before.seconds + seconds)
         return SliceResult(trained=trained, is_last=seconds == left, is_scored=True), seconds
