@@ -139,6 +139,10 @@ def _train(state: TrainingState, config: DistilConfig, end: float, state_file: P
     zeros = [(tensor, tensor == 0) for name, tensor in models.student.tensors.items() if name in config.masked]
     rows = Rows.sample(config.data, len(config.data), setup.batch, models.student.signature.fixed_batch, config.seed)
     changes = [CHANGES[name] for name in setup.changes]
+    if config.seconds and not config.steps and config.data.lengths is None and config.data.extents is None:
+        # Only the first slice may build, or workers that take turns would each pay for it.
+        seconds_to_gain = 0 if config.resume else _FREEZE_NORMS_AT * config.seconds
+        models.compile_student(rows.batch(0, models.student.device), seconds_to_gain)
 
     start, step = time.monotonic(), config.steps_done
     points, losses = list[tuple[int, float, Tensor]](), list[Tensor]()

@@ -47,9 +47,10 @@ def _can_fold(norm: fx.Node) -> bool:
     if not all(tensor and tensor.op == "get_attr" and "info" in tensor.meta for tensor in tensors):
         return False
     weight, output = tensors[0].meta["info"], conv.meta.get("info")
-    is_plain = output and len(output.shape) == len(weight.shape)
-    is_plain = is_plain and all(tensor.meta["info"].dtype == torch.float32 for tensor in tensors)
-    return bool(is_plain and math.prod(weight.sizes[1:]) <= _USUAL_BATCH * math.prod(output.sizes[2:]))
+    if not output or len(output.shape) != len(weight.shape):
+        return False
+    is_float = all(tensor.meta["info"].dtype == torch.float32 for tensor in tensors)
+    return is_float and math.prod(weight.sizes[1:]) <= _USUAL_BATCH * math.prod(output.sizes[2:])
 
 
 def _fold(norm: fx.Node) -> None:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from prunery._modes import set_training
 from pruning.data.batch import Batch
@@ -16,6 +16,7 @@ from pruning.graph.branches import find_branches
 from pruning.graph.network import Network
 from pruning.graph.shrink import Cut
 from pruning.tasks.base import Task
+from pruning.training.compiling import Forward, compiled, repays_a_build
 from pruning.training.fusion import fuse
 from pruning.training.layout import keep_gradient_layouts
 from pruning.training.norms import fold_narrow_norms
@@ -48,6 +49,7 @@ class TeacherStudent:
         self.teacher.module.recompile()
         self._shown = _showing(cut.network, features).map_tensors(lambda x: self._laid_out(x).clone())
         self.student, self._has_live_norms = _for_training(self._shown, recipe.train_norms), recipe.train_norms
+        self._compiled: Forward | None = None
         buffers = self.student.module.named_buffers() if recipe.train_norms else ()
         self.trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}
         """The buffers that a norm in training mode may change."""
@@ -56,10 +58,21 @@ class TeacherStudent:
         for table in _large_tables(self.student, cut.indices):
             table.requires_grad_(False)
 
+    def compile_student(self, batch: Batch, seconds: float) -> None:
+        """`seconds` is the training that a new build could speed up.
+
+        It only gains on a CPU, where the passes of trained norms outweigh convolutions that run in bfloat16.
+        """
+        if self._has_live_norms and self._mixed and self.student.device.type == "cpu":
+            plain = Network.build(_in_training_mode(self._shown, True), self._shown.tensors, self._shown.signature, {})
+            may_build = repays_a_build(plain, seconds)
+            self._compiled = compiled(plain, self.student, lambda forward: self._run(forward, batch), may_build)
+
     def freeze_norms(self) -> None:
         """The student keeps its tensors, so the optimiser carries on."""
         if self._has_live_norms:
             self.student, self._has_live_norms = _for_training(self._shown, train_norms=False), False
+            self._compiled = None
 
     @torch.no_grad()
     def run_teacher(self, batch: Batch) -> list[Tensor]:
@@ -69,7 +82,7 @@ class TeacherStudent:
 
     def loss(self, batch: Batch, teacher_outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """What to minimise, and the part of it that is the outputs' divergence."""
-        shown, count = self._run(self.student, batch), self._outputs
+        shown, count = self._run(self._compiled or self.student, batch), self._outputs
         divergence = self._task.divergence(shown[:count], teacher_outputs[:count], batch)
         extras = []
         if self._kept:
@@ -87,9 +100,9 @@ class TeacherStudent:
             total = total + (share * usual[0] / mean.abs().clamp_min(1e-12)).clamp_max(most) * part
         return total, divergence
 
-    def _run(self, network: Network, batch: Batch) -> list[Tensor]:
-        with torch.autocast(network.device.type, torch.bfloat16) if self._mixed else nullcontext():
-            shown = network(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
+    def _run(self, forward: Forward, batch: Batch) -> list[Tensor]:
+        with torch.autocast(self.teacher.device.type, torch.bfloat16) if self._mixed else nullcontext():
+            shown = forward(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
         outputs = (x.float() if x.dtype == torch.bfloat16 else x for x in shown[: self._outputs])
         return [*outputs, *shown[self._outputs :]]
 
@@ -164,13 +177,18 @@ def _showing(network: Network, features: list[str]) -> Network:
     return Network.build(graph, network.tensors, network.signature, {})
 
 
-def _for_training(network: Network, train_norms: bool) -> Network:
+def _in_training_mode(network: Network, train_norms: bool) -> fx.Graph:
     """Even with frozen norms it is in training mode, without which cuDNN refuses a recurrent layer's backward pass."""
     graph = network.copy_graph()
     set_training(graph, True, dropout=False, norms=train_norms)
     for node in graph.nodes:
         if "batch_norm" in operator_name(node) and has_argument(node, "momentum"):
             set_argument(node, "momentum", _NORM_MOMENTUM)
+    return graph
+
+
+def _for_training(network: Network, train_norms: bool) -> Network:
+    graph = _in_training_mode(network, train_norms)
     fuse(graph)
     keep_gradient_layouts(graph)
     if train_norms:
