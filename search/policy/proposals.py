@@ -28,7 +28,9 @@ _INT8_WITHIN_REACH = 1.1
 _OPEN_RANGE = (0.15, 0.9)
 _FIRST_COST_UNDER_A_LIMIT = 0.82
 _AIMS = (0.7, 4.0)
-"""Drops to aim at, as multiples of `max_drop`. Fine-tuning brings many that are above it back within."""
+"""Drops to aim at, as multiples of `max_drop`, until a trial is within it or if the job does not fine-tune."""
+_SPREAD = (0.7, 1.7)
+"""Otherwise: multiples of the divergence that training is expected to bring within the limit."""
 _ATTEMPTS = 8
 _RETRY_EVERY = 3
 FAR_OFF, MOST_TRIALS_TO_AIM = 0.1, 5
@@ -60,8 +62,8 @@ class Proposer:
         if goal_check.goal.latency_ms:
             self._margin = LATENCY_MARGIN
 
-    def propose(self) -> Proposal | None:
-        """None when nothing new can be found."""
+    def propose(self, recoverable: float | None = None) -> Proposal | None:
+        """None when nothing new can be found. Under a limit, plans lie around the `recoverable` divergence."""
         number = len(self._first)
         orders = [run.order for run in self._first if run.status != "cancelled"]
         tried = [order.plan for order in orders]
@@ -72,11 +74,22 @@ class Proposer:
             planned = None if attempt else self._planned(number if tried else 0)
             origin, params = planned or ("optuna", self._ask(number, attempt))
             # A small space soon runs out of plans right at the budget, so later attempts look a little below it.
-            budget = self._budget(max(number - 1, 0)) * (1 - 0.002 * attempt**2 * (1 + number / 20))
+            budget = self._budget(max(number - 1, 0), recoverable) * (1 - 0.002 * attempt**2 * (1 + number / 20))
             plan = self._planner.plan(budget, params)
             if plan not in tried:
                 return Proposal(plan, "int8" if plan == self._int8_alone else origin, params)
         return None
+
+    def propose_at(self, divergence: float) -> Proposal | None:
+        """The best plan so far, made again at the cost that should give it this divergence."""
+        if (best := self._best()) is None:
+            return None
+        top, floor = self._cost_range()
+        known = {entry: entry.divergence for entry in allocated_standings(self._first, self._table)}
+        plan = self._planner.plan(max(floor, top * _share_at(divergence, known, top)), best.notes.params)
+        if any(run.order.plan == plan for run in self._first):
+            return None
+        return Proposal(plan, "optuna" if best.origin == "optuna" else "allocated", best.notes.params)
 
     def _baseline(self, origins: set[Origin]) -> Proposal | None:
         """What the search is compared with: int8 alone where that is allowed, else the uniform cut."""
@@ -120,36 +133,40 @@ class Proposer:
         orders = [run.order for run in self._first if run.order.index in values and run.order.notes.params]
         return min(orders, key=lambda order: values[order.index], default=None)
 
-    def _budget(self, position: int) -> float:
+    def _budget(self, position: int, recoverable: float | None = None) -> float:
         if target := self._goal_check.target:
             return target / self._margin if self._margin > 1 else target * (1 - 1e-9)
-        # The range starts from the dense model in the quickest precision.
-        quickest = Plan(precision=self._space.precisions[0].precision)
-        top = self.model.predict(self._space.cost, quickest) if quickest.precision.is_int8 else 1
-        floor = self.model.predict(
-            self._space.cost, self._space.smallest.model_copy(update={"precision": quickest.precision})
-        )
+        top, floor = self._cost_range()
         # Steps of the golden ratio cover a range evenly, however soon the search stops.
         place = (0.5 + position * 0.618034) % 1
         if (limit := self._goal_check.limit) is not None:
-            scores = self._table.values()
-            if len(scores) > 1 and not any(s.drop_bound <= limit and s.cost < top * _INT8_WITHIN_REACH for s in scores):
-                # That precision alone may lose too much, so slower ones come into range.
-                top = 1
-            return max(floor, top * (self._near_limit(limit, place, top) if position else _FIRST_COST_UNDER_A_LIMIT))
+            share = self._near_limit(limit, place, top, recoverable) if position else _FIRST_COST_UNDER_A_LIMIT
+            return max(floor, top * share)
         low, high = (floor + (top - floor) * share for share in _OPEN_RANGE)
         return low + (high - low) * place
 
-    def _near_limit(self, limit: float, place: float, top: float) -> float:
-        """The cost to try next, as a share of `top`. Extrapolates from the closest trial: drop ~ log(cost)^2."""
+    def _cost_range(self) -> tuple[float, float]:
+        """From the dense model in the quickest precision, down to the smallest cut."""
+        space, limit, scores = self._space, self._goal_check.limit, self._table.values()
+        quickest = space.precisions[0].precision
+        top = self.model.predict(space.cost, Plan(precision=quickest)) if quickest.is_int8 else 1
+        floor = self.model.predict(space.cost, space.smallest.model_copy(update={"precision": quickest}))
+        if limit is None or len(scores) < 2:
+            return top, floor
+        # That precision alone may lose too much, so that slower ones come into range.
+        return top if any(s.drop_bound <= limit and s.cost < top * _INT8_WITHIN_REACH for s in scores) else 1, floor
+
+    def _near_limit(self, limit: float, place: float, top: float, recoverable: float | None) -> float:
+        """The cost to try next, as a share of `top`. Until one trial is within the limit, it aims below that."""
         known = allocated_standings(self._first, self._table)
         if not known:
             return _FIRST_COST_UNDER_A_LIMIT ** (0.5 + 2 * place)
         has_safe = any(entry.drop_bound <= limit for entry in known)
+        if has_safe and recoverable:
+            aim = recoverable * _SPREAD[0] * (_SPREAD[1] / _SPREAD[0]) ** place
+            return _share_at(aim, {entry: entry.divergence for entry in known}, top)
         aim = max(limit, 1e-6) * _AIMS[0] * (_AIMS[1] / _AIMS[0]) ** (place * has_safe)
-        growth = {entry: aim / max(entry.drop_bound, aim / 100) for entry in known}
-        nearest = min(known, key=lambda entry: (abs(math.log(growth[entry])), entry.cost))
-        return float(min(nearest.cost / top, 0.97) ** np.clip(math.sqrt(growth[nearest]), 0.4, 2))
+        return _share_at(aim, {entry: entry.drop_bound for entry in known}, top)
 
     def _ask(self, number: int, attempt: int) -> dict[str, float]:
         """Optuna's next parameters. The database is the only record, so the study is rebuilt from it every time."""
@@ -211,3 +228,10 @@ class Proposer:
         sizes, dense = latest_sizes(runs), self._goal_check.dense.size_mb
         orders = [run.order for run in self._first if run.order.trial in sizes][-_REMEMBERED:]
         return [(order.plan, sizes[order.trial] / dense) for order in orders] if dense else []
+
+
+def _share_at(aim: float, losses: dict[TrialScore, float], top: float) -> float:
+    """The share of `top` at which a cut should lose `aim`. Extrapolates from the closest trial: loss ~ log(cost)^2."""
+    growth = {entry: aim / max(loss, aim / 100) for entry, loss in losses.items()}
+    nearest = min(losses, key=lambda entry: (abs(math.log(growth[entry])), entry.cost))
+    return float(min(nearest.cost / top, 0.97) ** np.clip(math.sqrt(growth[nearest]), 0.4, 2))

@@ -10,12 +10,16 @@ from search.policy.promotion import Promoter
 
 _RECOVERY_EXPONENT = 0.2
 """Training leaves (1 + steps / pace) ** -exponent of the repaired model's divergence. The pace is measured."""
-_ASSUMED_PACE, _ASSUMED_PACE_WITH_TRAINED_NORMS = 150, 20
+_ASSUMED_PACE, _ASSUMED_PACE_WITH_TRAINED_NORMS = 150, 8
 """Until a fine-tune has been seen."""
 _NEAR = 0.4
 """A result counts for less as the log of its drop gets this far from that of the limit."""
 _WEIGHT_OF_FINE_TUNED = 5.0
 """A fine-tuned model loses less of the metric than a repaired one of the same divergence."""
+_HOPELESS, _HOPELESS_AT_THE_ASSUMED_PACE = 1.3, 2.0
+"""A cut that is expected to end with so many times the divergence that the limit allows."""
+_CLOSE_ENOUGH = 0.8
+"""A cut that is expected to use this share of that divergence is not worth bettering."""
 
 
 class Recovery:
@@ -46,8 +50,28 @@ class Recovery:
         costs = {trial: promoter.repaired[trial].cost for trial in trials if trial not in without}
         expected = {trial: self._expected(trial, steps) for trial, cost in costs.items() if cost < passed}
         allowed = boldness * self._allowed_divergence()
-        within = [trial for trial, divergence in expected.items() if divergence <= allowed]
-        return min(within, key=costs.__getitem__) if within else min(expected, key=expected.__getitem__, default=None)
+        if within := [trial for trial, divergence in expected.items() if divergence <= allowed]:
+            return min(within, key=costs.__getitem__)
+        most = allowed * (_HOPELESS if self._tunes else _HOPELESS_AT_THE_ASSUMED_PACE)
+        hopeful = [trial for trial in expected if expected[trial] <= most or passed == math.inf]
+        return min(hopeful, key=expected.__getitem__, default=None)
+
+    def recoverable(self, steps: float) -> float:
+        """The divergence after repair that so many steps should bring just within the limit."""
+        return self._allowed_divergence() / self._share_left(steps)
+
+    def aim_of_a_new_cut(self, steps: float, boldness: float) -> float:
+        """Its divergence after repair, in the middle of those that are close enough."""
+        return math.sqrt(_CLOSE_ENOUGH) * boldness * self.recoverable(steps)
+
+    def lacks_a_cut(self, steps: float, boldness: float) -> bool:
+        """Whether a new trial could make clearly better use of so many steps than any so far."""
+        allowed, leader = boldness * self._allowed_divergence(), self.leader()
+        reached = 0 if leader is None else self._promoter.repaired[leader].divergence
+        if reached > _CLOSE_ENOUGH * boldness * self.recoverable(steps):
+            return False
+        trial = self.aim(steps, boldness)
+        return trial is None or not _CLOSE_ENOUGH * allowed <= self._expected(trial, steps) <= allowed
 
     def _allowed_divergence(self) -> float:
         """Each result's divergence, scaled to the limit. One drop alone is too noisy to go by."""
@@ -58,12 +82,14 @@ class Recovery:
         return float(np.exp(np.average(logs - excess, weights=weights)))
 
     def _expected(self, trial: int, steps: float) -> float:
-        now = self._promoter.best[trial].divergence
-        if not self._tunes:
-            return float(now * (1 + steps / self._assumed_pace) ** -_RECOVERY_EXPONENT)
         done = max((tune.trained.steps for tune in self._tunes if tune.order.trial == trial), default=0)
-        longest = max(self._tunes, key=lambda tune: tune.trained.steps)
-        seen = longest.order.trial
-        left = (self._promoter.best[seen].divergence + 1e-12) / (self._promoter.repaired[seen].divergence + 1e-12)
-        speed = (left ** (-1 / _RECOVERY_EXPONENT) - 1) / longest.trained.steps
-        return float(now * ((1 + speed * (done + steps)) / (1 + speed * done)) ** -_RECOVERY_EXPONENT)
+        return self._promoter.best[trial].divergence * self._share_left(done + steps) / self._share_left(done)
+
+    def _share_left(self, steps: float) -> float:
+        """Of the repaired model's divergence."""
+        speed = 1 / self._assumed_pace
+        if longest := max(self._tunes, key=lambda tune: tune.trained.steps, default=None):
+            best, repaired = (table[longest.order.trial] for table in (self._promoter.best, self._promoter.repaired))
+            left = (best.divergence + 1e-12) / (repaired.divergence + 1e-12)
+            speed = (left ** (-1 / _RECOVERY_EXPONENT) - 1) / longest.trained.steps
+        return float((1 + speed * steps) ** -_RECOVERY_EXPONENT)

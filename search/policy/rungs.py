@@ -11,6 +11,7 @@ from search.policy.recovery import Recovery
 from search.policy.rounds import Round
 from search.policy.slicing import Slicer
 from search.policy.standings import latest_timings
+from search.policy.trials import next_trial
 from search.records import Run, RunRequest, Trained
 
 BRIEF_STEP_SHARE = 1 / 8
@@ -25,11 +26,13 @@ _LEAST_TRIALS_OF_TUNING = 1.5
 _MOST_TIMED = 6
 """Contenders that are timed for longer, if each in turn misses the speed-up."""
 _MOST_FAILURES, _MOST_STALLS = 4, 3
-_TIME_SHARES_UNDER_A_LIMIT = (0.55, 0.6, 1.0)
+_TIME_SHARES_UNDER_A_LIMIT = (0.4, 0.7, 1.0)
 """Of the time left, for each finalist in turn. What the first leaves goes to mending its miss, or to a deeper cut."""
 _BOLDNESS = (1.0, 0.8, 1.25, 0.65, 1.5)
 """For finalists that train side by side under a limit."""
 _AFTER_A_MISS = 0.85
+_MOST_AIMED_TRIALS, _AIMED_TRIAL_SHARE = 2, 0.3
+"""Before a finalist under a limit, and the most of its time that each may take."""
 _FRONT_POINTS = 3
 _WORTH_JOINING = 0.3
 """A worker gets a finalist of its own while this share of the round is left."""
@@ -100,6 +103,14 @@ class Rungs:
             return self._under_limit(recovery)
         return self._for_target(promoter) if round_.goal_check.target else self._along_front(promoter)
 
+    def recoverable(self) -> float | None:
+        """Under a limit, the divergence after repair that the first finalist should bring just within it."""
+        round_, limit = self._round, self._round.goal_check.limit
+        if limit is None or round_.goal_check.target or not round_.spec.fine_tune or not round_.table:
+            return None
+        recovery = Recovery(limit, self._promoter(), round_.tunes, round_.trains_norms)
+        return recovery.recoverable(self._steps_in(_TIME_SHARES_UNDER_A_LIMIT[0]))
+
     def _promoter(self) -> Promoter:
         """The time of a failed fine-tune goes to another trial that reaches the goal, or else to another try."""
         arguments = self._round.goal_check, self._round.space, self._round.runs
@@ -165,6 +176,8 @@ class Rungs:
         share, boldness = _TIME_SHARES_UNDER_A_LIMIT[turn], _BOLDNESS[len(running) % len(_BOLDNESS)]
         if turn and not recovery.has_passed:
             boldness *= _AFTER_A_MISS
+        if (turn or not running) and (order := self._aimed_trial(recovery, share, boldness)):
+            return order
         if (trial := recovery.aim(self._steps_in(share), boldness, without=running)) is None:
             # No deeper cut is left to try, so what time remains lowers the winner's drop.
             trial, share = recovery.leader(), 1
@@ -174,6 +187,15 @@ class Rungs:
                 return None
         own = [tune for tune in self._round.tunes if tune.order.rung == 2 and tune.order.trial == trial]
         return self._finalist(trial, self._carried_on(own[-1]) if own else self._recipes.best(), share)
+
+    def _aimed_trial(self, recovery: Recovery, share: float, boldness: float) -> RunRequest | None:
+        """The trials were placed before anything was known of training, so none may suit the next finalist."""
+        round_, steps = self._round, self._steps_in(share)
+        has_time = round_.overhead < _AIMED_TRIAL_SHARE * share * (round_.end - round_.elapsed)
+        has_turn = any(run.order.rung for run in round_.own_runs[-_MOST_AIMED_TRIALS:])
+        if round_.spec.budget.trials or not has_time or not has_turn or not recovery.lacks_a_cut(steps, boldness):
+            return None
+        return next_trial(round_, lambda proposer: proposer.propose_at(recovery.aim_of_a_new_cut(steps, boldness)))
 
     def _along_front(self, promoter: Promoter) -> RunRequest | None:
         started = {tune.order.trial for tune in self._finalists}

@@ -5,14 +5,13 @@ round, which knows every earlier result and carries on training the leading fina
 """
 
 from collections.abc import Sequence
-from typing import Any
 
-from pruning.runtimes import runtimes
-from search.policy.proposals import FAR_OFF, MOST_TRIALS_TO_AIM, Proposer
+from search.policy.proposals import FAR_OFF, MOST_TRIALS_TO_AIM
 from search.policy.rounds import Round
 from search.policy.rungs import Rungs
-from search.policy.standings import allocated_standings, best_run, undominated
-from search.records import Finish, Preparation, Run, RunRequest, Timing, TrialScore, Wait
+from search.policy.standings import allocated_standings, best_run
+from search.policy.trials import next_trial
+from search.records import Finish, Preparation, Run, RunRequest, Wait
 from search.spec import MAX_TRIALS, JobSpec
 
 _TRIAL_SHARE, TRIAL_SHARE_WHEN_COUNTED = 0.2, 0.45
@@ -36,32 +35,14 @@ def decide(
     """`elapsed` is the job's seconds so far, and `slots` the number of workers that can serve it."""
     round_ = Round(spec, preparation, runs, elapsed, slots)
     rungs = Rungs(round_)
-    order = rungs.next_slice() or (_next_trial(round_) if _wants_trial(round_) else None)
+    order = rungs.next_slice()
+    if order is None and _wants_trial(round_):
+        order = next_trial(round_, lambda proposer: proposer.propose(rungs.recoverable()))
     if order is None and spec.fine_tune:
         order = rungs.next_fine_tune()
     if order is not None:
         return order
     return Wait() if round_.open_runs else Finish(winner=best_run(spec, preparation, runs))
-
-
-def _next_trial(round_: Round) -> RunRequest | None:
-    proposer = Proposer(round_.space, round_.goal_check, round_.runs, round_.spec.seed)
-    if (proposal := proposer.propose()) is None:
-        return None
-    notes: dict[str, Any] = {"params": proposal.params, "rivals": _rivals(round_)}
-    if runtimes()[round_.spec.latency.runtime].builds_slowly:
-        share = proposer.model.predict("latency", proposal.plan) * proposer.model.correction("latency", proposal.plan)
-        notes["timing"] = _predicted_timing(round_, share)
-    return RunRequest(
-        index=len(round_.runs),
-        trial=len(round_.trials),
-        rung=0,
-        origin=proposal.origin,
-        ratios=round_.space.ratios(proposal.plan),
-        timed=True,
-        notes=round_.notes.model_copy(update=notes),
-        **dict(proposal.plan),
-    )
 
 
 def _wants_trial(round_: Round) -> bool:
@@ -96,19 +77,6 @@ def _is_comparison_too_dear(round_: Round) -> bool:
     return is_known and round_.overhead > max(_COMPARISON_SHARE * round_.span, _CHEAP_SECONDS)
 
 
-def _predicted_timing(round_: Round, share: float) -> Timing:
-    dense = round_.goal_check.dense.latency_ms
-    return Timing(
-        latency_ms=dense * share,
-        latency_interval=(dense * share,) * 2,
-        dense_latency_ms=dense,
-        speedup=1 / share,
-        speedup_interval=(1 / share,) * 2,
-        hardware=round_.hardware,
-        predicted=True,
-    )
-
-
 def _is_far_from_goal(round_: Round) -> bool:
     """Whether no trial reaches the target, or all lie on one side of the limit."""
     goal_check, table = round_.goal_check, round_.table
@@ -132,13 +100,3 @@ def _has_stalled(round_: Round) -> bool:
     if round_.goal_check.target:
         return min(trials, key=lambda index: round_.goal_check.rank(round_.table[index])) < trials[-_PATIENCE]
     return len(trials) > 2 * _PATIENCE
-
-
-def _rivals(round_: Round) -> list[TrialScore]:
-    """The best and the front, among the runs that have files."""
-    runs = round_.runs
-    table = {index: score for index, score in round_.table.items() if (own := runs[index].outcome) and own.has_files}
-    chosen = set(undominated({index: (entry.cost, entry.drop) for index, entry in table.items()}))
-    if table:
-        chosen.add(min(table, key=lambda index: round_.goal_check.rank(table[index])))
-    return [table[index] for index in sorted(chosen)]

@@ -1,6 +1,7 @@
 """The choice of a training recipe, and the watch on a fine-tune, where the best recipe is known."""
 
 import math
+from itertools import takewhile
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.search import world as made_up
 class World(made_up.World):
     """Training gains as it would at `best_rate`, less with any other, and does harm at ten times that rate."""
 
-    trial_seconds, step_seconds = 12, 0.05
+    trial_seconds, step_seconds, pace = 12, 0.05, 60
 
     def __init__(self, best_rate=1.2, best_rate_when_long=None, **spec):
         super().__init__(**{"goal": {"macs": 0.5}, "budget": {"minutes": 20}} | spec)
@@ -31,7 +32,7 @@ class World(made_up.World):
         start = (self.runs[first].order if first < order.index else order).notes.divergence
         began = (self.runs[first].order if first < order.index else order).slice.trained.steps
         fit = 1 - abs(math.log10(order.training.rate / self.rates[order.rung]))
-        piece.loss = start * ((60 + piece.trained.steps) / (60 + began)) ** (-0.2 * max(fit, -1))
+        piece.loss = start * ((self.pace + piece.trained.steps) / (self.pace + began)) ** (-0.2 * max(fit, -1))
         figures = {"divergence": piece.loss, "drop": piece.loss, "drop_bound": piece.loss + 0.2}
         if piece.loss > order.notes.divergence:
             figures = {name: getattr(earlier, name) for name in figures} | {"has_files": False}
@@ -130,9 +131,42 @@ def test_max_drop_aims_at_what_training_will_recover(limit):
     assert winner.outcome.macs < min(result.macs for result in repaired if result.drop_bound <= limit)
 
 
+class Surprising(World):
+    """Training recovers `bonus` times what a job assumes before it has seen any."""
+
+    step_seconds = 0.5
+
+    def __init__(self, bonus, **spec):
+        super().__init__(**spec)
+        self.pace = 8 / bonus**5
+
+
+def test_under_a_limit_a_new_cut_is_made_for_what_training_turned_out_to_recover():
+    worlds = [Surprising(bonus, goal={"max_drop": 0.5}) for bonus in (0.5, 1, 10)]
+    poor, usual, good = winners = [world.finish() for world in worlds]
+    before_training = takewhile(lambda run: run.order.rung == 0, worlds[-1].runs)
+
+    assert all(winner.outcome.drop_bound <= 0.5 for winner in winners)
+    assert poor.outcome.macs > usual.outcome.macs > good.outcome.macs
+    assert good.outcome.macs < min(run.outcome.macs for run in before_training)
+
+
+def test_no_time_goes_to_a_cut_far_beyond_the_limit():
+    world = Surprising(1, goal={"max_drop": 0.5})
+    world.run_until(lambda order: order.trial == 3)
+    world.spec = world.spec.model_copy(update={"budget": world.spec.budget.model_copy(update={"trials": 3})})
+    far = world.runs[2].outcome
+    far.divergence = far.drop = far.drop_bound = 50
+    world.finish()
+
+    assert far.macs < world.runs[0].outcome.macs
+    assert {tune.order.trial for tune in world.tunes(2)} == {0}
+
+
 @pytest.mark.parametrize("budget", [{"trials": 3}, {"minutes": 10}])
 def test_a_limit_that_every_cut_keeps_still_gets_its_winner_fine_tuned(budget):
     world = World(goal={"max_drop": 99}, budget=budget)
+    world.space.effort.steps = 600
     winner = world.finish()
 
     assert winner.order.rung == 2
@@ -152,7 +186,7 @@ def test_without_a_goal_several_points_of_the_front_are_fine_tuned_and_kept():
 def test_every_worker_has_a_finalist_of_its_own(goal):
     world = World(goal=goal)
     world.run_until(lambda order: order.rung == 2)
-    world.runs, world.elapsed = [run for run in world.runs if run.order.rung == 0], 200
+    world.runs, world.elapsed = list(takewhile(lambda run: run.order.rung == 0, world.runs)), 200
     while not (started := world.tunes(2)):
         orders = []
         while len(orders) < 3 and isinstance(order := world.decide(slots=3), RunRequest):
