@@ -111,7 +111,7 @@ class Proposer:
         plain = dict.fromkeys(self._planner.distributions(), 0.0)
         if number == 0:
             return "allocated", plain
-        if self._space.cost not in ("latency", "size") or self._goal_check.target is None:
+        if self._space.cost not in ("latency", "size") or not (self._goal_check.target or self._goal_check.limit):
             return None
         # Without a baseline trial, each of these comes one trial sooner.
         turn = number + all(run.order.origin not in ("uniform", "int8") for run in self._first[1:])
@@ -119,6 +119,8 @@ class Proposer:
         # Probes judge these trade-offs worst, and a slow model gets too few trials to find that out.
         if turn == 2 and self._space.branches:
             return "allocated", plain | {"depth": TRENDS["depth"] if self._first[0].order.dropped else -1.0}
+        if self._goal_check.target is None:
+            return None
         # A good plan that cost too much, or less than needed, is made again now that it has been measured.
         off = abs(self._table[best.index].cost / self._budget(0) - 1) if best else 0
         is_far_off = off > FAR_OFF and turn <= MOST_TRIALS_TO_AIM

@@ -64,14 +64,16 @@ class Recovery:
         """Its divergence after repair, in the middle of those that are close enough."""
         return math.sqrt(_CLOSE_ENOUGH) * boldness * self.recoverable(steps)
 
-    def lacks_a_cut(self, steps: float, boldness: float) -> bool:
-        """Whether a new trial could make clearly better use of so many steps than any so far."""
-        allowed, leader = boldness * self._allowed_divergence(), self.leader()
+    def has_room(self, steps: float, boldness: float) -> bool:
+        """Whether so many steps should bring back a clearly deeper cut than the leader."""
+        leader = self.leader()
         reached = 0 if leader is None else self._promoter.repaired[leader].divergence
-        if reached > _CLOSE_ENOUGH * boldness * self.recoverable(steps):
-            return False
-        trial = self.aim(steps, boldness)
-        return trial is None or not _CLOSE_ENOUGH * allowed <= self._expected(trial, steps) <= allowed
+        return reached <= _CLOSE_ENOUGH * boldness * self.recoverable(steps)
+
+    def is_close(self, steps: float, boldness: float) -> bool:
+        """Whether the trial to aim at should end just within the limit."""
+        allowed, trial = boldness * self._allowed_divergence(), self.aim(steps, boldness)
+        return trial is not None and _CLOSE_ENOUGH * allowed <= self._expected(trial, steps) <= allowed
 
     def _allowed_divergence(self) -> float:
         """Each result's divergence, scaled to the limit. One drop alone is too noisy to go by."""

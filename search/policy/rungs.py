@@ -174,7 +174,10 @@ class Rungs:
         if len(running) >= self._round.slots or turn >= len(_TIME_SHARES_UNDER_A_LIMIT):
             return None
         share, boldness = _TIME_SHARES_UNDER_A_LIMIT[turn], _BOLDNESS[len(running) % len(_BOLDNESS)]
-        if turn and not recovery.has_passed:
+        if recovery.has_passed:
+            # There is a result to fall back on, and time that is kept for mending a miss does less than it does now.
+            share = 1
+        elif turn:
             boldness *= _AFTER_A_MISS
         if (turn or not running) and (order := self._aimed_trial(recovery, share, boldness)):
             return order
@@ -189,11 +192,13 @@ class Rungs:
         return self._finalist(trial, self._carried_on(own[-1]) if own else self._recipes.best(), share)
 
     def _aimed_trial(self, recovery: Recovery, share: float, boldness: float) -> RunRequest | None:
-        """The trials were placed before anything was known of training, so none may suit the next finalist."""
+        """The best plan, cut for the next finalist. Earlier trials knew less of both the plans and the training."""
         round_, steps = self._round, self._steps_in(share)
+        made = next((count for count, run in enumerate(reversed(round_.own_runs)) if run.order.rung), math.inf)
         has_time = round_.overhead < _AIMED_TRIAL_SHARE * share * (round_.end - round_.elapsed)
-        has_turn = any(run.order.rung for run in round_.own_runs[-_MOST_AIMED_TRIALS:])
-        if round_.spec.budget.trials or not has_time or not has_turn or not recovery.lacks_a_cut(steps, boldness):
+        if round_.spec.budget.trials or not has_time or made >= _MOST_AIMED_TRIALS:
+            return None
+        if not recovery.has_room(steps, boldness) or (made and recovery.is_close(steps, boldness)):
             return None
         return next_trial(round_, lambda proposer: proposer.propose_at(recovery.aim_of_a_new_cut(steps, boldness)))
 

@@ -8,7 +8,7 @@ import pytest
 from pruning.plan import Plan, Precision
 from search.policy.allocation import Allocator
 from search.policy.cost_model import CostModel
-from search.policy.standings import trial_of
+from search.policy.standings import latest_timings, trial_of
 from search.records import (
     Finish,
     Run,
@@ -174,7 +174,7 @@ def test_max_drop_builds_on_int8_or_falls_back_to_a_slower_precision(damage, lea
 
     assert "int8" in [run.order.origin for run in world.runs]
     assert winner.outcome.drop_bound <= 1
-    assert world.runs[winner.order.trial].outcome.timing.speedup > least_speedup
+    assert latest_timings(world.runs)[winner.order.trial].speedup > least_speedup
 
 
 @pytest.mark.parametrize(("damage", "scale"), [(0.01, 0.75), (50, 1)])
