@@ -1,5 +1,6 @@
 """Compiling the student, where the fine-tune is long enough to repay the build."""
 
+import statistics
 import timeit
 import warnings
 from collections.abc import Callable
@@ -15,10 +16,11 @@ from pruning.skips import note_skip
 
 Forward = Callable[..., list[Tensor]]
 
-_START_SECONDS, _SECONDS_A_NODE = 20.0, 0.4
+_START_SECONDS, _SECONDS_A_NODE = 20.0, 0.5
 """What a build takes on two cores."""
-_BUILDS_TO_REPAY = 4
-"""A compiled step saves about a third, so three times the build's length only breaks even."""
+_BUILDS_TO_REPAY = 12
+"""A compiled step saves about a sixth, so six times the build's length only breaks even."""
+_TIMED_TURNS = 9
 
 _latest: dict[str, Forward] = {}
 """The process's last build, by its graph and shapes. The next slice of the fine-tune is likely to come here too."""
@@ -41,24 +43,25 @@ def compiled(plain: Network, eager: Network, run: Callable[[Forward], list[Tenso
 
 
 def _build(plain: Network, eager: Network, run: Callable[[Forward], list[Tensor]]) -> Forward | None:
-    """It is tried on copies, whose statistics and gradients do not matter."""
+    """It is tried on copies, whose statistics and gradients do not matter, in turns with the eager network."""
 
-    def seconds(forward: Forward) -> float:
-        def step() -> None:
-            outputs = [output for output in run(forward) if output.requires_grad]
-            torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    def step(forward: Forward) -> None:
+        outputs = [output for output in run(forward) if output.requires_grad]
+        torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
 
-        return min(timeit.repeat(step, number=1, repeat=5))
-
-    to_beat = seconds(eager.map_tensors(torch.clone))
     function = torch.compile(_taking_tensors(plain).forward, dynamic=False, fullgraph=True)
+    ours = partial(step, partial(function, *plain.map_tensors(torch.clone).tensors.values()))
+    theirs = partial(step, eager.map_tensors(torch.clone))
+    # A graph that fails uncompiled too is no fault of the compiler's.
+    theirs()
     try:
         with warnings.catch_warnings(action="ignore"):
-            taken = seconds(partial(function, *plain.map_tensors(torch.clone).tensors.values()))
+            ours()
     except RuntimeError as error:
         note_skip(f"Fine-tuning ran uncompiled, since compiling failed: {first_lines(error)}")
         return None
-    return function if taken < to_beat else None
+    ratios = [timeit.timeit(ours, number=1) / timeit.timeit(theirs, number=1) for _ in range(_TIMED_TURNS)]
+    return function if statistics.median(ratios) < 1 else None
 
 
 def _taking_tensors(network: Network) -> fx.GraphModule:

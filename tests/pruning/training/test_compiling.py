@@ -1,5 +1,7 @@
 """A compiled student learns what the plain one would, and is built once. These use the machine's C++ compiler."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -19,10 +21,10 @@ DAY = 86_400
 @pytest.fixture
 def builds(monkeypatch):
     """The graphs that were compiled. A model this small gains no time, so the clock is told that it does."""
-    found, real, times = [], compiling._taking_tensors, iter(range(100, 0, -1))
+    found, real, times = [], compiling._taking_tensors, itertools.count(1)
     monkeypatch.setattr(compiling, "_latest", {})
     monkeypatch.setattr(compiling, "_taking_tensors", lambda network: found.append(network) or real(network))
-    monkeypatch.setattr(compiling.timeit, "repeat", lambda step, **_: [step() or next(times)])
+    monkeypatch.setattr(compiling.timeit, "timeit", lambda step, number: next(times))
     return found
 
 
@@ -59,6 +61,12 @@ def test_one_build_serves_every_slice_and_steps_as_the_plain_student_does(builds
     assert not step(models, data, rows=7)[0]
     models.freeze_norms()
     assert not step(models, data)[0]
+
+
+def test_a_build_that_is_no_quicker_is_not_used(builds, monkeypatch):
+    monkeypatch.setattr(compiling.timeit, "timeit", lambda step, number: 1)
+
+    assert not step(*pair(DAY))[0] and len(builds) == 1
 
 
 def test_nothing_is_built_for_a_short_fine_tune_or_without_a_compiler(builds, monkeypatch):
