@@ -23,6 +23,8 @@ HALF_MACS = {
 }
 TIMED = {
     "resnet20-onnxruntime": "ResNet-20, ONNX Runtime",
+    "resnet18-onnxruntime": "ResNet-18, ONNX Runtime",
+    "resnet56-max-drop": "ResNet-56, ONNX Runtime",
     "mobilenetv2-onnxruntime": "MobileNetV2, ONNX Runtime",
     "distilbert": "DistilBERT, torch",
 }
