@@ -56,12 +56,6 @@ class RecipeSearch:
         lead = {self.default: _CLEARLY_BETTER * (results.get(self.default, 0) < 0)}
         return min(results, key=lambda recipe: results[recipe] - lead.get(recipe, 0), default=self.default)
 
-    def for_steps(self, recipe: TrainingRecipe, steps: float) -> TrainingRecipe:
-        """The recipe, unless it trains norms in too few steps."""
-        if recipe.train_norms and steps < STEPS_TO_JUDGE_TRAINED_NORMS:
-            return _at_rate(self._frozen, self._factor(recipe))
-        return recipe
-
     def propose(self) -> TrainingRecipe:
         """One that has not been tried."""
         planned = (recipe for recipe in self._planned() if recipe not in self._tried)

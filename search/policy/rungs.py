@@ -229,7 +229,7 @@ class Rungs:
     ) -> RunRequest | None:
         round_ = self._round
         seconds = share * (round_.end - round_.elapsed) - round_.overhead_from(self._best_point(trial))
-        return self._start(trial, 2, self._recipes.for_steps(recipe, self._steps_in(share)), seconds, carries_on)
+        return self._start(trial, 2, recipe, seconds, carries_on)
 
     def _start(
         self, trial: int, rung: int, recipe: TrainingRecipe, seconds: float, carries_on: bool = False

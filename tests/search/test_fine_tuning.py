@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import pytest
 
-from pruning.training.recipe import FROZEN_NORMS, TRAINED_NORMS
+from pruning.training.recipe import TRAINED_NORMS
 from search.fine_tunes import fine_tune_warnings, fine_tunes
 from search.policy.standings import worth_keeping
 from search.records import Run, RunRequest
@@ -87,13 +87,6 @@ def test_fine_tunes_too_brief_to_repay_trained_norms_do_not_vote_against_them(sp
     assert winner.order.training == TRAINED_NORMS and len(world.tunes(2)) == 1
 
 
-def test_a_finalist_with_few_steps_keeps_its_norms_frozen():
-    world = World(0.08, budget={"minutes": 2})
-    world.space.step_seconds = world.step_seconds = 0.5
-
-    assert world.finish().order.training == FROZEN_NORMS
-
-
 def test_a_job_with_nothing_to_gain_ends_early_and_says_so():
     world = World(1e-9)
     winner = world.finish()
@@ -166,7 +159,6 @@ def test_no_time_goes_to_a_cut_far_beyond_the_limit():
 @pytest.mark.parametrize("budget", [{"trials": 3}, {"minutes": 10}])
 def test_a_limit_that_every_cut_keeps_still_gets_its_winner_fine_tuned(budget):
     world = World(goal={"max_drop": 99}, budget=budget)
-    world.space.effort.steps = 600
     winner = world.finish()
 
     assert winner.order.rung == 2
