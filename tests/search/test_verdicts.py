@@ -18,6 +18,7 @@ from pruning.cutters.structured import StructuredCutter
 from pruning.onnx import export
 from pruning.skips import note_skip
 from pruning.timing import lock
+from pruning.training.recipe import TRAINED_NORMS
 from search.local import LocalJob
 from search.records import Failure, OnnxCheck, Run, RunRequest
 from search.spec import JobSpec
@@ -237,7 +238,9 @@ class Masked(nn.Module):
 
 
 @pytest.mark.parametrize("task", ["classification", "output-agreement"])
-def test_a_class_masked_by_minus_infinity_does_no_harm(prepare, tmp_path, task):
+def test_a_class_masked_by_minus_infinity_does_no_harm(prepare, tmp_path, monkeypatch, task):
+    # The outputs hold the infinity, so they must lead the loss. By default the features would.
+    monkeypatch.setattr("pruning.training.recipe.TRAINED_NORMS", TRAINED_NORMS.model_copy(update={"features": 3}))
     job = prepare(model=exported(Masked().eval(), tmp_path), goal={"macs": 0.1}, fine_tune=True, data={"task": task})
     job.search()
     repaired, tuned = job.runs[0].outcome, job.runs[-1].outcome
