@@ -119,7 +119,7 @@ def test_max_drop_aims_at_what_training_will_recover(limit):
     winner = world.finish()
     repaired = [run.outcome for run in world.runs if run.order.rung == 0]
 
-    assert 0.7 * limit < winner.outcome.drop_bound <= limit
+    assert 0.75 * limit < winner.outcome.drop_bound <= limit
     assert world.runs[winner.order.trial].outcome.drop_bound > limit
     assert winner.outcome.macs < min(result.macs for result in repaired if result.drop_bound <= limit)
 
