@@ -106,7 +106,7 @@ class Rungs:
     def recoverable(self) -> float | None:
         """Under a limit, the divergence after repair that the first finalist should bring just within it."""
         round_, limit = self._round, self._round.goal_check.limit
-        if limit is None or round_.goal_check.target or not round_.spec.fine_tune or not round_.table:
+        if limit is None or not round_.spec.fine_tune or not round_.table:
             return None
         recovery = Recovery(limit, self._promoter(), round_.tunes, round_.trains_norms)
         return recovery.recoverable(self._steps_in(_TIME_SHARES_UNDER_A_LIMIT[0]))
