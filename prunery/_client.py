@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from prunery._connection import Connection
+from prunery._destination import SEARCH_FILES, Destination, expected_files
 from prunery._job import Job, job_path
 from prunery._packing import Source, pack
 from prunery._progress import Display, open_display
-from prunery._results import Result, check_destination
+from prunery._results import Result
 from prunery.errors import InputError, PruneryError
 from prunery.libraries import yolo
 
@@ -55,15 +56,14 @@ class Client:
 
         Without `out`, the files go into a new folder in the system's temporary directory.
         """
-        if out is not None:
-            check_destination(Path(out), overwrite)
+        destination = None if out is None else checked_destination(out, overwrite, model, data, options)
         job = self.submit(model, data, progress=progress, **options)
         try:
             job.wait(progress=progress)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"The job carries on. Return to it with client.job({job.id!r}).")
             raise
-        return job.download(tempfile.mkdtemp(prefix="prunery-") if out is None else out, overwrite=overwrite)
+        return job._deliver(destination)
 
     def submit(
         self,
@@ -110,6 +110,7 @@ class Client:
         }
         request = overlay(spec or {}, given)
         sources = {"dataset": data, "validation": validation, "test": test}
+        paths = [source for source in (model, *sources.values()) if isinstance(source, str | os.PathLike)]
         uploads: dict[str, str] = {}
         with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, open_display(progress) as display:
             # A wrong address or token should show before minutes of exporting and uploading.
@@ -126,7 +127,7 @@ class Client:
             except InputError:
                 self._withdraw(uploads)
                 raise
-        return Job(self._connection, state, checkpoint)
+        return Job(self._connection, state, checkpoint, paths)
 
     def job(self, job_id: str) -> Job:
         return Job(self._connection, self._connection.request("GET", job_path(job_id)))
@@ -147,6 +148,17 @@ class Client:
         for role, upload in uploads.items():
             with suppress(PruneryError):
                 self._connection.request("DELETE", f"{_collection(role)}/{upload}", repeatable=False)
+
+
+def checked_destination(
+    out: str | os.PathLike[str], overwrite: bool, model: Any, data: Source, options: Mapping[str, Any]
+) -> Destination:
+    """Where a job with these `options` of `submit` can write its result."""
+    latency = (options.get("spec") or {}).get("latency")
+    runtime = options.get("runtime") or (latency.get("runtime") if isinstance(latency, Mapping) else None)
+    destination = Destination(out, overwrite, [model, data, options.get("validation"), options.get("test")])
+    destination.check([*expected_files(model, runtime), *SEARCH_FILES])
+    return destination
 
 
 def _collection(role: str) -> str:

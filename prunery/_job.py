@@ -1,13 +1,18 @@
 """A job on a server."""
 
 import os
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 from prunery._connection import Connection
+from prunery._destination import Destination
+from prunery._manifest import unchanged
+from prunery._pretrained import PRETRAINED, PRETRAINED_ZIP
 from prunery._progress import open_display
-from prunery._results import Result, Trial, check_destination, from_json, read_result, staged
+from prunery._results import Result, Trial, from_json, read_result
 from prunery.errors import InputError, ServerError
 from prunery.libraries import yolo
 
@@ -17,8 +22,14 @@ DOWNLOAD_ATTEMPTS = 3
 class Job:
     """Get one from a `Client`. Its properties show the state as of the last call to the server."""
 
-    def __init__(self, connection: Connection, state: dict[str, Any], yolo_checkpoint: Path | None = None) -> None:
-        self._connection, self._yolo_checkpoint = connection, yolo_checkpoint
+    def __init__(
+        self,
+        connection: Connection,
+        state: dict[str, Any],
+        yolo_checkpoint: Path | None = None,
+        inputs: Sequence[Any] = (),
+    ) -> None:
+        self._connection, self._yolo_checkpoint, self._inputs = connection, yolo_checkpoint, inputs
         self.state = state
         """All that `GET /jobs/{id}` gives."""
 
@@ -68,10 +79,23 @@ class Job:
         return [from_json(Trial, item) for item in self._connection.items(f"{job_path(self.id)}/trials")]
 
     def download(self, folder: str | os.PathLike[str], *, trial: int | None = None, overwrite: bool = False) -> Result:
-        """Fetch the best model so far, or that of one trial."""
-        folder = Path(folder)
-        check_destination(folder, overwrite)
-        with staged(folder) as scratch:
+        """Fetch the best model so far, or that of one trial. `overwrite` replaces only an earlier result's files."""
+        destination = self._destination(folder, overwrite)
+        coming = {(file["name"], file["sha256"]) for file in self._files(trial)}
+        names = dict(coming - unchanged(destination.folder, coming))
+        destination.check([PRETRAINED if name == PRETRAINED_ZIP else name for name in names])
+        return self._deliver(destination, trial)
+
+    def _destination(self, folder: str | os.PathLike[str], overwrite: bool) -> Destination:
+        datasets = filter(None, (self.state[role] for role in ("dataset", "validation", "test")))
+        uploads = [f"/models/{self.state['model']}", *(f"/datasets/{each}" for each in datasets)] if overwrite else []
+        checksums = [self._connection.request("GET", upload)["sha256"] for upload in uploads]
+        return Destination(folder, overwrite, self._inputs, checksums)
+
+    def _deliver(self, destination: Destination | None, trial: int | None = None) -> Result:
+        """To a destination that was checked before the search, or else to a new temporary folder."""
+        destination = destination or Destination(tempfile.mkdtemp(prefix="prunery-"), overwrite=False)
+        with destination.staged() as scratch:
             # A running job may find a better model between two files.
             if not any(self._fetch(trial, scratch) for _ in range(DOWNLOAD_ATTEMPTS)):
                 raise ServerError(
@@ -80,11 +104,14 @@ class Job:
                     "Download again when the job has ended.",
                 )
         if self._yolo_checkpoint:
-            yolo.write_back(self._yolo_checkpoint, folder)
-        return read_result(folder)
+            yolo.write_back(self._yolo_checkpoint, destination.folder)
+        return read_result(destination.folder)
 
-    def _fetch(self, trial: int | None, scratch: Path) -> bool:
-        path = f"{job_path(self.id)}/best" if trial is None else f"{job_path(self.id)}/trials/{trial:d}"
+    def _files_path(self, trial: int | None) -> str:
+        return f"{job_path(self.id)}/best" if trial is None else f"{job_path(self.id)}/trials/{trial:d}"
+
+    def _files(self, trial: int | None) -> list[dict[str, Any]]:
+        path = self._files_path(trial)
         files = (self.refresh().state if trial is None else self._connection.request("GET", path))["files"]
         if not files:
             owner = f"Job {self.id} ({self.status})" if trial is None else f"Trial {trial}"
@@ -94,6 +121,10 @@ class Job:
             if trial is None and self.status not in ("queued", "running"):
                 remedy = "It ended before its first result. Submit it again."
             raise InputError("no_result", f"{owner} has no model to download.", remedy)
+        return files
+
+    def _fetch(self, trial: int | None, scratch: Path) -> bool:
+        path, files = self._files_path(trial), self._files(trial)
         for leftover in scratch.iterdir():
             leftover.unlink()
         return all(

@@ -1,37 +1,21 @@
-"""What a job hands back, and the folder that it goes into."""
+"""What a job hands back."""
 
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from prunery._pretrained import unpack_pretrained
+from prunery._destination import Destination
+from prunery._manifest import read_manifest, unchanged
 from prunery._result_views import as_html, as_text
 from prunery.errors import InputError
 
 if TYPE_CHECKING:
     from torch import nn
-
-RESULT_FILES = (
-    "model.pt2",
-    "model.onnx",
-    "model.onnx.data",
-    "model.xml",
-    "model.bin",
-    "model.inductor.pt2",
-    "weights.safetensors",
-    "recipe.json",
-    "report.json",
-    "report.html",
-    "preprocessing.json",
-    "tokenizer.json",
-)
 
 
 @dataclass(frozen=True)
@@ -112,8 +96,10 @@ class Result:
         target = Path(folder)
         if target.resolve().is_relative_to(self.folder.resolve()):
             raise InputError("out_not_writable", f"The result is in {self.folder} already.", "Choose a folder outside.")
-        check_destination(target, overwrite)
-        with staged(target) as scratch:
+        destination, listed = Destination(target, overwrite, [self.folder]), read_manifest(self.folder)
+        destination.check(dict(listed - unchanged(target, listed)))
+        # What the user has added to the folder is copied too, and stays theirs.
+        with destination.staged(listed) as scratch:
             shutil.copytree(self.folder, scratch, dirs_exist_ok=True)
         return replace(self, folder=target)
 
@@ -134,35 +120,8 @@ def from_json(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
-    """Find out now, not after the search, that the result cannot be written."""
-    try:
-        if folder.exists() and any(folder.iterdir()) and not overwrite:
-            raise InputError(
-                "out_not_empty",
-                f"The folder {folder} is not empty.",
-                "Choose another, or pass --overwrite (overwrite=True in Python) to replace the result in it.",
-            )
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        detail = f"Cannot write into {folder}: {error.strerror}."
-        raise InputError("out_not_writable", detail, "Choose another folder.") from error
+    Destination(folder, overwrite).check()
 
 
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files replace the result in `folder` once all are there. Other files in it stay."""
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-            yield Path(scratch)
-            unpack_pretrained(Path(scratch), folder)
-            arrived = {file.name for file in Path(scratch).iterdir()}
-            for name in arrived:
-                Path(scratch, name).replace(folder / name)
-            for name in set(RESULT_FILES) - arrived:
-                (folder / name).unlink(missing_ok=True)
-    finally:
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
+def staged(folder: Path) -> AbstractContextManager[Path]:
+    return Destination(folder, overwrite=True).staged()

@@ -1,20 +1,23 @@
 """Waiting for a job to end, then downloading and printing its result."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import typer
 
 from prunery import InputError, Job, Result, ServerError
+from prunery._destination import Destination
 from search.records import Report
 from service.cli.output import EXIT_FAILED, EXIT_GOAL_MISSED, echo_stderr, print_json
 from service.cli.summaries import print_report
 from service.disk_space import disk_full, is_disk_full
 
 
-def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool, location: Sequence[str] = ()) -> int:
+def follow(job: Job, destination: Destination, *, as_json: bool, owned: bool, location: Sequence[str] = ()) -> int:
     """The exit code. An `owned` job runs on this command's own workers, so it cannot outlive the command."""
+    out = destination.folder
     try:
         job.wait()
     except KeyboardInterrupt:
@@ -29,7 +32,8 @@ def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool, 
             job.cancel()
     if job.status != "succeeded" and not job.state["files"]:
         raise ServerError("cancelled", f"Job {job.id} was cancelled before its first result.", "Run it again.")
-    result = save_result(job, out, location, overwrite=overwrite)
+    with saving(job, out, location):
+        result = job._deliver(destination)
     print_result(job, result, as_json)
     if job.status != "succeeded":
         echo_stderr("The job was cancelled. This is its best model so far.", "yellow")
@@ -37,9 +41,11 @@ def follow(job: Job, out: Path, *, overwrite: bool, as_json: bool, owned: bool, 
     return 0 if result.goal_met else EXIT_GOAL_MISSED
 
 
-def save_result(job: Job, out: Path, location: Sequence[str], *, overwrite: bool, trial: int | None = None) -> Result:
+@contextmanager
+def saving(job: Job, out: Path, location: Sequence[str], trial: int | None = None) -> Iterator[None]:
+    """When the files cannot be written, says how to fetch them again."""
     try:
-        return job.download(out, trial=trial, overwrite=overwrite)
+        yield
     except (OSError, InputError) as error:
         cause = error if isinstance(error, OSError) else error.__cause__
         if not isinstance(cause, OSError):

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from prunery._results import check_destination
+from prunery._destination import SEARCH_FILES, Destination, expected_files
 from prunery.errors import InputError
 from service.cli import flags
 from service.cli.connecting import connect, location_flags
-from service.cli.following import follow, print_result, save_result
+from service.cli.following import follow, print_result, saving
 from service.cli.output import echo, print_json
 from service.cli.summaries import print_jobs
 from service.schemas import JobSummary
@@ -49,12 +49,16 @@ def download(
     """Download a job's best model so far."""
     if wait and trial is not None:
         raise InputError("invalid_spec", "--wait fetches the best model, so it cannot take --trial.", "Give one.")
-    check_destination(out, overwrite)
+    Destination(out, overwrite).check()
     with connect(server, home) as client:
         found, location = client.job(job), location_flags(server, home)
         if wait:
-            raise typer.Exit(follow(found, out, overwrite=True, as_json=as_json, owned=False, location=location))
-        print_result(found, save_result(found, out, location, trial=trial, overwrite=overwrite), as_json)
+            destination = found._destination(out, overwrite)
+            destination.check([*expected_files(None, found.state["spec"]["latency"]["runtime"]), *SEARCH_FILES])
+            raise typer.Exit(follow(found, destination, as_json=as_json, owned=False, location=location))
+        with saving(found, out, location, trial):
+            result = found.download(out, trial=trial, overwrite=overwrite)
+        print_result(found, result, as_json)
 
 
 def cancel(job: flags.JobId, server: flags.Server = None, home: flags.Home = None, as_json: flags.Json = False) -> None:

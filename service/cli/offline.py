@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from prunery._results import check_destination, staged
+from prunery._destination import Destination, expected_files
 from prunery.errors import InputError
 from prunery.libraries import yolo
 from pruning.libraries import as_archive
@@ -50,8 +50,9 @@ def prune(
         raise InputError("invalid_spec", f"--ratio is the share to remove, from 0 to below 1, not {ratio:g}.", remedy)
     options = build_spec(JobSpec, spec, context.params)
     require_runtime(options)
-    check_destination(out, overwrite)
-    with _model_file(model, input_shape) as path, staged(out) as scratch:
+    destination = Destination(out, overwrite, [model])
+    destination.check(expected_files(model, options.latency.runtime))
+    with _model_file(model, input_shape) as path, destination.staged() as scratch:
         from search.steps.offline import prune_once
 
         report = prune_once(path, ratio, options.cuts, options.latency, scratch)

@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
+from prunery._client import checked_destination
+from prunery._destination import SEARCH_FILES, Destination, expected_files
 from prunery._packing import existing
-from prunery._results import check_destination
 from search.spec import JobSpec
 from service.cli import flags
 from service.cli.connecting import connect, location_flags, remote_url
@@ -103,7 +104,7 @@ def run(
     is_local = remote_url(server, home) is None
     if is_local:
         require_runtime(options)
-    check_destination(out, overwrite)
+    destination = checked_destination(out, overwrite, model, data, {"validation": val, "test": test, "spec": request})
     for path in filter(None, (data, val, test)):
         existing(path)
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch:
@@ -112,8 +113,7 @@ def run(
             job = client.submit(source, data, validation=val, test=test, spec=request)
             echo_stderr(f"Job {job.id}: {job.url}")
             location = location_flags(server, home)
-            # `out` was checked above. A file written there since, such as a log, must not block the download.
-            raise typer.Exit(follow(job, out, overwrite=True, as_json=as_json, owned=is_local, location=location))
+            raise typer.Exit(follow(job, destination, as_json=as_json, owned=is_local, location=location))
 
 
 def demo(
@@ -124,14 +124,14 @@ def demo(
 ) -> None:
     """Train a small CNN on handwritten digits, then prune and quantise it through a real server and worker."""
     settings = Settings.load(home=home)
-    folder = out or settings.home / "demo"
-    check_destination(folder, overwrite or out is None)
+    destination = Destination(out or settings.home / "demo", overwrite or out is None)
+    destination.check([*expected_files(None, "onnxruntime"), *SEARCH_FILES])
     with connect(None, settings.home, with_workers=True) as client:
         echo_stderr("Training a small CNN on scikit-learn's handwritten digits")
         from service.demo import submit_demo
 
         job = submit_demo(client)
-        status = follow(job, folder, overwrite=True, as_json=as_json, owned=True, location=location_flags(None, home))
+        status = follow(job, destination, as_json=as_json, owned=True, location=location_flags(None, home))
     command = "prunery" if shutil.which("prunery") else sys.argv[0]
     show = echo_stderr if as_json else echo
     show("\nTo see the search on the dashboard, run")

@@ -46,7 +46,9 @@ def test_prune_writes_a_result_and_replaces_one_only_when_told(cli, mlp, folder)
     ran = cli("prune", mlp, "--ratio", 0.5, "--out", "out")
     assert ran.code == 0 and re.search(r"MACs +192 +96 +50\.0% kept", ran.out)
     assert cli("prune", mlp, "--ratio", 0.75, "--out", "out").code == 2
-    ran = cli("prune", "out/model.pt2", "--ratio", 0.5, "--out", "out", "--overwrite", "--json")
+    ran = cli("prune", "out/model.pt2", "--ratio", 0.5, "--out", "out", "--overwrite")
+    assert ran.code == 2 and "would replace its own input: out/model.pt2" in ran.err
+    ran = cli("prune", mlp, "--ratio", 0.75, "--out", "out", "--overwrite", "--json")
     assert json.loads(ran.out)["pruned"]["macs"] == 48
     assert prunery.load("out").get_parameter("0.weight").shape == (8, 4)
 
