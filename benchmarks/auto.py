@@ -72,12 +72,12 @@ def main() -> None:
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,
-        running_server(Settings(home=options.home or Path(scratch) / "home"), workers=1) as url,
+        running_server(Settings(home=options.home or Path(scratch) / "home"), workers=1) as server,
     ):
         for name in options.names:
             (folder := Path(scratch) / name).mkdir()
             inputs = MODELS[name](Cifar(options.data, options.models, folder))
-            print(name, save(f"auto-{name}", compare(inputs, prunery.Client(url), folder)), flush=True)
+            print(name, save(f"auto-{name}", compare(inputs, server.client(), folder)), flush=True)
 
 
 if __name__ == "__main__":

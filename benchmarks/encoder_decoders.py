@@ -14,7 +14,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import prunery
 from benchmarks.records import save
 from service.launch import running_server
 from service.settings import Settings
@@ -87,8 +86,8 @@ def main() -> None:
         job["spec"] = {"data": {"prefix": PREFIX} if name == "t5" else {}}
         with (
             tempfile.TemporaryDirectory() as home,
-            running_server(Settings(home=Path(home), log_level="warning")) as url,
-            prunery.Client(url) as client,
+            running_server(Settings(home=Path(home), log_level="warning")) as server,
+            server.client() as client,
         ):
             data = write_data(name, train, keep / "data")
             client.submit(f"hf:{MODELS[name]}", data, macs=MACS, **job).wait().download(result)

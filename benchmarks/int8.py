@@ -20,7 +20,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-import prunery
 from benchmarks import stock
 from benchmarks.records import save
 from benchmarks.stock import Feed, Labelled
@@ -105,9 +104,9 @@ def typical(data: Labelled) -> Feed:
 
 
 def run_job(work: Work, runtime: str, speedup: float, options: argparse.Namespace, out: Path) -> None:
-    with running_server(Settings(home=options.home or options.keep / "home"), workers=1) as url:
+    with running_server(Settings(home=options.home or options.keep / "home"), workers=1) as server:
         goal = {"speedup": speedup, "minutes": options.minutes, "precision": "auto", "runtime": runtime}
-        job = prunery.Client(url).submit(work.model, progress=False, **goal, **work.job).wait(progress=False)
+        job = server.client().submit(work.model, progress=False, **goal, **work.job).wait(progress=False)
         job.download(out)
         effort = {"seconds": round(job.state["elapsed_seconds"]), "trials": len(job.trials())}
     (out / "effort.json").write_text(json.dumps(effort))

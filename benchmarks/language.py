@@ -15,7 +15,6 @@ from typing import Any
 
 import httpx
 
-import prunery
 from benchmarks.memory import watching_memory
 from benchmarks.records import save
 from service.launch import running_server
@@ -32,12 +31,13 @@ def run_job(model: str, text: Path, minutes: float, keep: Path) -> None:
     with (
         tempfile.TemporaryDirectory() as home,
         watching_memory() as memory,
-        running_server(Settings(home=Path(home), log_level="warning")) as url,
-        prunery.Client(url) as client,
+        running_server(Settings(home=Path(home), log_level="warning")) as server,
+        server.client() as client,
     ):
         job = client.submit(model, text, params=PARAMS, minutes=minutes, spec=spec).wait()
         result = job.download(keep)
-        trials = httpx.get(f"{url}/api/v1/jobs/{job.id}/trials", params={"detail": True}).json()["items"]
+        token = {"Authorization": f"Bearer {server.secrets.token}"}
+        trials = httpx.get(f"{server.url}/api/v1/jobs/{job.id}/trials", headers=token).json()["items"]
     curve = next(trial["curve"] for trial in trials if trial["number"] == result.trial) or [{"step": 0, "seconds": 0}]
     effort = {
         "seconds": round(job.state["elapsed_seconds"]),

@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 
-import prunery
 from benchmarks.gains import gains
 from benchmarks.memory import watching_memory
 from benchmarks.records import save
@@ -60,9 +59,9 @@ ROWS = {
 
 
 def through_service(inputs: Inputs, spec: dict[str, Any], home: Path, out: Path) -> dict[str, Any]:
-    with running_server(Settings(home=home), workers=1) as url, watching_memory() as memory:
+    with running_server(Settings(home=home), workers=1) as server, watching_memory() as memory:
         given = {"validation": inputs.validation, "test": inputs.test, "name": inputs.name, "spec": spec}
-        job = prunery.Client(url).submit(inputs.model, inputs.data, progress=False, **given).wait(progress=False)
+        job = server.client().submit(inputs.model, inputs.data, progress=False, **given).wait(progress=False)
         job.download(out)
         trials = job.trials()
     with open_database(Settings(home=home)) as database, database.read() as db:

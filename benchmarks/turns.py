@@ -9,7 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import prunery
 from benchmarks.records import save
 from service.launch import running_server
 from service.settings import Settings
@@ -22,8 +21,8 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("data", type=Path)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home, running_server(Settings(home=Path(home)), workers=1) as url:
-        client, api = prunery.Client(url), Api(url)
+    with tempfile.TemporaryDirectory() as home, running_server(Settings(home=Path(home)), workers=1) as server:
+        client, api = server.client(), Api.of(server)
         long = client.submit(options.model, options.data, macs=0.5, trials=1, progress=False)
         # With its one trial done and the count lifted, all the minutes of an extension go to the finalist.
         wait_for(lambda: "Fine-tuning" in " ".join(api.log(long.id)), 300)

@@ -69,7 +69,7 @@ def prune(
             address = stack.enter_context(serving(functions))
             variables[SOCKET_VARIABLE] = str(address)
             options["spec"] = overlay(spec, {"data": {"task": address.name}})
-        client = stack.enter_context(Client(stack.enter_context(_private_server(variables, progress))))
+        client = stack.enter_context(_private_server(variables, progress))
         job = client.submit(model, data, progress=progress, **options)
         try:
             _wait(job, progress)
@@ -95,8 +95,8 @@ def _wait(job: Job, progress: bool) -> None:
 
 
 @contextmanager
-def _private_server(variables: Mapping[str, str], progress: bool) -> Iterator[str]:
-    """Its URL. It has a session of its own, so that Ctrl-C reaches only us, and it ends when we do."""
+def _private_server(variables: Mapping[str, str], progress: bool) -> Iterator[Client]:
+    """Its client. It has a session of its own, so that Ctrl-C reaches only us, and it ends when we do."""
     # `-P` keeps the working folder off the path, but an IDE puts it in PYTHONPATH, where our packages must come first.
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
@@ -109,15 +109,16 @@ def _private_server(variables: Mapping[str, str], progress: bool) -> Iterator[st
         try:
             with open_display(progress) as display:
                 display.show("Starting a worker")
-                url = _await_url(server)
-            yield url
+                client = _await_client(server)
+            with client:
+                yield client
         finally:
             # Closing the pipe would not do: a DataLoader's forked workers may hold it open.
             server.terminate()
             server.wait()
 
 
-def _await_url(server: subprocess.Popen[bytes]) -> str:
+def _await_client(server: subprocess.Popen[bytes]) -> Client:
     assert server.stdout is not None
     if not (line := server.stdout.readline()):
         detail = f"Prunery's server ended with status {server.wait()} as it started."
@@ -125,4 +126,4 @@ def _await_url(server: subprocess.Popen[bytes]) -> str:
     reply = json.loads(line)
     if "url" not in reply:
         raise (InputError if reply["kind"] == "input" else ServerError)(reply["code"], reply["detail"], reply["remedy"])
-    return reply["url"]
+    return Client(reply["url"], token=reply["token"])

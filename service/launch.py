@@ -13,21 +13,37 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from prunery.errors import InputError, ServerError
+from service.api.one_time import OneTimeSecrets
+from service.api.peers import can_tell_users_apart
 from service.disk_space import disk_full, has_room, require_room
 from service.logs import configure_logs
 from service.settings import Settings
+from service.state.privacy import private_file
 from service.workers.cards import claimed
 from service.workers.embedded import choose_devices, embedded_workers
 from service.workers.supervisor import ComputeProcess
 
 if TYPE_CHECKING:
+    from prunery import Client
     from service.state.backend import Backend
 
 API_CONNECTIONS = 8
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PrivateServer:
+    url: str
+    secrets: OneTimeSecrets
+
+    def client(self) -> "Client":
+        from prunery import Client
+
+        return Client(self.url, token=self.secrets.token)
 
 
 def serve(settings: Settings, workers: int | None = None, on_ready: Callable[[str], None] | None = None) -> None:
@@ -40,6 +56,8 @@ def serve(settings: Settings, workers: int | None = None, on_ready: Callable[[st
         _api(settings, listener),
     ):
         logger.info("Serving", extra={"url": _url(listener), "needs_token": settings.needs_token})
+        if not (settings.needs_token or can_tell_users_apart()):
+            logger.warning("Every user of this machine can reach the server. PRUNERY_REQUIRE_TOKEN=1 keeps them out.")
         if not has_room(settings.home):
             logger.warning("%s Jobs wait, and can be deleted.", disk_full(settings.home).detail)
         if on_ready:
@@ -67,21 +85,21 @@ def work(settings: Settings, device: str = "cpu", owner: str | None = None) -> N
 
 
 @contextmanager
-def running_server(settings: Settings, workers: int | None = 1) -> Iterator[str]:
+def running_server(settings: Settings, workers: int | None = 1) -> Iterator[PrivateServer]:
     """A private server on a free loopback port, given once its workers are up. They log to worker.log in the home.
 
     They serve only the jobs that are submitted to this server, and any of those left unfinished are cancelled with it.
     """
-    settings = settings.model_copy(update={"host": "127.0.0.1", "require_token": False})
+    settings = settings.model_copy(update={"host": "127.0.0.1"})
     settings.make_home()
-    log, owner = settings.home / "worker.log", secrets.token_hex(6)
+    log, owner, one_time = settings.home / "worker.log", secrets.token_hex(6), OneTimeSecrets()
     if workers != 0:
         require_room(settings.home)
     with (
         _listen(settings.host, 0) as listener,
-        nullcontext() if workers == 0 else log.open("ab") as output,
+        nullcontext() if workers == 0 else private_file(log).open("ab") as output,
         embedded_workers(settings, choose_devices(workers), output, owner) as processes,
-        _api(settings, listener, owner) as backend,
+        _api(settings, listener, owner, one_time) as backend,
     ):
         if not _await_workers(backend, processes):
             # On a full disk the worker could not write down why.
@@ -89,20 +107,22 @@ def running_server(settings: Settings, workers: int | None = 1) -> Iterator[str]
             log_tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
             raise ServerError("worker_failed", f"A worker could not start:\n{log_tail}", f"See {log} for more.")
         try:
-            yield _url(listener)
+            yield PrivateServer(_url(listener), one_time)
         finally:
             _cancel_own_jobs(backend)
 
 
 @contextmanager
-def _api(settings: Settings, listener: socket.socket, owner: str | None = None) -> Iterator["Backend"]:
+def _api(
+    settings: Settings, listener: socket.socket, owner: str | None = None, one_time: OneTimeSecrets | None = None
+) -> Iterator["Backend"]:
     import uvicorn
 
     from service.api.app import create_app
     from service.state.backend import open_backend
 
     with open_backend(settings, API_CONNECTIONS, owner) as backend:
-        app = create_app(backend)
+        app = create_app(backend, one_time)
         config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)

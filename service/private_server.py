@@ -1,4 +1,7 @@
-"""The server behind `prunery.prune`. It prints one line of JSON, its URL or a failure, and ends with its caller."""
+"""The server behind `prunery.prune`. It prints one line of JSON, its address or a failure, and ends with its caller.
+
+Standard output is a pipe to that caller, so nobody else sees the token.
+"""
 
 import json
 import os
@@ -27,8 +30,8 @@ if __name__ == "__main__":
     try:
         # Info lines would only repeat the caller's progress display.
         settings = Settings.load(log_level=os.environ.get("PRUNERY_LOG_LEVEL") or "warning")
-        with running_server(settings, workers=None) as url:
-            _reply({"url": url})
+        with running_server(settings, workers=None) as server:
+            _reply({"url": server.url, "token": server.secrets.token})
             # Standard input closes when the caller dies, however it dies.
             os.read(sys.stdin.fileno(), 1)
     except PruneryError as error:

@@ -30,7 +30,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     require_token: bool = False
-    """Ask for a token on loopback too, as behind a reverse proxy. Anywhere else one is always needed."""
+    """Ask even the server's own user, on loopback, for a token. Everybody else always needs one."""
     hub_names: bool = True
     """Whether a request may name a `timm:`, `hf:` or `torchvision:` model for a worker to download."""
 

@@ -19,7 +19,7 @@ def job(setting: Setting) -> Finding:
 
     example = examples.lstm(setting)
     _isolate(setting.device)
-    with running_server(Settings(home=setting.folder / "home")) as url, prunery.Client(url) as client:
+    with running_server(Settings(home=setting.folder / "home")) as server, server.client() as client:
         spec = {"device": setting.kind, "latency": {"device": setting.kind}}
         started = client.submit(example.model, example.data, macs=0.6, minutes=0.3, spec=spec, progress=False)
         report = started.wait(progress=False).download(setting.folder / "out").report

@@ -4,7 +4,7 @@ import hmac
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -13,6 +13,8 @@ from sqlalchemy.orm import Session
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import tokens
+from service.api.one_time import OneTimeSecrets
+from service.api.peers import is_another_user
 from service.api.problems import problem_for
 from service.dashboard.login import address_of, local_address, login_url
 from service.refusals import Refusal
@@ -25,13 +27,14 @@ from service.state.tables import TokenRow
 LOGIN_COOKIE = "prunery_login"
 CSRF_COOKIE = "prunery_csrf"
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 router = APIRouter(include_in_schema=False)
 
 
 @dataclass(frozen=True)
 class Access:
     name: str | None = None
-    """The token's name; None on a server that needs no token."""
+    """The token's name; None for a request that needs no token."""
     read_only: bool = False
     find_token: Callable[[Session], TokenRow | None] | None = field(default=None, repr=False)
 
@@ -41,9 +44,10 @@ class Access:
 
 
 class AccessGate:
-    def __init__(self, app: ASGIApp, backend: Backend) -> None:
+    def __init__(self, app: ASGIApp, backend: Backend, one_time: OneTimeSecrets | None) -> None:
         self._app = app
         self._backend = backend
+        self._one_time = one_time
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
@@ -52,18 +56,26 @@ class AccessGate:
             try:
                 request.state.access = await self._admit(request)
             except (Refusal, *OUTAGES) as error:
-                wants_login = isinstance(error, Refusal) and error.status == 401 and _is_page(request)
-                login_page = RedirectResponse(login_url(address_of(request)), 303)
-                answer = login_page if wants_login else problem_for(error, self._backend.database)
+                login = isinstance(error, Refusal) and error.status == 401 and self._way_to_log_in(request)
+                answer = login or problem_for(error, self._backend.database)
         await answer(scope, receive, send)
+
+    def _way_to_log_in(self, request: Request) -> Response | None:
+        if not _is_page(request):
+            return None
+        if self._one_time and self._one_time.use_link(request.query_params.get("key", "")):
+            return _logged_in(request, self._one_time.login, local_address(quote(request.scope["path"])))
+        if self._one_time and "text/html" not in request.headers.get("accept", ""):
+            return None
+        return RedirectResponse(login_url(address_of(request)), 303)
 
     async def _admit(self, request: Request) -> Access:
         _check_origin(request)
-        if not self._backend.settings.needs_token:
+        if not (self._one_time or self._backend.settings.needs_token) and _is_from_our_user(request):
             _check_host(request)
             return Access()
         path = request.scope["path"]
-        if path in ("/healthz", "/login") or path.startswith("/static/"):
+        if path == "/login" or path.startswith("/static/") or (path == "/healthz" and not self._one_time):
             return Access(read_only=True)
         access = await run_in_threadpool(self._identify, request)
         if access.read_only and request.method not in SAFE_METHODS and path != "/logout":
@@ -77,15 +89,22 @@ class AccessGate:
         def find_token(db: Session) -> TokenRow | None:
             return tokens.token_by_secret(db, secret.strip()) if login is None else tokens.token_by_login(db, login)
 
+        if self._one_time and self._one_time.admit(secret.strip(), login):
+            access = Access("one-time")
+        else:
+            access = self._stored_access(find_token)
+        if login and request.method not in SAFE_METHODS:
+            given = request.headers.get("x-csrf-token", "")
+            if not hmac.compare_digest(given.encode(), _csrf_token(login).encode()):
+                raise Refusal(403, "csrf_failed", "The X-CSRF-Token header is missing or wrong.", "Reload the page.")
+        return access
+
+    def _stored_access(self, find_token: Callable[[Session], TokenRow | None]) -> Access:
         with self._backend.database.read() as db:
             token = find_token(db)
         if token is None:
             remedy = "Make one on the server with `prunery token create NAME`; send it as `Authorization: Bearer ...`."
             raise Refusal(401, "token_required", "This server needs a valid token.", remedy)
-        if login and request.method not in SAFE_METHODS:
-            given = request.headers.get("x-csrf-token", "")
-            if not hmac.compare_digest(given.encode(), _csrf_token(login).encode()):
-                raise Refusal(403, "csrf_failed", "The X-CSRF-Token header is missing or wrong.", "Reload the page.")
         return Access(token.name, token.read_only, find_token)
 
 
@@ -96,6 +115,10 @@ async def log_in(request: Request, backend: BackendDep) -> Response:
     login = await run_in_threadpool(_start_login, backend, secret.strip())
     if login is None:
         return RedirectResponse(login_url(wanted, failed=True), 303)
+    return _logged_in(request, login, wanted)
+
+
+def _logged_in(request: Request, login: str, wanted: str) -> Response:
     response = RedirectResponse(wanted, 303)
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(LOGIN_COOKIE, login, tokens.LOGIN_SECONDS, secure=secure, httponly=True)
@@ -105,8 +128,11 @@ async def log_in(request: Request, backend: BackendDep) -> Response:
 
 @router.post("/logout", status_code=204)
 def log_out(request: Request, response: Response, backend: BackendDep) -> None:
+    login = request.cookies.get(LOGIN_COOKIE, "")
+    if one_time := request.app.state.one_time:
+        one_time.end_login(login)
     with backend.database.even_if_full(), backend.database.write() as db:
-        tokens.end_login(db, request.cookies.get(LOGIN_COOKIE, ""))
+        tokens.end_login(db, login)
     response.delete_cookie(LOGIN_COOKIE)
     response.delete_cookie(CSRF_COOKIE)
 
@@ -124,6 +150,12 @@ def _csrf_token(login: str) -> str:
 def _is_page(request: Request) -> bool:
     path = request.scope["path"]
     return request.method == "GET" and not path.startswith("/api/") and path not in ("/metrics", "/openapi.json")
+
+
+def _is_from_our_user(request: Request) -> bool:
+    """Loopback is open to all of a machine's users, and through a proxy to anyone."""
+    is_proxied = any(header in request.headers for header in _PROXY_HEADERS)
+    return not is_proxied and not is_another_user(request.scope["client"], request.scope["server"])
 
 
 def _check_host(request: Request) -> None:

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from service import dashboard
 from service.api import access, events, exports, jobs, monitoring, uploads
 from service.api.body_limits import BodyLimits
+from service.api.one_time import OneTimeSecrets
 from service.api.problems import MEDIA_TYPE, handle_errors
 from service.schemas import Problem
 from service.state.backend import Backend
@@ -28,7 +29,8 @@ class _Application(FastAPI):
         return schema
 
 
-def create_app(backend: Backend) -> FastAPI:
+def create_app(backend: Backend, one_time: OneTimeSecrets | None = None) -> FastAPI:
+    """With `one_time` it is a private server, where every request needs a token."""
     app = _Application(
         title="Prunery",
         version=version("prunery"),
@@ -40,6 +42,7 @@ def create_app(backend: Backend) -> FastAPI:
     )
     app.state.backend = backend
     app.state.metrics = monitoring.create_registry(backend)
+    app.state.one_time = one_time
     app.state.closing = False
     for router in (uploads.router, jobs.router, events.router):
         app.include_router(router, prefix="/api/v1")
@@ -50,6 +53,6 @@ def create_app(backend: Backend) -> FastAPI:
     dashboard.install(app)
     # The last added is the first to see a request.
     app.add_middleware(BodyLimits)
-    app.add_middleware(access.AccessGate, backend=backend)
+    app.add_middleware(access.AccessGate, backend=backend, one_time=one_time)
     app.add_middleware(monitoring.RequestObserver, registry=app.state.metrics)
     return app

@@ -20,6 +20,8 @@ from sqlalchemy.orm import Session
 from prunery.errors import InputError, ServerError
 from service.disk_space import disk_full, has_room, is_disk_full
 from service.settings import Settings
+from service.state.mounts import network_file_system
+from service.state.privacy import keep_private, private_file
 from service.state.reserve import Reserve
 
 # What a restart, a lock held too long or a full disk raises. Waiting and trying again is the remedy for each.
@@ -58,7 +60,7 @@ class Database:
     @contextmanager
     def _alone_with_reserve(self) -> Iterator[bool]:
         assert self._reserve
-        with open(f"{self.url.database}.lock", "w") as lock:
+        with private_file(Path(f"{self.url.database}.lock")).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with self._reserve.lent() as is_lent:
                 try:
@@ -94,10 +96,25 @@ class Database:
                 "Check PRUNERY_DATABASE_URL or --home, and that the database is running.",
             ) from error
 
+    def _require_local_disk(self) -> None:
+        """SQLite's write-ahead log needs shared memory, so a second host that opened the database would corrupt it."""
+        if self.folder and (kind := network_file_system(self.folder)):
+            raise InputError(
+                "network_home",
+                f"{self.folder} is on a network file system ({kind}), where a SQLite database can be corrupted.",
+                "Give a folder on a local disk with --home or PRUNERY_HOME, and move any earlier jobs' home there. "
+                "Or set PRUNERY_DATABASE_URL to a PostgreSQL database.",
+            )
+
     @contextmanager
     def _migration_lock(self) -> Iterator[None]:
         if self.is_sqlite:
+            self._require_local_disk()
             with self._alone_with_reserve():
+                # SQLite gives a new log the mode of its database.
+                private_file(Path(str(self.url.database)))
+                for log in ("wal", "shm"):
+                    keep_private(Path(f"{self.url.database}-{log}"))
                 with self.engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 yield

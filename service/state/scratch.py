@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from service.state.privacy import private_folder
+
 
 @contextmanager
 def scratch_folder(home: Path) -> Iterator[Path]:
@@ -18,7 +20,7 @@ def scratch_folder(home: Path) -> Iterator[Path]:
     On NFS a lock on a folder is seen by one host only. So a folder is named after its host, and others leave it alone.
     """
     root, ours = home / "scratch", f"{quote(socket.gethostname(), safe='')}@"
-    root.mkdir(parents=True, exist_ok=True)
+    private_folder(root)
     with ExitStack() as stack:
         with _locked(root, fcntl.LOCK_EX):
             for other in root.iterdir():

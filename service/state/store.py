@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from prunery.errors import InputError, PruneryError, ServerError
 from service.disk_space import disk_full, is_disk_full
 from service.settings import Settings
+from service.state.privacy import keep_private, private_folder
 from service.state.tables import new_id
 
 # With two parts in flight, this bounds the memory of an upload to S3.
@@ -67,6 +68,9 @@ class Store:
         with store_errors():
             if self.folder:
                 self.folder.mkdir(parents=True, exist_ok=True)
+                # The folder itself may be the operator's, with other things in it.
+                for objects in self.folder.glob("[0-9a-f][0-9a-f]"):
+                    keep_private(objects)
                 return
             bucket = self._root.split("/")[0]
             try:
@@ -119,7 +123,7 @@ class Store:
 def _publish(source: Path, target: Path) -> None:
     if target.exists():
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
+    private_folder(target.parent)
     partial = target.with_suffix(f".{new_id()}.partial")
     try:
         _link_or_copy(source, partial)

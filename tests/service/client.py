@@ -3,10 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
+from service.launch import PrivateServer
 from tests.service.fake_engine import Script
 from tests.service.servers import wait_for
 
@@ -17,6 +18,10 @@ class Api(httpx.Client):
     def __init__(self, url: str, **options: Any) -> None:
         super().__init__(base_url=f"{url}/api/v1", timeout=60, verify=False, trust_env=False, **options)
         self.root = url
+
+    @classmethod
+    def of(cls, server: PrivateServer) -> Self:
+        return cls(server.url, headers={"Authorization": f"Bearer {server.secrets.token}"})
 
     def read(self, path: str, **params: Any) -> Json:
         return checked(self.get(path, params=params))

@@ -75,7 +75,7 @@ def test_cancel_does_not_wait_for_a_fine_tune_that_has_nowhere_to_save(disk):
 def test_only_what_can_work_starts_on_a_full_disk(disk, monkeypatch):
     monkeypatch.setattr("service.launch.configure_logs", lambda settings: None)
     settings = fake_settings(disk.folder / "home")
-    with running_server(settings, workers=0) as url, Api(url) as api:
+    with running_server(settings, workers=0) as server, Api.of(server) as api:
         dataset = api.upload("dataset", os.urandom(2**20))
     disk.fill()
 
@@ -85,10 +85,10 @@ def test_only_what_can_work_starts_on_a_full_disk(disk, monkeypatch):
     with pytest.raises(ServerError, match="The disk is full"), open_database(fake_settings(disk.folder / "new")):
         pass
     assert create_token(settings, "cleaner")
-    with running_server(settings, workers=0) as url, Api(url) as api:
-        refusal(api.get(f"{url}/healthz"), 507, "storage_full")
+    with running_server(settings, workers=0) as server, Api.of(server) as api:
+        refusal(api.get(f"{api.root}/healthz"), 507, "storage_full")
         assert api.delete(f"/datasets/{dataset}").status_code == 204
-        assert api.get(f"{url}/healthz").status_code == 200
+        assert api.get(f"{api.root}/healthz").status_code == 200
 
 
 def test_a_full_disk_is_recognised_however_it_is_reported(disk):

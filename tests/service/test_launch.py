@@ -25,7 +25,7 @@ def test_a_private_server_enforces_the_time_limit_and_leaves_nothing_behind(tmp_
     for name in ("search", "service", "pruning"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the working directory is on the path')")
     monkeypatch.chdir(tmp_path)
-    with running_server(fake_settings(tmp_path / "home", max_step_seconds=3)) as url, Api(url) as api:
+    with running_server(fake_settings(tmp_path / "home", max_step_seconds=3)) as server, Api.of(server) as api:
         job_id = api.submit(Script(hang=[1]), trials=2)
         wait_for(lambda: len(api.trials(job_id)) == 2)
         worker = psutil.Process(api.workers()[0]["pid"])
