@@ -26,7 +26,7 @@ from transformers.models.auto import modeling_auto
 
 from benchmarks.records import save
 from prunery._export import first_lines
-from prunery._pretrained import unpack_pretrained
+from prunery._pretrained import PRETRAINED, PRETRAINED_ZIP
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
@@ -112,7 +112,8 @@ def cut_and_write(dense: Network, stock: bool, out: Path, ratio: float = 0.3, wh
     written = write_pretrained(dense, cut.network, inputs, out)
     if not written.kind:
         return {"refused": written.warnings[0]}
-    unpack_pretrained(out, out / "none")
+    shutil.unpack_archive(out / PRETRAINED_ZIP, out / PRETRAINED)
+    (out / PRETRAINED_ZIP).unlink()
     with torch.no_grad():
         outputs = dict(zip(dense.signature.outputs, cut.network(*inputs), strict=True))
     torch.save({"inputs": dict(zip(dense.signature.inputs, inputs, strict=True)), "outputs": outputs}, out / "call.pt")

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from prunery._destination import Destination
 from prunery.errors import InputError, PruneryError
 
 __all__ = ["keep_cut", "write_back"]
@@ -43,7 +44,8 @@ def write_back(checkpoint: str | os.PathLike[str], folder: str | os.PathLike[str
     """Add `model.pt` to the result in `folder`, given the dense `.pt` file that was pruned."""
     dense = checkpoint_of(f"{PREFIX}{checkpoint}")
     try:
-        _in_child("write_back", dense, Path(folder))
+        with Destination(folder, overwrite=True, inputs=[dense]).adding("model.pt"):
+            _in_child("write_back", dense, Path(folder))
     except PruneryError as error:
         again = f"prunery.libraries.yolo.write_back({str(dense)!r}, {str(folder)!r})"
         remedy = f"{error.remedy}\nThe other files are in {folder}. To try again: {again}"

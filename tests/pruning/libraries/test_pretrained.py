@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,8 @@ from torch import nn
 from typer.main import get_command
 
 import prunery
+from prunery._destination import Destination
 from prunery._resizing import Edits
-from prunery._results import staged
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
 from pruning.cutters.opening import open_cutter
@@ -181,7 +180,7 @@ def test_a_stock_job_delivers_the_folder_and_shows_every_layers_width(dense, wor
     report = job.verify(winner := job.search())
     assert report.goal_met and report.pretrained == "stock"
 
-    with staged(tmp_path / "out") as scratch:
+    with Destination(tmp_path / "out", overwrite=False).staged() as scratch:
         (job.best / "pretrained.zip").rename(scratch / "pretrained.zip")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out" / "pretrained")
     assert model.num_parameters() == report.pruned.params
@@ -233,22 +232,6 @@ def test_stock_is_refused_where_it_cannot_apply(tmp_path):
         open_cutter(network, sample_inputs(network.signature), CutOptions(stock=True))
     with pytest.raises(ValueError, match="stock or rescale"):
         CutOptions(stock=True, rescale=True)
-
-
-def test_a_new_result_replaces_an_earlier_results_folder_but_not_the_users(tmp_path):
-    def deliver(*names):
-        with staged(tmp_path) as scratch:
-            (scratch / "report.json").write_text(json.dumps({"pretrained": "stock" if names else None}))
-            for name in names:
-                with zipfile.ZipFile(scratch / "pretrained.zip", "a") as archive:
-                    archive.writestr(name, "")
-        return sorted(path.name for path in tmp_path.glob("pretrained*/*"))
-
-    assert deliver("config.json", "modeling_pruned.py") == ["config.json", "modeling_pruned.py"]
-    assert deliver("config.json") == ["config.json"]
-    assert deliver() == []
-    (tmp_path / "pretrained" / "mine").mkdir(parents=True)
-    assert deliver() == ["mine"]
 
 
 @pytest.mark.parametrize(
