@@ -67,6 +67,12 @@ def _values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
     return torch.from_numpy(reader.read(rows))
 
 
+def _batch_values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    """Every row gets the values of the whole batch, at least `feed.least` of them: each image meets all the texts."""
+    together = _values(feed, reader, np.resize(rows, max(len(rows), feed.least)))
+    return together.expand(len(rows), *together.shape)
+
+
 def _pixels(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
     stored = ImageTransform(**feed.transform).rows(reader.read(rows)) if feed.transform else reader.read(rows)
     pixels = torch.from_numpy(stored).permute(0, 3, 1, 2).contiguous().float().div_(feed.scale)
@@ -105,6 +111,7 @@ def _within(lengths: np.ndarray, least: int = 0) -> Tensor:
 
 _FEEDS = {
     "values": _values,
+    "batch_values": _batch_values,
     "pixels": _pixels,
     "pixel_mask": _pixel_mask,
     "tokens": _tokens,

@@ -31,7 +31,7 @@ _ROLE_WORDS: dict[Role, str] = {
 class Feed(BaseModel):
     """How one model input is made from a stored column."""
 
-    kind: Literal["values", "pixels", "pixel_mask", "tokens", "token_mask", "frames"]
+    kind: Literal["values", "batch_values", "pixels", "pixel_mask", "tokens", "token_mask", "frames"]
     """Pixels are stored as height, width, channels. A mask is true where its column is not padding."""
     column: Column
     dtype: str

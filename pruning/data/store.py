@@ -19,6 +19,8 @@ class Column(BaseModel):
     """The shape of one row. None when rows differ; a second file then holds their shapes."""
     read_as: str | None = None
     """The type that readers get, if the values are stored in a narrower one."""
+    is_shared: bool = False
+    """Whether one stored row stands for all of them."""
 
 
 class ColumnWriter:
@@ -68,7 +70,8 @@ class ColumnReader:
         largest = shapes.max(0, initial=0)
         largest[: len(least)] = np.maximum(largest[: len(least)], least)
         if self._column.shape is not None:
-            block = np.asarray(values).reshape(self._column.rows, *self._column.shape)[rows]
+            count, stored = (1, np.zeros_like(rows)) if self._column.is_shared else (self._column.rows, rows)
+            block = np.asarray(values).reshape(count, *self._column.shape)[stored]
             block = block.astype(self._column.read_as or dtype, copy=False)
             margins = [(0, wanted - size) for wanted, size in zip(largest, self._column.shape, strict=True)]
             wider = any(margin > 0 for _, margin in margins) and len(rows) > 0

@@ -8,7 +8,8 @@ from prunery.errors import InputError
 from pruning.graph.network import Network
 
 aten = torch.ops.aten
-_SAME_VALUES = (aten.view, aten.reshape, aten.to, aten._to_copy, aten.clone, aten.contiguous, aten.transpose)
+_VIEWS = (aten.view, aten.reshape, aten.transpose, aten.permute, aten.select)
+_SAME_VALUES = (*_VIEWS, aten.to, aten._to_copy, aten.clone, aten.contiguous)
 
 
 def check_token_ids(network: Network, input_name: str, ids: np.ndarray, title: str) -> None:
