@@ -1,5 +1,6 @@
 """One split of decoded data, read a batch at a time."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Dataset:
         self._decoded, self._rows, self._make_targets = decoded, rows, make_targets
         self._readers = [ColumnReader(folder, feed.column) for feed in decoded.feeds]
         self._labels = ColumnReader(folder, decoded.labels) if decoded.labels else None
+        self._answers = ColumnReader(folder, decoded.answers) if decoded.answers else None
         self._tokens = next((i for i, feed in enumerate(decoded.feeds) if feed.kind == "tokens"), None)
         self._pixels = next((i for i, feed in enumerate(decoded.feeds) if feed.kind == "pixels"), None)
         self.image_inputs = tuple(decoded.image_inputs)
@@ -50,9 +52,12 @@ class Dataset:
             _FEEDS[feed.kind](feed, reader, rows).to(getattr(torch, feed.dtype))
             for feed, reader in zip(self._decoded.feeds, self._readers, strict=True)
         )
-        target = mask = extents = None
+        target = mask = extents = answers = None
         if self._make_targets and self._labels:
-            labels = self._labels.read(rows, NO_LABEL)
+            if self._decoded.label_kind == "tags":
+                labels = self._beside_tokens(self._labels, rows, NO_LABEL)
+            else:
+                labels = self._labels.read(rows, NO_LABEL)
             target = self._make_targets(labels, self._decoded.label_names)
         if self._tokens is not None:
             mask = _token_mask(self._decoded.feeds[self._tokens], self._readers[self._tokens], rows)
@@ -60,7 +65,14 @@ class Dataset:
             mask = inputs[self._decoded.mask_input] != 0
         if self.extents is not None:
             extents = torch.from_numpy(self.extents[indices])
-        return Batch(inputs, target, mask, extents)
+        if self._answers:
+            answers = torch.from_numpy(self._beside_tokens(self._answers, rows, 0))
+        return Batch(inputs, target, mask, extents, answers)
+
+    def _beside_tokens(self, reader: ColumnReader, rows: np.ndarray, fill: int) -> np.ndarray:
+        """A column with a value for each token, padded as the tokens are."""
+        assert self._tokens is not None
+        return _padded(self._decoded.feeds[self._tokens], reader, rows, fill)
 
 
 def _values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
@@ -93,11 +105,33 @@ def _pixel_mask(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
 
 
 def _tokens(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
-    return torch.from_numpy(reader.read(rows, feed.fill, [feed.least]))
+    return torch.from_numpy(_padded(feed, reader, rows, feed.fill))
 
 
 def _token_mask(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
-    return _within(reader.shapes[rows, 0], feed.least)
+    lengths = reader.shapes[rows, 0]
+    mask = _within(lengths, _width(feed, lengths))
+    return mask.flip(1) if feed.pads_left else mask
+
+
+def _padding_mask(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    return ~_token_mask(feed, reader, rows)
+
+
+def _positions(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
+    return (_token_mask(feed, reader, rows).cumsum(1) - 1).clamp_min(0)
+
+
+def _padded(feed: Feed, reader: ColumnReader, rows: np.ndarray, fill: int) -> np.ndarray:
+    lengths = reader.shapes[rows, 0]
+    padded = reader.read(rows, fill, [_width(feed, lengths)])
+    if not feed.pads_left:
+        return padded
+    return np.take_along_axis(padded, (np.arange(padded.shape[1]) + lengths[:, None]) % padded.shape[1], 1)
+
+
+def _width(feed: Feed, lengths: np.ndarray) -> int:
+    return math.ceil(lengths.max(initial=feed.least) / feed.multiple) * feed.multiple
 
 
 def _frames(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
@@ -116,5 +150,7 @@ _FEEDS = {
     "pixel_mask": _pixel_mask,
     "tokens": _tokens,
     "token_mask": _token_mask,
+    "padding_mask": _padding_mask,
+    "positions": _positions,
     "frames": _frames,
 }

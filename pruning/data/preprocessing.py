@@ -1,7 +1,8 @@
 """How raw images, sound and text become a model's inputs: the content of preprocessing.json."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -13,6 +14,10 @@ TOKENIZER_FILE = "tokenizer.json"
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 DECODER_INPUT = "decoder_input_ids"
 Token = Annotated[int, Field(ge=0, lt=2**31)]
+TextSide = Literal["left", "right"]
+_MAX_LENGTH = 1_000_000
+_ONLY_FOR_TEXT = {"pad_type_id", "padding_side", "truncation_side", "special_tokens"}
+_PAD_TOKEN = re.compile(r"[<\[|]+pad(ding)?[|\]>]+", re.IGNORECASE)
 
 
 class Decoding(BaseModel):
@@ -24,7 +29,7 @@ class Decoding(BaseModel):
     suppressed: list[Token] = []
     suppressed_first: list[Token] = []
     """Never chosen as the first token of the text."""
-    max_length: int = Field(ge=2, le=1_000_000)
+    max_length: int = Field(ge=2, le=_MAX_LENGTH)
     """With the opening."""
     positions: int | None = None
     """The most tokens that the decoder can hold."""
@@ -48,8 +53,19 @@ class Preprocessing(BaseModel):
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
     pixel_range: tuple[float, float] | None = None
     """Black and white in images of more than 8 bits."""
-    max_length: int | None = Field(default=None, ge=2, le=1_000_000)
-    pad_id: int = Field(default=0, ge=0, lt=2**31)
+    max_length: int | None = Field(default=None, ge=2, le=_MAX_LENGTH)
+    pad_id: Token = 0
+    pad_type_id: Token = 0
+    """What the token types are padded with."""
+    padding_side: TextSide = "right"
+    truncation_side: TextSide = "right"
+    """The end that a text longer than `max_length` loses."""
+    prompt: str | None = Field(default=None, max_length=100_000)
+    """Put before each text, or before the first of a pair."""
+    chat_template: str | None = Field(default=None, max_length=1_000_000)
+    """The Jinja template that turns a conversation into text."""
+    special_tokens: dict[str, str] = {}
+    """The template's variables, such as `bos_token`."""
     sampling_rate: int | None = Field(default=None, ge=1000, le=384_000)
     """In Hz, for a model of sound."""
     decoding: Decoding | None = None
@@ -59,11 +75,19 @@ class Preprocessing(BaseModel):
     """Another key for each class, such as ImageNet's WordNet ids."""
 
     def as_text(self) -> str:
-        return self.model_dump_json(exclude_none=True, indent=1)
+        return self.model_dump_json(exclude=_ONLY_FOR_TEXT - self.model_fields_set, exclude_none=True, indent=1)
+
+
+class _TokenizerSettings(BaseModel):
+    """The part of tokenizer.json that says how rows are padded and cut."""
+
+    padding: dict[str, Any] | None = None
+    truncation: dict[str, Any] | None = None
+    added_tokens: list[dict[str, Any]] = []
 
 
 def preprocessing_of(extras: Mapping[str, str], options: DataOptions) -> Preprocessing:
-    """The preprocessing stored in the model, overridden by the user's options."""
+    """The settings of the model's tokenizer, overridden by its preprocessing.json, and those by the user's options."""
     try:
         carried = Preprocessing.model_validate_json(extras.get(PREPROCESSING_FILE, "{}"))
     except ValidationError as error:
@@ -81,4 +105,22 @@ def preprocessing_of(extras: Mapping[str, str], options: DataOptions) -> Preproc
         if len(options.size) == 1 and (options.resize or carried.resize) == "shortest":
             shortest, longest = carried.size if carried.size and carried.resize == "shortest" else (1, 2)
             given["size"] = (options.size[0], min(MAX_SIDE, round(options.size[0] * longest / shortest)))
-    return carried.model_copy(update=given)
+    implied = _settings_in(extras.get(TOKENIZER_FILE, "{}")).model_dump(exclude_unset=True)
+    return carried.model_copy(update={k: v for k, v in implied.items() if k not in carried.model_fields_set} | given)
+
+
+def _settings_in(tokenizer: str) -> Preprocessing:
+    try:
+        stored = _TokenizerSettings.model_validate_json(tokenizer)
+        pads = (token["id"] for token in stored.added_tokens if _PAD_TOKEN.fullmatch(token["content"]))
+        settings = {} if (pad_id := next(pads, None)) is None else {"pad_id": pad_id}
+        if padding := stored.padding:
+            settings |= {name: padding[name] for name in ("pad_id", "pad_type_id")}
+            settings["padding_side"] = padding["direction"].lower()
+        if truncation := stored.truncation:
+            settings["truncation_side"] = truncation.get("direction", "right").lower()
+            settings["max_length"] = min(truncation["max_length"], _MAX_LENGTH)
+        return Preprocessing.model_validate(settings)
+    except (ValidationError, KeyError, TypeError, AttributeError) as error:
+        detail = f"The {TOKENIZER_FILE} inside the model is not valid: {str(error)[:200]}."
+        raise InputError("bad_tokenizer", detail, "Export the model again with its own tokenizer.") from error

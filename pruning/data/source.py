@@ -31,14 +31,21 @@ _ROLE_WORDS: dict[Role, str] = {
 class Feed(BaseModel):
     """How one model input is made from a stored column."""
 
-    kind: Literal["values", "batch_values", "pixels", "pixel_mask", "tokens", "token_mask", "frames"]
-    """Pixels are stored as height, width, channels. A mask is true where its column is not padding."""
+    kind: Literal[
+        "values", "batch_values", "pixels", "pixel_mask", "tokens", "token_mask", "padding_mask", "positions", "frames"
+    ]
+    """Pixels are stored as height, width, channels. A mask is true where its column is not padding, and a padding
+    mask where it is. Positions count from the first real token.
+    """
     column: Column
     dtype: str
     fill: int = 0
     """The value that token rows are padded with."""
     least: int = 0
     """Token rows are padded to at least this length. Frames are too, by repeating the last."""
+    multiple: int = 1
+    """Token rows are padded to a multiple of this length."""
+    pads_left: bool = False
     is_packed: bool = False
     """Whether the token rows are consecutive blocks of one running text."""
     scale: float = 1
@@ -59,6 +66,8 @@ class Decoded(BaseModel):
     image_inputs: list[int] = []
     mask_input: int | None = None
     """The input that marks real tokens, when the data supplies it."""
+    answers: Column | None = None
+    """For conversations: whether the token after each one belongs to an answer."""
     labels: Column | None = None
     label_kind: LabelKind = "values"
     """A box is a row of class, left, top, right, bottom (in input pixels) and whether it is a crowd.

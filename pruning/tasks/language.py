@@ -35,7 +35,8 @@ class LanguageModelling(SummedTask):
         whole = [i for i, x in enumerate(inputs) if not x.is_floating_point() and x.shape == logits.shape[:2]]
         if logits.ndim != 3 or not whole:
             return None
-        ids = max(whole, key=lambda place: int(inputs[place].max()))
+        # Masks, token types and positions rise and fall far less than ids do.
+        ids = max(whole, key=lambda place: int(inputs[place].long().diff(n=2).abs().sum()))
         found = cls(evidence.output, ids, logits.shape[2])
         if int(inputs[ids].max()) >= found.vocabulary or not found._is_causal(evidence):
             return None
@@ -49,15 +50,16 @@ class LanguageModelling(SummedTask):
         return None
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
-        return token_mean(softened_kl(outputs[self.output], dense_outputs[self.output], temperature=1), batch.mask)
+        return token_mean(softened_kl(outputs[self.output], dense_outputs[self.output], temperature=1), batch.scored)
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         logits = outputs[self.output].detach()
         ids = batch.inputs[self.ids].to(logits.device).long()
         real = torch.ones_like(ids).bool() if batch.mask is None else batch.mask.to(logits.device)
+        counted = real[:, :-1] & real[:, 1:] if batch.answers is None else batch.answers[:, :-1].to(logits.device)
         items = []
-        for scores, tokens, scored in zip(logits, ids, real[:, :-1] & real[:, 1:], strict=True):
-            losses = F.cross_entropy(scores[:-1].float(), tokens[1:], reduction="none")[scored]
+        for scores, tokens, scored in zip(logits, ids, counted, strict=True):
+            losses = F.cross_entropy(scores[:-1][scored].float(), tokens[1:][scored], reduction="none")
             items.append((float(losses.nan_to_num(WORST, WORST).double().sum()), len(losses)))
         return items
 
@@ -73,9 +75,11 @@ class LanguageModelling(SummedTask):
         return self.metric(items, items) > self.vocabulary / 2
 
     def _is_causal(self, evidence: Evidence) -> bool:
-        """Whether the first position's logits stay the same when the later tokens change."""
-        inputs = list(evidence.batch.inputs)
-        tokens = inputs[self.ids] = inputs[self.ids].clone()
-        tokens[:, 1:] = (tokens[:, 1:] == 0).to(tokens.dtype)
+        """Whether the first real token's logits stay the same when the later tokens change."""
+        inputs, tokens, mask = list(evidence.batch.inputs), evidence.batch.inputs[self.ids], evidence.batch.mask
+        real = torch.ones_like(tokens).bool() if mask is None else mask
+        first, later = real & (real.cumsum(1) == 1), real.cumsum(1) > 1
+        inputs[self.ids] = torch.where(later, (tokens == 0).to(tokens.dtype), tokens)
         before, after = map(finite_logits, (evidence.prediction, evidence.run(tuple(inputs))[self.output]))
-        return bool((before - after)[:, 0].abs().max() <= 1e-3 * (before - after).abs().max())
+        change = (before - after).abs().amax(2)
+        return bool(change.where(first, 0).max() <= 1e-3 * change.where(real, 0).max())

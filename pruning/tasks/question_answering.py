@@ -69,9 +69,9 @@ class QuestionAnswering(SummedTask):
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         assert batch.target is not None
         starts, ends = (outputs[place].detach().float().cpu() for place in (self.start, self.end))
-        items = []
-        for start, end, row in zip(starts, ends, batch.target.cpu().numpy(), strict=True):
-            answer = self._answer(start, end, passage := Passage.from_row(row))
+        masks, items = torch.ones_like(starts).bool() if batch.mask is None else batch.mask.cpu(), []
+        for start, end, real, row in zip(starts, ends, masks, batch.target.cpu().numpy(), strict=True):
+            answer = self._answer(start[real], end[real], passage := Passage.from_row(row))
             answers = passage.answers or [""]
             items.append((max(answer_f1(answer, true) for true in answers), 1, _words(answer) in map(_words, answers)))
         return items

@@ -140,5 +140,6 @@ def _prompts(job: PreparedJob) -> Tensor:
     if data.lengths is not None:
         rows = rows[np.argsort(-data.lengths[rows].clip(max=_PROMPT_TOKENS), kind="stable")]
     batch = data.batch(rows[:_PROMPTS])
-    real = _PROMPT_TOKENS if batch.mask is None else int(batch.mask.sum(1).min())
-    return batch.inputs[task.ids][:, : min(real, _PROMPT_TOKENS)].long()
+    ids = batch.inputs[task.ids].long()
+    texts = list(ids) if batch.mask is None else [row[real] for row, real in zip(ids, batch.mask, strict=True)]
+    return torch.stack([text[: min(_PROMPT_TOKENS, *map(len, texts))] for text in texts])

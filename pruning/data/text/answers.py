@@ -8,7 +8,6 @@ from itertools import tee
 from typing import Any, Self
 
 import numpy as np
-from tokenizers import Encoding
 
 from prunery.errors import InputError
 from pruning.data.outputs import span_outputs
@@ -16,7 +15,7 @@ from pruning.data.source import DecodeContext, Decoded
 from pruning.data.tables.cells import Table, is_blank
 from pruning.data.tables.columns import Columns
 from pruning.data.text.lists import list_in
-from pruning.data.text.tokens import TextEncoder, text_of
+from pruning.data.text.tokens import TextEncoder, Tokens, text_of
 
 _ANSWER_NAMES = ("answers", "answer", "answerstext", "answertext")
 
@@ -27,7 +26,7 @@ class Passage:
 
     text: str
     first: int
-    """The passage's first token in the row."""
+    """The passage's first token in the row, without the padding."""
     offsets: list[tuple[int, int]]
     """Where each of its tokens is in `text`."""
     answers: list[str]
@@ -52,6 +51,8 @@ def decode_questions(table: Table, columns: Columns, encoder: TextEncoder, conte
     if label is not None and (options.ignores_labels or not any(map(_has_answer, columns.samples[label]))):
         label = None
     columns.announce(inputs, label)
+    # transformers trains a model that pads on the left, such as XLNet, with the passage before the question.
+    inputs, passage = (inputs[::-1], 0) if encoder.pads_left else (inputs, 1)
 
     def texts(where: str, cells: Sequence[Any]) -> tuple[str, ...]:
         if any(is_blank(cells[place]) for place in inputs):
@@ -61,21 +62,22 @@ def decode_questions(table: Table, columns: Columns, encoder: TextEncoder, conte
     (ahead, behind), cut = tee(table.rows()), list[str]()
     with context.writer(np.int8) as labels, context.writer(np.uint32) as passages:
 
-        def keep(encoding: Encoding) -> None:
+        def keep(row: Tokens) -> None:
             where, cells = next(behind)
-            text, tokens = texts(where, cells)[1], [at for at, part in enumerate(encoding.sequence_ids) if part == 1]
+            text, places = texts(where, cells)[passage], zip(row.encoding.sequence_ids, row.offsets, strict=True)
+            tokens = {at: place for at, (part, place) in enumerate(places) if part == passage and place}
             passages.append(np.array(zlib.crc32(text.encode())))
-            if encoding.overflowing:
+            if row.encoding.overflowing:
                 cut.append(where)
             if label is not None:
-                offsets = encoding.offsets[tokens[0] : tokens[-1] + 1] if tokens else []
+                offsets = list(tokens.values())
                 seen = text[: offsets[-1][1]] if offsets else ""
                 labels.append(Passage(seen, min(tokens, default=0), offsets, _answers(cells[label], where)).as_row())
 
         feeds = encoder.rows((texts(*row) for row in ahead), keep)
     if cut:
         context.warn(
-            f"{len(cut):,} contexts were cut at max_length, the first on {cut[0]}. Answers past it are missed."
+            f"{len(cut):,} contexts were cut at max_length, the first on {cut[0]}. Answers in the rest are missed."
         )
     stored = None if label is None else labels.finish()
     return Decoded(title=table.title, feeds=feeds, labels=stored, label_kind="answers", groups=passages.finish())

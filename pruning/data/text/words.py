@@ -5,14 +5,13 @@ from itertools import tee
 from typing import Any
 
 import numpy as np
-from tokenizers import Encoding
 
 from prunery.errors import InputError
 from pruning.data.source import NO_LABEL, DecodeContext, Decoded
 from pruning.data.tables.cells import Table, is_blank
 from pruning.data.tables.columns import Columns
 from pruning.data.text.lists import list_in
-from pruning.data.text.tokens import TextEncoder, text_of
+from pruning.data.text.tokens import TextEncoder, Tokens, text_of
 
 
 def decode_words(table: Table, columns: Columns, encoder: TextEncoder, context: DecodeContext) -> Decoded | None:
@@ -42,15 +41,15 @@ def decode_words(table: Table, columns: Columns, encoder: TextEncoder, context: 
     stated = dict(enumerate([] if label is None else table.class_names.get(table.columns[label], [])))
     with context.writer(np.int32) as labels:
 
-        def align(encoding: Encoding) -> None:
+        def align(row: Tokens) -> None:
             where, words, cell = next(behind)
             if label is None:
                 return
             if (tags := list_in(cell)) is None or len(tags) != len(words):
                 raise InputError("label_form", f"The words and tags on {where} differ in number.", "Give one each.")
             names = (stated.get(tag, str(tag)) if isinstance(tag, int) else str(tag).strip()[:200] for tag in tags)
-            labels.append(_aligned(encoding, words, [codes.setdefault(name, len(codes)) for name in names]))
-            if encoding.overflowing:
+            labels.append(_aligned(row, words, [codes.setdefault(name, len(codes)) for name in names]))
+            if row.encoding.overflowing:
                 cut.append(where)
 
         feeds = encoder.rows(((" ".join(words),) for _, words, _ in ahead), align)
@@ -75,15 +74,17 @@ def _tag_column(columns: Columns, words: int, context: DecodeContext) -> int | N
     return lists[0] if len(lists) == 1 else None
 
 
-def _aligned(encoding: Encoding, words: list[str], tags: list[int]) -> np.ndarray:
+def _aligned(tokens: Tokens, words: list[str], tags: list[int]) -> np.ndarray:
     """By characters, because tokenizers that mark spaces tokenise a list of words otherwise than running text."""
-    row = np.full(len(encoding.ids) or 1, NO_LABEL)
+    row = np.full(len(tokens.encoding) or 1, NO_LABEL)
     ends = np.cumsum([len(word) + 1 for word in words]) - 1
     tagged = set()
-    for token, ((_, end), special) in enumerate(zip(encoding.offsets, encoding.special_tokens_mask, strict=True)):
+    for token, (start, end) in ((at, place) for at, place in enumerate(tokens.offsets) if place):
         word = int(np.searchsorted(ends, end))
         is_space = word > 0 and end == ends[word - 1] + 1
-        if not special and not is_space and word not in tagged:
-            row[token] = tags[word]
+        if not is_space and word not in tagged:
+            # Truncating on the left may have taken the word's first token.
+            is_remainder = not tagged and start > ends[word] - len(words[word]) and tokens.encoding.overflowing
+            row[token] = NO_LABEL if is_remainder else tags[word]
             tagged.add(word)
     return row
