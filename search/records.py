@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from pruning.plan import FLOAT, Method, Plan, Precision
 from pruning.training.recipe import TrainingRecipe
@@ -17,6 +17,7 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Origin = Literal["uniform", "allocated", "optuna", "int8"]
 """Who chose a trial's plan. `int8` is the dense model, only quantised."""
 Interval = tuple[float, float]
+Verdict = Literal["met", "missed", "unsettled"]
 
 
 class Record(BaseModel):
@@ -228,6 +229,8 @@ class RunResult(Record):
     """On the validation data, where the task has one."""
     label_factor: float = 1
     """Below 1 if fine-tuning has lowered the loss on the labels, which may be worth some divergence."""
+    harmed: list[str] = []
+    """The parts that it harms on the validation data."""
 
     @property
     def loss(self) -> float:
@@ -357,6 +360,8 @@ class Trial(Record):
     speedup: float | None = None
     timing: Timing | None = None
     goal_met: bool | None = None
+    harmed: list[str] = []
+    """The parts that it harms."""
     curve: list[CurvePoint] = []
     seconds: float = 0
     error: Failure | None = None
@@ -394,12 +399,54 @@ class Generation(Record):
     samples: list[GenerationSample]
 
 
+class Part(Record):
+    """An output, a column, a class or some rows, scored alone."""
+
+    name: str
+    kind: Literal["output", "column", "class", "rows"]
+    metric_name: str
+    """What `dense` and `pruned` are."""
+    dense: float
+    pruned: float
+    drop: float
+    """In the unit of `max_drop`: points, or percent of an error."""
+    drop_interval: Interval
+    """Each end holds with 95% confidence for all parts together."""
+    harmed: bool
+    """Whether that whole interval is above five times `max_drop`."""
+    samples: int
+
+
+class ChangedRow(Record):
+    row: int
+    """Its place among the samples of its file, from 0."""
+    output: str | None = None
+    """Which one changed, in a model with several."""
+    input: str | None = None
+    """A text, or the first few numbers."""
+    picture: str | None = None
+    """A small PNG, as a `data:` URL."""
+    label: str | None = None
+    dense: str
+    pruned: str
+
+
+class Changes(Record):
+    """The test rows whose answers changed. changed.csv lists them all."""
+
+    count: int
+    examples: list[ChangedRow]
+
+
 class Report(Record):
     """The content of report.json."""
 
     format_version: int = FORMAT_VERSION
     trial: int | None
+    verdict: Verdict | None = None
+    """None without a goal. `unsettled` means that the drop is within `max_drop`, but its bound is not."""
     goal_met: bool
+    """Whether the verdict is `met`."""
     verified: bool
     """True when the figures come from the files, in a fresh process, on data that the search never saw."""
     conclusive: bool | None = None
@@ -412,6 +459,12 @@ class Report(Record):
     pruned: Figures
     drop: float | None = None
     drop_interval: Interval | None = None
+    drop_bound: float | None = None
+    """The drop's one-sided 95% upper bound."""
+    parts: list[Part] = []
+    """The worst first."""
+    changed: Changes | None = None
+    """None unless the result is verified."""
     speedup: float
     speedup_interval: Interval
     timed_shapes: list[list[int]] = []
@@ -443,3 +496,12 @@ class Report(Record):
     """The kinds of float32 layer that ran in TF32, as is the runtime's default on that card."""
     versions: dict[str, str]
     warnings: list[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_verdict(cls, stored: Any) -> Any:
+        """A report that was stored without a verdict keeps the judgement that it was given."""
+        if not isinstance(stored, dict) or "verdict" in stored:
+            return stored
+        has_goal = any(value is not None for value in stored.get("spec", {}).get("goal", {}).values())
+        return stored | {"verdict": ("met" if stored.get("goal_met") else "missed") if has_goal else None}
