@@ -1,6 +1,7 @@
 """Removing whole units and branches."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from pruning.graph.stepping import Stepper
 from pruning.options import CutOptions
 from pruning.plan import Plan
 from pruning.ranking.criteria import CRITERIA
+from pruning.ranking.dead_units import DeadUnits, find_dead_units
 from pruning.ranking.grams import Gram
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration, visit
@@ -56,11 +58,14 @@ class StructuredCutter(Cutter):
 
     @torch.no_grad()
     def rank(self, dimension: Dimension, grams: Mapping[str, Gram]) -> Curve:
-        ranking = CRITERIA[self.options.criterion or "reconstruction"](
-            self.analysis, self._groups[dimension.name], grams
-        )
+        group, criterion = self._groups[dimension.name], CRITERIA[self.options.criterion or "reconstruction"]
+        ranking = self._dead_units.first_in(group, criterion(self.analysis, group, grams))
         self.state[dimension.name] = ranking.order
         return lambda widths: ranking.errors[dimension.width - widths]
+
+    @cached_property
+    def _dead_units(self) -> DeadUnits:
+        return find_dead_units(self.analysis)
 
     def cut(self, plan: Plan) -> Cut:
         kept = {name: np.sort(self.state[name][-width:]) for name, width in self.group_widths(plan.widths).items()}

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from pruning.resources import yield_resources
 from search.steps.prepared_job import PreparedJob
 
 _PROBED_ERROR = 0.25
+_NO_ERROR = 1e-7
 _FLOOR = 1e-9
 
 
@@ -70,9 +72,10 @@ class _Prober:
         self._batches = list(self._scorer.batches())
 
     def scale(self, dimension: Dimension, curve: Curve) -> float:
-        """Probe a deep cut, but not one that wrecks the model, which would tell nothing."""
-        deepest = math.ceil(dimension.width * self._job.cutter.probed_share)
-        widths = np.unique(np.linspace(min(deepest, dimension.width - 1), dimension.width - 1, 32).astype(int).clip(1))
+        """Probe a deep cut. One that wrecks the model, or takes only dead units, would tell nothing."""
+        live = bisect_left(range(dimension.width), True, key=lambda width: curve(np.array(width)) < _NO_ERROR)
+        deepest = math.ceil(live * self._job.cutter.probed_share)
+        widths = np.unique(np.linspace(min(deepest, live - 1), live - 1, 32).astype(int).clip(1))
         width = int(widths[min(int(np.searchsorted(-curve(widths), -_PROBED_ERROR)), len(widths) - 1)])
         outputs = self._job.cutter.probe(dimension, width, self._job.calibration, self._grams, self._inputs())
         return self._divergence(outputs) / max(float(curve(np.array(width))), 1e-12)
