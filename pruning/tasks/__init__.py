@@ -3,6 +3,7 @@
 from pruning.tasks import (  # noqa: F401 (each registers its tasks)
     agreement,
     classification,
+    ctc,
     detection,
     detection_agreement,
     embedding,

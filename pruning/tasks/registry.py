@@ -50,6 +50,8 @@ def choose_task(evidence: Evidence) -> Task:
         detail = f"The task {asked} needs {task_named(asked).needs}. {facts}"
         raise InputError("task_mismatch", detail, "Leave the task out to have it inferred, or correct the labels.")
     remedy = "Correct the labels' shape, name the right output with the output option, or set the task to agreement."
+    if labels and labels.first().ndim == 2 and evidence.prediction.ndim == 3:
+        remedy += " If they are CTC labels, the model does not read them: check their numbering and the inputs."
     raise InputError("task_mismatch", f"No task fits the model and the labels. {facts}", remedy)
 
 
