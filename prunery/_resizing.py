@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -45,22 +45,39 @@ class Dropped(nn.Module):
     """
 
     weight: Tensor
+    dropped_path = "This module"
     tuple_length = 0
     """Of the part's result, or 0 if that was a tensor."""
     zeros_axis, zeros_width, zeros_stride = -1, 0, 1
     """Where the zeros are not shaped like the input: the axis of features, its size, and a convolution's stride."""
 
-    def __init__(self, part: nn.Module | None = None, persistent: bool = False) -> None:
+    def __init__(self, part: nn.Module | None = None, persistent: bool = False, path: str = "") -> None:
         super().__init__()
         if part is None:
             return
+        self.dropped_path = path
         for name, value in vars(part).items():
             if not name.startswith("_") and isinstance(value, int | float | str | tuple | None):
                 setattr(self, name, value)
         for name, parameter in part._parameters.items():
             self.register_buffer(name, None if parameter is None else _zero(parameter), persistent)
         for name, child in part.named_children():
-            self.add_module(name, Dropped(child, persistent))
+            self.add_module(name, Dropped(child, persistent, f"{path}.{name}"))
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            raise AttributeError(self._lacks(repr(name))) from None
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(self._lacks("layers to index"))
+
+    def _lacks(self, what: str) -> str:
+        return (
+            f"{self.dropped_path} is part of a branch that pruning dropped, so it has no {what}. Code that reads it, "
+            "such as a fuse(), must skip it or run before pruning. To keep every branch, prune with --keep-code."
+        )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         given = [*args, *kwargs.values()]
@@ -87,7 +104,7 @@ def resize(model: nn.Module, edits: Edits, persistent: bool = False) -> None:
     for path in edits.dropped:
         part = find(model, path)
         is_module = isinstance(part, nn.Module)
-        assign(model, path, Dropped(part, persistent) if is_module else nn.Parameter(_zero(part), requires_grad=False))
+        assign(model, path, Dropped(part, persistent, path) if is_module else nn.Parameter(_zero(part), False))
     replace_tensors(model, {name: find(model, name).new_empty(shape) for name, shape in edits.shapes.items()})
     for owner, _, name in (path.rpartition(".") for path in edits.shapes if persistent):
         find(model, owner)._non_persistent_buffers_set.discard(name)
