@@ -21,10 +21,14 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import numpy as np
+
 from prunery.errors import InputError
 from pruning.data.options import DataOptions
+from pruning.zips import has_more_members
 
-MAX_MEMBERS = 2_000_000
+MAX_MEMBERS = 1_500_000
+"""All of ImageNet fits. Each member takes about a kilobyte of memory."""
 MAX_EXPANSION = 200
 ALWAYS_ALLOWED_BYTES = 2**30
 _BLOCK = 2**20
@@ -102,7 +106,9 @@ def open_files(path: Path, stack: ExitStack, title: str | None = None) -> Files:
                     path, name = _expand(stream, scratch / "expanded", allowed, title), PurePosixPath(title).stem
                 break
         if _head(path).startswith((b"PK\x03\x04", b"PK\x05\x06")) or name.lower().endswith((".zip", ".npz")):
-            archive = stack.enter_context(zipfile.ZipFile(path))
+            if has_more_members(file := stack.enter_context(path.open("rb")), MAX_MEMBERS):
+                raise _too_many(title)
+            archive = stack.enter_context(zipfile.ZipFile(file))
             members = _zip_members(archive, allowed, title)
             if "xl/workbook.xml" not in members:
                 return Files(title, members, scratch, single=False)
@@ -175,6 +181,8 @@ def _zip_members(archive: zipfile.ZipFile, allowed: int, title: str) -> dict[str
 
 
 def _tar_members(path: Path, scratch: Path, allowed: int, title: str) -> dict[str, Callable[[], IO[bytes]]]:
+    if path.stat().st_size > MAX_MEMBERS * tarfile.BLOCKSIZE and _tar_headers(path) > MAX_MEMBERS:
+        raise _too_many(title)
     members: dict[str, Callable[[], IO[bytes]]] = {}
     size = 0
     with rejecting_corrupt(title, ValueError, OverflowError, MemoryError), tarfile.open(path, "r:") as archive:
@@ -184,6 +192,16 @@ def _tar_members(path: Path, scratch: Path, allowed: int, title: str) -> dict[st
             if entry.isreg() and (stream := archive.extractfile(entry)):
                 members[entry.name] = partial(_open, _expand(stream, scratch / str(count), allowed, title))
     return members
+
+
+def _tar_headers(path: Path) -> int:
+    """Those of files. A tar has no index, and `tarfile` takes minutes to walk through millions of them."""
+    layout = {"names": ["kind", "magic"], "formats": ["S1", "S5"], "offsets": [156, 257], "itemsize": tarfile.BLOCKSIZE}
+    header, count = np.dtype(layout), 0  # type: ignore[call-overload]
+    with path.open("rb") as file:
+        while len(blocks := np.fromfile(file, header, _BLOCK // tarfile.BLOCKSIZE)):
+            count += int(((blocks["magic"] == b"ustar") & (blocks["kind"] == tarfile.REGTYPE)).sum())
+    return count
 
 
 def _expand(stream: IO[bytes], target: Path, allowed: int, title: str) -> Path:
@@ -196,8 +214,12 @@ def _expand(stream: IO[bytes], target: Path, allowed: int, title: str) -> Path:
 
 def _check_caps(members: int, size: int, allowed: int, title: str) -> None:
     if members > MAX_MEMBERS:
-        detail = f"{title} holds more than {MAX_MEMBERS:,} files."
-        raise InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")
+        raise _too_many(title)
     if size > allowed:
         detail = f"{title} expands to more than {allowed / 1e9:.1f} GB, over {MAX_EXPANSION} times its own size."
         raise InputError("data_too_large", detail, "If that is really its content, save it without compression.")
+
+
+def _too_many(title: str) -> InputError:
+    detail = f"{title} holds more than {MAX_MEMBERS:,} files."
+    return InputError("data_too_large", detail, "Give fewer samples: a few thousand are enough.")

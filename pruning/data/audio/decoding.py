@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,8 +30,7 @@ _POSITIONS_OF_A_CLIP = 300
 
 def decode_embedded_sounds(table: Table, context: DecodeContext) -> Decoded | None:
     """None if the table holds no sounds."""
-    _, cells = next(table.rows(), ("", ()))
-    if not (places := [at for at, cell in enumerate(cells) if holds_sound(cell)]):
+    if not (places := [at for at, cell in enumerate(table.first_cells()) if holds_sound(cell)]):
         return None
     named = [table.columns.index(name) for name in context.options.input_columns or () if name in table.columns]
     return decode_sounds(table, (named or places)[0], embedded_sound, context)
@@ -115,12 +113,14 @@ def _waveforms(table: Table, columns: Columns, column: int, load: Load, context:
         label = None if context.options.ignores_labels else columns.besides(column)[0]
     elif label is None:
         label = columns.leftover_label([column])
+    if label is None and (texts := [at for at in columns.besides(column) if columns.names[at] in TRANSCRIPT_NAMES]):
+        detail = f"{table.title} has transcripts in {columns.listed(texts)}, but the model carries no alphabet."
+        context.unread(detail, "Give an .npz of the waveforms and their letters' class numbers.")
     columns.announce([column], label)
     if (rate := context.preprocessing.sampling_rate) is None:
-        ((where, cells),) = islice(table.rows(), 1)
-        rate = load(cells[column], where, 1).rate
+        rate = _common_rate(table, column, load)
         context.preprocessing = context.preprocessing.model_copy(update={"sampling_rate": rate})
-        context.warn(f"The model states no sampling rate, so all clips were read at that of the first: {rate:,} Hz.")
+        context.warn(f"The model states no sampling rate, so that of the clips was taken: {rate:,} Hz.")
     length = info.shape[-1] if isinstance(info.shape[-1], int) else None
     # Half a sample more, so that rounding cannot make a clip of just the right length look too long.
     seconds, too_long = (length + 0.5) / rate if length else _LONGEST_SECONDS, 0
@@ -138,3 +138,14 @@ def _waveforms(table: Table, columns: Columns, column: int, load: Load, context:
         decoded.labels = context.write(values, np.int64 if decoded.label_names else np.float32)
     numbers.check()
     return decoded
+
+
+def _common_rate(table: Table, column: int, load: Load) -> int:
+    rates = {load(cells[column], where, 0.01).rate for where, cells in table.rows()}
+    if len(rates) > 1:
+        detail = (
+            f"The model states no sampling rate, and {table.title} has clips of {min(rates):,} to {max(rates):,} Hz."
+        )
+        remedy = "Export the model with its sampling_rate in preprocessing.json, or save every clip at that rate."
+        raise InputError("data_ambiguous", detail, remedy)
+    return rates.pop()

@@ -11,6 +11,7 @@ from prunery.errors import InputError
 
 SAMPLE_ROWS = 200
 """The rows that a table's layout is judged by. More would see rarer labels, and slow down wide tables."""
+MAX_COLUMNS = 100_000
 _NUMBER = re.compile(r"[-+]?([0-9]++([.,][0-9]*+)?|[.,][0-9]++)([eE][-+]?[0-9]++)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,'\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*+(?!\1)([.,][0-9]++)?")
 Row = tuple[str, Sequence[Any]]
@@ -26,6 +27,35 @@ class Table:
     """Whether semicolons separate the cells, as they do where 1.200 means 1200."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """By column: what its numbers stand for, if the file says."""
+
+    def samples(self, size: int = SAMPLE_ROWS) -> list[list[Any]]:
+        """For each column its first `size` filled cells, and later ones that are new, up to `size` distinct values.
+
+        The whole table counts, because it may be sorted by its labels, or have none in its first rows.
+        """
+        samples: list[list[Any]] = [[] for _ in self.columns]
+        wanting = {place: set[int]() for place in range(len(self.columns))}
+        for _, cells in self.rows():
+            for place, seen in list(wanting.items()):
+                if is_blank(cell := cells[place]):
+                    continue
+                if (key := hash(str(cell))) not in seen or len(samples[place]) < size:
+                    samples[place].append(cell)
+                    seen.add(key)
+                if len(seen) == size:
+                    del wanting[place]
+            if not wanting:
+                break
+        return samples
+
+    def first_cells(self) -> list[Any]:
+        """Each column's first filled cell, or None."""
+        return [next(iter(sample), None) for sample in self.samples(1)]
+
+
+def too_wide(title: str) -> InputError:
+    detail = f"{title} has more than {MAX_COLUMNS:,} columns."
+    return InputError("data_too_large", detail, "Put one sample in each row, or save the arrays as an .npz.")
 
 
 def normalise_name(name: str) -> str:

@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from difflib import get_close_matches
-from itertools import islice
 
 from prunery.errors import InputError
+from pruning.data.outputs import span_outputs
 from pruning.data.source import DecodeContext, listed
-from pruning.data.tables.cells import SAMPLE_ROWS, Table, is_blank, is_number, normalise_name
+from pruning.data.tables.cells import Table, as_number, is_number, normalise_name
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y", "goldlabel", "category", "sentiment", "score", "rating")
 _NEVER_FEATURES = ("label", "labels", "target", "goldlabel")
@@ -19,6 +19,11 @@ TEXT_NAMES = [
 TEXT_WORDS = {name for names in TEXT_NAMES for name in names}
 USUAL_NAMES = {*LABEL_NAMES, *TEXT_WORDS}
 _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed\d*|indexlevel\d*|")
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\1\d\d")
+_LEAST_TELLING = 10
+"""In fewer rows, labels may all differ by chance, as ids and texts do."""
+_MOST_WORDS = 8
+"""A class's name has no more, on average."""
 
 
 class Columns:
@@ -26,10 +31,9 @@ class Columns:
 
     def __init__(self, table: Table, context: DecodeContext) -> None:
         self._table, self._context = table, context
-        rows = [cells for _, cells in islice(table.rows(), SAMPLE_ROWS)]
-        if not rows:
+        if next(table.rows(), None) is None:
             raise InputError("data_empty", f"{table.title} has no rows.", "Save it with one sample in each row.")
-        self.samples = [[cell for cell in column if not is_blank(cell)] for column in zip(*rows, strict=True)]
+        self.samples = table.samples()
         self.names = [normalise_name(name) for name in table.columns]
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
@@ -92,14 +96,35 @@ class Columns:
         return free
 
     def leftover_label(self, inputs: list[int]) -> int | None:
-        """The only other column. Of several, those that hold the model's classes count as unread labels."""
+        """The only other column, unless it holds ids or text. Of several, those that could be labels stop the job."""
         context, title, left = self._context, self._table.title, self.besides(*inputs)
         if context.options.ignores_labels or not left:
             return None
-        if len(left) == 1:
+        likely = list(filter(self._could_be_labels, left))
+        if len(left) == 1 and (likely or len(self.samples[left[0]]) < _LEAST_TELLING):
             context.warn(f"The column {self.listed(left)} of {title} was taken for the labels.")
             return left[0]
         context.warn(f"{title} was read without labels. If one of {self.listed(left)} holds them, set label_column.")
-        if likely := [place for place in left if context.are_classes(map(str, self.samples[place]))]:
-            context.unread(f"{title} seems to have labels in {self.listed(likely)}.", "Set label_column.")
+        if likely := [place for place in likely if len(set(map(str, self.samples[place]))) > 1]:
+            detail = f"{title} seems to have labels in {self.listed(likely)}."
+            context.unread(detail, "Set label_column (--label-column).")
         return None
+
+    def _could_be_labels(self, place: int) -> bool:
+        """Anything but ids, dates, free text and records."""
+        cells, context = self.samples[place], self._context
+        texts = [str(cell).strip() for cell in cells]
+        # The labels of a model that points at a span are free text.
+        if context.are_classes(texts) or isinstance(cells[0], list) or span_outputs(context.output_shapes):
+            return True
+        if isinstance(cells[0], dict | bytes) or all(map(_DATE.match, texts)):
+            return False
+        all_differ = len(set(texts)) > 0.95 * len(texts)
+        numbers = [number for number in map(as_number, cells) if number is not None]
+        if 2 * len(numbers) <= len(cells):
+            return not all_differ and sum(len(text.split()) for text in texts) <= _MOST_WORDS * len(texts)
+        if not all_differ or any(number % 1 for number in numbers):
+            return True
+        # Whole numbers that all differ are ids, except as prices or counts for a model that predicts one number.
+        counts_rows = max(numbers) - min(numbers) == len(numbers) - 1
+        return context.class_count == 1 and not counts_rows and not self.names[place].endswith("id")

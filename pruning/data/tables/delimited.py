@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import dropwhile, islice
+from statistics import fmean
 
 from prunery.errors import InputError
 from pruning.data.files import Files
 from pruning.data.source import listed
-from pruning.data.tables.cells import SAMPLE_ROWS, Table, is_number, normalise_name
+from pruning.data.tables.cells import MAX_COLUMNS, SAMPLE_ROWS, Table, is_number, normalise_name, too_wide
 from pruning.data.tables.columns import USUAL_NAMES
 from pruning.data.tables.grid import TITLE_ROWS, Lines, has_usual_name, table_of
 from pruning.data.text.lines import MAX_LINE, lines_of, text_encoding
 
+_SAMPLE_CHARACTERS = 2**22
+"""The delimiter is judged by whole lines, and by no more of them once they have this length together."""
 _DECLARATION = re.compile(r'"?sep=([\t;,|])"?\s*')
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
@@ -39,6 +42,8 @@ def _parse(text: Iterable[str], delimiter: str, quoted: bool, title: str = "", s
     reader = csv.reader(text, delimiter=delimiter, quotechar=quote, strict=strict, skipinitialspace=delimiter != "\t")
     try:
         for cells in reader:
+            if strict and len(cells) > MAX_COLUMNS:
+                raise too_wide(title)
             if any(stripped := [cell.strip() for cell in cells]):
                 yield start, stripped
             start = reader.line_num + 1
@@ -50,15 +55,19 @@ def _parse(text: Iterable[str], delimiter: str, quoted: bool, title: str = "", s
 
 def _delimiter(text: Iterator[str], name: str, title: str) -> str:
     """The one that gives a header of usual names, else the most rows of one width, else the most numbers."""
-    lines, usual = [line[: 2**20] for line in islice(text, SAMPLE_ROWS)], "\t" if name.lower().endswith(".tsv") else ","
+    lines, length, usual = [], 0, "\t" if name.lower().endswith(".tsv") else ","
+    for line in islice(text, SAMPLE_ROWS):
+        lines.append(line)
+        if (length := length + len(line)) > _SAMPLE_CHARACTERS:
+            break
 
     def score(delimiter: str) -> tuple[bool, float, bool, float]:
         rows = [cells for _, cells in _parse(lines, delimiter, delimiter != "\t", title, strict=False)] or [[""]]
         width, count = Counter(map(len, rows)).most_common(1)[0]
-        named = any(len(cells) > 1 and has_usual_name(cells) for cells in rows[:TITLE_ROWS])
+        named = any(1 < len(cells) <= MAX_COLUMNS and has_usual_name(cells) for cells in rows[:TITLE_ROWS])
         if not named and (width == 1 or count <= 0.7 * len(rows)):
             return False, 0, delimiter == usual, 0
-        numbers = sum(map(is_number, rows[-1])) / len(rows[-1])
+        numbers = fmean(map(is_number, rows[-1][:1000]))
         return named, count / len(rows) * (width > 1), delimiter == "\t", numbers
 
     if usual == "\t" and lines and normalise_name(lines[0]) in USUAL_NAMES:

@@ -8,7 +8,7 @@ import openpyxl
 from prunery.errors import InputError
 from pruning.data.files import Files, open_files, rejecting_corrupt
 from pruning.data.source import listed
-from pruning.data.tables.cells import Table
+from pruning.data.tables.cells import MAX_COLUMNS, Table, too_wide
 from pruning.data.tables.grid import table_of
 
 MAX_CELLS = 20_000_000
@@ -28,6 +28,8 @@ def read_excel(files: Files, name: str) -> Table:
         sheets[0].reset_dimensions()
         lines, width = [], 0
         for line, row in enumerate(sheets[0].iter_rows(top, values_only=True), top):
+            if len(row) > MAX_COLUMNS:
+                raise too_wide(title)
             if any(cells := ["" if cell is None else str(cell).strip() for cell in row]):
                 lines.append((line, cells))
             if (width := max(width, len(cells), 1)) * len(lines) + line > MAX_CELLS:

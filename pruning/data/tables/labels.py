@@ -1,6 +1,8 @@
 """A table's column of labels: class names, numbers, or lists of numbers."""
 
+import unicodedata
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,7 @@ def read_labels(
             numeric = isinstance(cell, list) or is_number(cell)
             words, numbers = words + (not numeric), numbers + numeric
         if len(codes) <= _MAX_CLASS_NAMES:
-            codes.setdefault(str(cell).strip()[:1000], len(codes))
+            codes.setdefault(_class_name(cell), len(codes))
     if not words + numbers:
         context.warn(f"The column {table.columns[place][:80]!r} of {table.title} holds no labels.")
         return None
@@ -48,8 +50,11 @@ def read_labels(
             several = cell if isinstance(cell, list) and cell else [cell]
             if len(sizes := sizes | {len(several)}) > 1:
                 raise InputError("label_form", f"The labels on {where} differ in length.", "Give every row as many.")
-            yield np.array(
-                codes[str(cell).strip()[:1000]] if named else [reader.read(x, place, where) for x in several]
-            )
+            yield np.array(codes[_class_name(cell)] if named else [reader.read(x, place, where) for x in several])
 
     return values(), stated if named else None
+
+
+def _class_name(cell: Any) -> str:
+    """An accent may be typed as part of its letter or after it."""
+    return unicodedata.normalize("NFC", str(cell).strip()[:1000])

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 
@@ -55,7 +55,14 @@ def _reader_of(files: Files, name: str, is_data: bool) -> TableReader | None:
         cells = [normalise_name(cell) for cell in first.split(delimiter)]
         if len(USUAL_NAMES.intersection(cells)) >= (1 if delimiter == "\t" and len(cells) > 1 else 2):
             return read_delimited
-    return read_delimited if files.options.delimiter else None
+    return read_delimited if files.options.delimiter or _has_even_tabs(lines_of(files, name, encoding, False)) else None
+
+
+def _has_even_tabs(lines: Iterable[str]) -> bool:
+    """Whether there are several lines, all with as many tabs between their words: a text and its label, say."""
+    tabs = (line.strip().count("\t") for line in lines if line.strip())
+    first = next(tabs, 0)
+    return first > 0 and next(tabs, 0) == first and all(count == first for count in tabs)
 
 
 def joined(tables: list[Table]) -> Table:

@@ -14,6 +14,7 @@ from pruning.archive.reader import read
 from pruning.data.formats import describe
 from pruning.data.options import DataOptions
 from pruning.tasks.prepared_data import open_splits, prepare_splits
+from tests.pruning.data.networks import carrying, prepare
 
 PITCHES = {"low": 200, "high": 900}
 
@@ -55,3 +56,27 @@ def test_a_clip_without_samples_is_named(network, tmp_path):
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), 8000)
     with pytest.raises(InputError, match=r"empty\.wav holds no samples"):
         prepare_splits(network, tmp_path / "empty.wav", None, None, DataOptions(), 0, tmp_path / "out")
+
+
+@pytest.fixture
+def clips(tmp_path):
+    def save(*rates):
+        (data := tmp_path / "data").mkdir()
+        for at, rate in enumerate(rates * 10):
+            soundfile.write(data / f"{at}.wav", tone(200 + at, rate, 0.05), rate)
+        return data
+
+    return save
+
+
+def test_without_a_stated_rate_the_clips_must_share_one(network, clips):
+    with pytest.raises(InputError, match=r"8,000 to 16,000 Hz\.\n.*sampling_rate"):
+        prepare(carrying(network), clips(8000, 16000))
+
+
+def test_transcripts_that_cannot_be_scored_stop_the_job(network, clips):
+    data, network = clips(8000), carrying(network)
+    (data / "transcripts.txt").write_text("".join(f"{at} this is clip {at}\n" for at in range(10)))
+    with pytest.raises(InputError, match="has transcripts in 'transcript'"):
+        prepare(network, data)
+    assert json.loads(prepare(network, data, task="agreement").extras["preprocessing.json"])["sampling_rate"] == 8000
