@@ -35,8 +35,16 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class BatchAxes:
+    """Where the batch lies in each input and output. None for one without it, such as an input that all rows share."""
+
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
 class Signature:
-    """How the user calls the model."""
+    """How a network is called. One that was read from a file has the batch first in every input."""
 
     inputs: dict[str, TensorInfo]
     """The tensor inputs by name, in the order of the graph's placeholders."""
@@ -48,11 +56,28 @@ class Signature:
     """Argument names, nesting and constant leaves. Only `pruning.archive` looks inside."""
     examples: Mapping[str, Tensor] = field(default_factory=dict, compare=False, repr=False)
     """The values of integer inputs in the export's example, where they are known."""
+    pixels: Mapping[str, Tensor] = field(default_factory=dict, compare=False, repr=False)
+    """Some values of the example's images, flat, where they are known."""
+    batch_axes: BatchAxes | None = None
+    """None if the batch comes first everywhere."""
+    original: Signature | None = None
+    """How the user calls the model, if with other batch axes. `pruning.graph.batch_axes` converts."""
+
+    @property
+    def input_axes(self) -> tuple[int | None, ...]:
+        return self.batch_axes.inputs if self.batch_axes else (0,) * len(self.inputs)
 
     @property
     def fixed_batch(self) -> int | None:
         shape = next(iter(self.inputs.values())).shape
         return shape[0] if shape and isinstance(shape[0], int) else None
+
+    @property
+    def shared_inputs(self) -> list[str]:
+        """Those that have no batch axis in the user's call. The network reads their first row."""
+        return [
+            name for name, axis in zip(self.inputs, (self.original or self).input_axes, strict=True) if axis is None
+        ]
 
     @property
     def least_batch(self) -> int:
