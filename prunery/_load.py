@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, fx, nn
 
+from prunery._archive import read_model
 from prunery._modes import set_training
 from prunery.errors import InputError
 
@@ -36,12 +37,10 @@ class PrunedModule(fx.GraphModule):
 def load(path: str | os.PathLike[str]) -> nn.Module:
     """Open a result folder, or its `model.pt2`, in eval mode. `.train()`, `.eval()` and `.to(device)` work on it.
 
-    This uses `torch.export.load`, which can run code from the file: load only results from a server that you trust.
+    It runs no code from the file.
     """
-    exported = load_program(Path(path)).module(check_guards=False)
-    module = PrunedModule(exported, exported.graph, "PrunedModule")
-    _restore_ties(module)
-    return module.eval()
+    graph_module = read_model(Path(path)).module()
+    return PrunedModule(graph_module, graph_module.graph, "PrunedModule").eval()
 
 
 def load_program(path: Path) -> torch.export.ExportedProgram:
@@ -56,12 +55,3 @@ def load_program(path: Path) -> torch.export.ExportedProgram:
         detail = f"torch {torch.__version__} cannot load {file}."
         remedy = "Download it again, and use a torch at least as new as the one named in report.json."
         raise InputError("model_damaged", detail, remedy) from error
-
-
-def _restore_ties(module: nn.Module) -> None:
-    """Loading makes tied weights separate parameters on one storage, which would drift apart on another device."""
-    first: dict[Any, nn.Parameter] = {}
-    for name, parameter in list(module.named_parameters()):
-        place = parameter.data_ptr(), parameter.shape, parameter.stride(), parameter.dtype
-        owner, _, leaf = name.rpartition(".")
-        setattr(module.get_submodule(owner), leaf, first.setdefault(place, parameter))
