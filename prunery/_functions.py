@@ -7,14 +7,17 @@ socket's name, which only the workers that were started for this call know.
 import io
 import math
 import os
+import queue
 import secrets
 import socket
 import socketserver
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -28,6 +31,10 @@ from prunery.errors import InputError
 
 TASK_PREFIX = "python:"
 SOCKET_VARIABLE = "PRUNERY_FUNCTIONS_SOCKET"
+CALL_SECONDS = 120.0
+"""After this one call counts as hung. A metric half as slow would need hours for each interval's resamples."""
+INTERRUPTED_CALL_SECONDS = 5.0
+"""The same after Ctrl-C, when all that is left to score is a fine-tune's last slice."""
 _STOP_POLL_SECONDS = 0.1
 _REMEDIES = {
     "metric": "metric(outputs, targets) gets all rows on the CPU, and returns one number.",
@@ -45,19 +52,63 @@ class Functions:
     task: str | None
     """The task that the user named, if any."""
     failure: InputError | None = None
-    """The first one, whose cause has the user's traceback."""
+    """The first one, or the fatal one. Its cause has the user's traceback."""
+    is_broken: bool = False
+    """A function has hung or exited, so neither is called again."""
+    on_broken: Callable[[], object] = lambda: None
+    seconds_per_call: float = field(default_factory=lambda: CALL_SECONDS)
+    _called_at: float = 0.0
+    _calls: queue.SimpleQueue[tuple[Future, str, tuple] | None] = field(default_factory=queue.SimpleQueue)
 
     def answer(self, name: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
         if name == "describe":
             return {"value": {"metric": _name_of(self.metric), "loss": _name_of(self.loss), "task": self.task}}
+        if self.is_broken:
+            return {"error": self.failure and self.failure.args}
+        if name == "report":
+            return self._fail(InputError(*arguments))
+        result: Future[Any] = Future()
+        self._called_at = time.monotonic()
+        self._calls.put((result, name, arguments))
+        while not wait([result], _STOP_POLL_SECONDS).done:
+            if time.monotonic() - self._called_at > self.seconds_per_call:
+                detail = f"Your {name} did not return within {self.seconds_per_call:g} s."
+                remedy = "See that it waits for nothing, and load what it needs before you call prunery.prune."
+                return self._fail(InputError(f"{name}_failed", detail, remedy), is_fatal=True)
+        if (error := result.exception()) is None:
+            return {"value": result.result()}
+        detail = f"Your {name} failed with {type(error).__name__}: {first_lines(error)}"
+        failure = InputError(f"{name}_failed", detail, _REMEDIES[name])
+        failure.__cause__ = error
+        return self._fail(failure, is_fatal=not isinstance(error, Exception))
+
+    def hurry(self) -> None:
+        self.seconds_per_call = min(self.seconds_per_call, INTERRUPTED_CALL_SECONDS)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """They run on one thread, which nothing waits for in the end: a thread that hangs cannot be stopped."""
+        threading.Thread(target=self._run_calls, daemon=True).start()
         try:
-            return {"value": self._score(*arguments) if name == "metric" else self._differentiate(*arguments)}
-        except Exception as error:
-            detail = f"Your {name} failed with {type(error).__name__}: {first_lines(error)}"
-            failure = InputError(f"{name}_failed", detail, _REMEDIES[name])
-            failure.__cause__ = error
-            self.failure = self.failure or failure
-            return {"error": failure.args}
+            yield
+        finally:
+            self._calls.put(None)
+            self.on_broken, self.seconds_per_call = lambda: None, 0
+
+    def _run_calls(self) -> None:
+        for result, name, arguments in iter(self._calls.get, None):
+            try:
+                result.set_result(self._score(*arguments) if name == "metric" else self._differentiate(*arguments))
+            except BaseException as error:  # sys.exit raises no Exception.
+                result.set_exception(error)
+
+    def _fail(self, failure: InputError, is_fatal: bool = False) -> dict[str, Any]:
+        if is_fatal or not self.failure:
+            self.failure = failure
+        if is_fatal:
+            self.is_broken = True
+            self.on_broken()
+        return {"error": failure.args}
 
     @torch.no_grad()
     def _score(self, outputs: Any, targets: Tensor | None, draws: Tensor | None) -> list[float]:
@@ -68,6 +119,7 @@ class Functions:
         scores = [math.nan] * len(draws)
         for place, counts in enumerate(draws):
             drawn = pytree.tree_map_only(Tensor, itemgetter(torch.repeat_interleave(counts)), (outputs, targets))
+            self._called_at = time.monotonic()
             # A resample may lack a class, without which a metric such as AUC is undefined.
             with suppress(ValueError, ZeroDivisionError):
                 scores[place] = float(self.metric(*drawn))
@@ -100,7 +152,8 @@ def serving(functions: Functions) -> Iterator[Path]:
         with socketserver.UnixStreamServer(str(address), Handler) as server:
             threading.Thread(target=server.serve_forever, args=(_STOP_POLL_SECONDS,), daemon=True).start()
             try:
-                yield address
+                with functions.running():
+                    yield address
             finally:
                 server.shutdown()
 

@@ -8,9 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ from prunery.libraries import yolo
 if TYPE_CHECKING:
     from torch import nn
 
-    from prunery._functions import Loss, Metric
+    from prunery._functions import Functions, Loss, Metric
 
 
 def prune(
@@ -72,7 +73,7 @@ def prune(
         client = stack.enter_context(_private_server(variables, progress))
         job = client.submit(model, data, progress=progress, **options)
         try:
-            _wait(job, progress)
+            _wait(job, progress, functions)
         except PruneryError:
             if functions and functions.failure:
                 raise functions.failure from functions.failure.__cause__
@@ -83,15 +84,29 @@ def prune(
         return job.download(tempfile.mkdtemp(prefix="prunery-") if out is None else out, overwrite=True)
 
 
-def _wait(job: Job, progress: bool) -> None:
+def _wait(job: Job, progress: bool, functions: Functions | None) -> None:
     try:
-        job.wait(progress=progress)
+        if functions:
+            # Every later trial would fail too. Cancelling waits for a worker, which waits for the caller's answer.
+            functions.on_broken = lambda: threading.Thread(target=_cancel, args=(job,), daemon=True).start()
+        if not (functions and functions.is_broken):
+            job.wait(progress=progress)
+        if functions and functions.is_broken and functions.failure:
+            raise functions.failure
     except KeyboardInterrupt:
+        if functions:
+            functions.hurry()
         if job.refresh().status in ("queued", "running"):
             job.cancel()
         if not job.wait(progress=progress).state["files"]:
             raise
         warnings.warn("The search was interrupted. This is its best model so far.", stacklevel=3)
+
+
+def _cancel(job: Job) -> None:
+    # The job may have failed by itself, and the client is then closed.
+    with suppress(PruneryError, RuntimeError):
+        job.cancel()
 
 
 @contextmanager

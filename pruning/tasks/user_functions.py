@@ -174,7 +174,18 @@ class UserMetric(Task):
 
     def metric(self, items: Items, dense_items: Items) -> float:
         (score,) = self.functions.scores(items)
-        return float(score) if math.isfinite(score) else -WORST
+        if math.isfinite(score):
+            return float(score)
+        if dense_items and math.isfinite(self.functions.scores(dense_items)[0]):
+            has_nan = any(output.isnan().any() for *outputs, _ in items for output in outputs)
+            what = (
+                "A pruned model's outputs hold NaN" if has_nan else f"Your metric returned {score} for a pruned model"
+            )
+            detail = f"{what}, though the dense model has a score on the same {len(items):,} rows."
+            remedy = "Make the metric return a number for a poor model too, such as one whose outputs are all alike."
+            # This raises. It goes through the caller, who is then also told of the trials that were lost to it.
+            call(self.functions.key, "report", "metric_failed", detail, "Ask for a milder cut." if has_nan else remedy)
+        return -WORST
 
     def resampler(self, items: Items, dense_items: Items) -> Resampler:
         def resampled(draws: np.ndarray) -> np.ndarray:
@@ -185,7 +196,7 @@ class UserMetric(Task):
         return resampled
 
     def check_dense(self, dense_items: Items) -> None:
-        if self.metric(dense_items, dense_items) == -WORST:
+        if self.metric(dense_items, []) == -WORST:
             detail = f"Your metric is not finite for the dense model on {len(dense_items):,} rows."
             raise InputError("metric_failed", detail, "Check it on the model's own outputs.")
 
