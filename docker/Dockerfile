@@ -9,9 +9,12 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source
 FROM python:3.11-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PRUNERY_HOME=/data PRUNERY_LOG_FORMAT=json
 # The runtime inductor compiles C++, and Triton, to which torch sends some products on a GPU, compiles C.
-RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ && rm -rf /var/lib/apt/lists/*
+# `prunery backup` runs pg_dump.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ postgresql-client && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 prunery && install -d -o prunery -g prunery /data /shared-tmp
 COPY docker/healthcheck.py /usr/local/lib/healthcheck.py
+# Without PostgreSQL and S3 the jobs are here, and must outlive the container.
+VOLUME /data
 WORKDIR /data
 EXPOSE 8000
 HEALTHCHECK --interval=15s --start-period=120s CMD ["python", "/usr/local/lib/healthcheck.py"]

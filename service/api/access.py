@@ -162,7 +162,9 @@ def _check_host(request: Request) -> None:
     """Stops DNS rebinding: a site can resolve its name to 127.0.0.1, but the Host header still gives that name."""
     host = re.sub(r":\d+$", "", request.headers.get("host", "")).strip("[]").lower()
     if not is_loopback(host):
-        remedy = "Use 127.0.0.1 or localhost. Behind a proxy, set PRUNERY_REQUIRE_TOKEN=1."
+        remedy = (
+            "Use 127.0.0.1 or localhost. Behind a proxy, have it set X-Forwarded-For, or set PRUNERY_REQUIRE_TOKEN=1."
+        )
         raise Refusal(403, "foreign_host", f"This server does not answer to the name {host!r}.", remedy)
 
 

@@ -1,5 +1,6 @@
-"""`serve`, `worker` and `token`."""
+"""`serve`, `worker`, `backup` and `token`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -33,6 +34,17 @@ def worker(
     from service import launch
 
     launch.work(settings, device)
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier backup to update.")],
+    home: flags.Home = None,
+) -> None:
+    """Copy the database and the stored files. Jobs may run meanwhile."""
+    from service.state.backup import back_up
+
+    count = back_up(Settings.load(home=home), folder)
+    echo(f"Saved the database and its {count:,} files in {folder}.")
 
 
 @token_app.command()

@@ -5,19 +5,25 @@ and the garbage collector deletes an object together with its last row. A crash 
 a listed file without its object nor an object that is never deleted.
 """
 
+import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, Select, delete, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from service.records import File
-from service.state.database import Database, advisory_lock, now
+from service.state.database import OUTAGES, Database, advisory_lock, now
 from service.state.store import Store, sha256_of
 from service.state.tables import FileRow, new_id
 
 RESERVATION_SECONDS = 24 * 3600
+HOLD_SECONDS = 120
+"""How long the hold of a backup that was killed keeps space from being freed."""
+_HOLD = "hold"
+"""The `sha256` of a row that names no object, and stops garbage collection until it expires."""
 
 
 class Files:
@@ -44,10 +50,37 @@ class Files:
             self._store.get(file.sha256, folder / file.name)
         return [folder / file.name for file in files]
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Meanwhile no process removes an object, so a backup finds all that its copy of the database names."""
+        hold_id, stop = new_id(), threading.Event()
+
+        def hold_for(seconds: float) -> None:
+            with self._database.even_if_full(), self._database.write() as db:
+                db.merge(FileRow(id=hold_id, name="backup", size=0, sha256=_HOLD, expires_at=now(db) + seconds))
+
+        def renew() -> None:
+            while not stop.wait(HOLD_SECONDS / 4):
+                with suppress(*OUTAGES):
+                    hold_for(HOLD_SECONDS)
+
+        hold_for(HOLD_SECONDS)
+        renewing = threading.Thread(target=renew, daemon=True)
+        renewing.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            renewing.join()
+            with suppress(*OUTAGES):
+                hold_for(-1)
+
     def collect(self, limit: int | None = None) -> None:
         """Remove the objects that no row names any more."""
         with self._database.read() as db:
-            expired = FileRow.expires_at < now(db)
+            hold = aliased(FileRow)
+            is_held = select(hold.id).where(hold.sha256 == _HOLD, hold.expires_at >= now(db)).exists()
+            expired = (FileRow.expires_at < now(db)) & ~is_held
             checksums = set(db.scalars(select(FileRow.sha256).where(expired).limit(limit)))
         for sha256 in checksums:
             with self._database.write() as db:

@@ -91,11 +91,16 @@ class Store:
                 self._fs.put_file(str(source), key, chunksize=PART_BYTES, max_concurrency=2)
 
     def get(self, sha256: str, target: Path) -> None:
+        """In a folder store, `target` may be a hard link to the object."""
         with store_errors():
             target.parent.mkdir(parents=True, exist_ok=True)
             if self._is_local:
                 _link_or_copy(Path(self._key(sha256)), target)
-                return
+            else:
+                self.copy(sha256, target)
+
+    def copy(self, sha256: str, target: Path) -> None:
+        with store_errors():
             with self.open(sha256) as source, target.open("wb") as copy:
                 shutil.copyfileobj(source, copy, PART_BYTES)
             if sha256_of(target) != sha256:
@@ -127,9 +132,9 @@ def _publish(source: Path, target: Path) -> None:
     partial = target.with_suffix(f".{new_id()}.partial")
     try:
         _link_or_copy(source, partial)
-        _sync(partial)
+        flush_to_disk(partial)
         partial.replace(target)
-        _sync(target.parent)
+        flush_to_disk(target.parent)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -142,7 +147,7 @@ def _link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _sync(path: Path) -> None:
+def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
