@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,11 +14,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prunery._client import Client, overlay
+from prunery._client import Client, checked_destination, overlay
 from prunery._job import Job
 from prunery._packing import Source, existing
 from prunery._progress import open_display
-from prunery._results import Result, check_destination
+from prunery._results import Result
 from prunery.errors import InputError, PruneryError, ServerError
 from prunery.libraries import yolo
 
@@ -56,8 +55,7 @@ def prune(
     for source in (data, options.get("validation"), options.get("test")):
         if isinstance(source, str | os.PathLike):
             existing(source)
-    if out is not None:
-        check_destination(Path(out), overwrite)
+    destination = None if out is None else checked_destination(out, overwrite, model, data, options)
 
     with ExitStack() as stack:
         variables = {} if home is None else {"PRUNERY_HOME": os.fspath(home)}
@@ -80,8 +78,7 @@ def prune(
             raise
         if functions and functions.failure:
             warnings.warn(f"Some trials were lost. {functions.failure.detail}", stacklevel=2)
-        # `out` was checked above. A file written there since, such as a log, must not block the download.
-        return job.download(tempfile.mkdtemp(prefix="prunery-") if out is None else out, overwrite=True)
+        return job._deliver(destination)
 
 
 def _wait(job: Job, progress: bool, functions: Functions | None) -> None:
