@@ -23,7 +23,7 @@ x-worker: &worker
   environment:
     <<: *settings
     TMPDIR: /shared-tmp
-    HF_TOKEN: ${HF_TOKEN:-}
+    PRUNERY_HUB_TOKEN: ${PRUNERY_HUB_TOKEN:-}
   volumes: [shared-tmp:/shared-tmp]
 
 services:

@@ -17,12 +17,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from prunery.errors import InputError, ServerError
+from pruning.libraries.login import use_service_login
 from service.api.one_time import OneTimeSecrets
 from service.api.peers import can_tell_users_apart
 from service.disk_space import disk_full, has_room, require_room
 from service.logs import configure_logs
 from service.settings import Settings
-from service.state.privacy import private_file
+from service.state.privacy import private_file, private_folder
 from service.workers.cards import claimed
 from service.workers.embedded import choose_devices, embedded_workers
 from service.workers.supervisor import ComputeProcess
@@ -73,6 +74,8 @@ def work(settings: Settings, device: str = "cpu", owner: str | None = None) -> N
     configure_logs(settings)
     settings.make_home()
     require_room(settings.home)
+    if owner is None:
+        use_service_login(settings.hub_token, private_folder(settings.home / "hub"))
     with _stop_on_signals() as stop, ExitStack() as stack:
         device = stack.enter_context(claimed(device))
         compute = ComputeProcess(settings, device)

@@ -33,6 +33,8 @@ class Settings(BaseSettings):
     """Ask even the server's own user, on loopback, for a token. Everybody else always needs one."""
     hub_names: bool = True
     """Whether a request may name a `timm:`, `hf:` or `torchvision:` model for a worker to download."""
+    hub_token: str | None = Field(default=None, repr=False)
+    """The Hugging Face token for those. Everyone who may submit a job can prune what it reads."""
 
     max_upload_bytes: int = Field(default=64 * GIB, gt=0)
     max_queued_jobs: int = Field(default=1000, gt=0)
