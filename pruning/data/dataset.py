@@ -63,6 +63,9 @@ class Dataset:
             mask = _token_mask(self._decoded.feeds[self._tokens], self._readers[self._tokens], rows)
         elif self._decoded.mask_input is not None:
             mask = inputs[self._decoded.mask_input] != 0
+        elif self._decoded.pad_id is not None:
+            is_text = inputs[0] != self._decoded.pad_id
+            mask = (is_text.cumsum(1) > 0) & (is_text.flip(1).cumsum(1).flip(1) > 0)
         if self.extents is not None:
             extents = torch.from_numpy(self.extents[indices])
         if self._answers:

@@ -66,6 +66,8 @@ class Decoded(BaseModel):
     image_inputs: list[int] = []
     mask_input: int | None = None
     """The input that marks real tokens, when the data supplies it."""
+    pad_id: int | None = None
+    """Where the only input is an array of tokens: a run of these at either end of a row is padding."""
     answers: Column | None = None
     """For conversations: whether the token after each one belongs to an answer."""
     labels: Column | None = None

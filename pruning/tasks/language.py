@@ -36,7 +36,7 @@ class LanguageModelling(SummedTask):
         if logits.ndim != 3 or not whole:
             return None
         # Masks, token types and positions rise and fall far less than ids do.
-        ids = max(whole, key=lambda place: int(inputs[place].long().diff(n=2).abs().sum()))
+        ids = max(whole, key=lambda at: (int(inputs[at].long().diff(n=2).abs().sum()), int(inputs[at].max())))
         found = cls(evidence.output, ids, logits.shape[2])
         if int(inputs[ids].max()) >= found.vocabulary or not found._is_causal(evidence):
             return None

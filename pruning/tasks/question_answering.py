@@ -15,6 +15,7 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.data.outputs import span_outputs
 from pruning.data.text.answers import Passage
+from pruning.data.text.spacing import is_unspaced, split_words, without_punctuation
 from pruning.tasks.base import Evidence, Items, SummedTask, near_chance
 from pruning.tasks.losses import softened_kl
 from pruning.tasks.registry import task
@@ -30,7 +31,9 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 def _words(answer: str) -> list[str]:
     """Case, punctuation and articles do not count."""
-    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+    # SQuAD's own script drops only ASCII punctuation, and those for Chinese and Thai drop all.
+    answer = without_punctuation(answer) if any(map(is_unspaced, answer)) else answer
+    return split_words(re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)))
 
 
 def answer_f1(predicted: str, true: str) -> float:

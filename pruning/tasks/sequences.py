@@ -1,6 +1,5 @@
 """Encoder-decoders: distilled with teacher forcing, and scored on the text that they generate."""
 
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,17 +11,23 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.data.preprocessing import Decoding
 from pruning.data.source import NO_LABEL
+from pruning.data.text.spacing import split_words, without_punctuation
 from pruning.libraries import require
-from pruning.tasks.base import Evidence, Items, SummedTask, Task
+from pruning.tasks.base import Evidence, Items, SummedTask, Task, near_chance
 from pruning.tasks.greedy import Model, Steps, decode
 from pruning.tasks.losses import softened_kl, token_mean
 from pruning.tasks.registry import task
 
 _SPARE_TOKENS = 16
 """A candidate is stopped at twice the dense model's length and this many more, since a broken one never ends."""
+_CHANCE_ROWS, _CHANCE_PAIRINGS = 200, 12
+"""More of either would measure chance more exactly, and delay the search."""
+_LEAST_GAIN, _SURE_GAIN = 0.03, 0.25
+"""Shares of the way from chance to a perfect score. A neighbouring row's reference gains a little, by its topic."""
 
 
 class Written(NamedTuple):
@@ -90,6 +95,23 @@ class SequenceTask(SummedTask):
         references = (dense.text if self.scores_against_dense else dense.reference for dense in dense_items)
         return np.array([self.counts(item.text, text) for item, text in zip(items, references, strict=True)], float)
 
+    def check_dense(self, dense_items: Items) -> None:
+        """Chance is the score of the same texts against other rows' references: any two share letters and words."""
+        rows = [dense_items[at] for at in np.random.default_rng(0).permutation(len(dense_items))[:_CHANCE_ROWS]]
+        if self.scores_against_dense or len(rows) < 4 or len({row.reference for row in rows}) < 2:
+            return
+        shifts = range(min(len(rows), _CHANCE_PAIRINGS + 1))
+        score, *others = (self.metric(rows, rows[shift:] + rows[:shift]) for shift in shifts)
+        chance = float(np.mean(others))
+        gain, room = (score - chance, 100 - chance) if self.higher_is_better else (chance - score, chance)
+        if gain <= np.clip(3 * np.std(others, ddof=1), _LEAST_GAIN * room, _SURE_GAIN * room):
+            error = near_chance(
+                f"a {self.metric_name} of {score:.1f}, and {chance:.1f} against the references of other rows",
+                "Probably the references belong to other rows, or the model is for another task or language.",
+            )
+            remedy = "Check input_columns, label_column and prefix. To prune without labels, set the task to agreement."
+            raise InputError(error.code, error.detail, remedy)
+
     @abstractmethod
     def counts(self, text: str, reference: str) -> Sequence[float]: ...
 
@@ -137,7 +159,7 @@ class TextAgreement(TextToText):
 @task(rank=3)
 @dataclass(frozen=True)
 class SpeechRecognition(SequenceTask):
-    """jiwer's word error rate over all rows, in lower case and without punctuation."""
+    """jiwer's word error rate over all rows, in lower case, without punctuation, and as `split_words` splits."""
 
     name = "speech-recognition"
     metric_name = "word error rate"
@@ -148,7 +170,7 @@ class SpeechRecognition(SequenceTask):
     def counts(self, text: str, reference: str) -> Sequence[float]:
         import jiwer
 
-        ours, theirs = (" ".join(_without_punctuation(each.lower()).split()) for each in (text, reference))
+        ours, theirs = (" ".join(split_words(without_punctuation(each.lower()))) for each in (text, reference))
         found = jiwer.process_words(theirs, ours)
         return found.substitutions + found.deletions + found.insertions, len(theirs.split())
 
@@ -183,8 +205,3 @@ def _chrf() -> Any:
     from sacrebleu.metrics import CHRF
 
     return CHRF()
-
-
-def _without_punctuation(text: str) -> str:
-    """jiwer's own transform tries each of Unicode's punctuation marks in turn, which takes far longer."""
-    return "".join(letter for letter in text if not unicodedata.category(letter).startswith("P"))

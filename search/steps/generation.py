@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from prunery._export import first_lines
 from prunery._pretrained import PRETRAINED_ZIP
@@ -68,16 +69,20 @@ def _generates(job: PreparedJob) -> bool:
 
 
 def _from_prompts(job: PreparedJob, models: Sequence[Any]) -> Generation:
-    prompts = _prompts(job).to(job.runtime.device)
-    inputs = {"input_ids": prompts, "attention_mask": torch.ones_like(prompts)}
-    room = (getattr(models[0].config, "max_position_embeddings", None) or 2**31) - prompts.shape[1]
+    prompts = [prompt.to(job.runtime.device) for prompt in _prompts(job)]
+    inputs = {
+        name: pad_sequence(rows, batch_first=True, padding_side="left")
+        for name, rows in (("input_ids", prompts), ("attention_mask", [torch.ones_like(row) for row in prompts]))
+    }
+    room = (getattr(models[0].config, "max_position_embeddings", None) or 2**31) - max(map(len, prompts))
     samples = []
     if TOKENIZER_FILE in job.dense.extras:
         tokenizer, count = Tokenizer.from_str(job.dense.extras[TOKENIZER_FILE]), min(_SAMPLE_TOKENS, room)
         written = [prompts, *(generate(model, inputs, max_new_tokens=count)[:, -count:] for model in models)]
-        samples = _samples(*(tokenizer.decode_batch(ids.tolist(), skip_special_tokens=False) for ids in written))
-    first = {name: tensor[:1] for name, tensor in inputs.items()}
-    return _timed(job, models, first, min(_TIMED_TOKENS, room), f"a prompt of {prompts.shape[1]}", samples)
+        samples = _samples(*([tokenizer.decode(row.tolist(), False) for row in rows] for rows in written))
+    opening = prompts[0][None, :_PROMPT_TOKENS]
+    first = {"input_ids": opening, "attention_mask": torch.ones_like(opening)}
+    return _timed(job, models, first, min(_TIMED_TOKENS, room), f"a prompt of {opening.shape[1]}", samples)
 
 
 def _from_sources(job: PreparedJob, task: SequenceTask, models: Sequence[Any]) -> Generation:
@@ -132,8 +137,8 @@ def _samples(*columns: Iterable[str]) -> list[GenerationSample]:
     return [GenerationSample(prompt=prompt, dense=before, pruned=after) for prompt, before, after in rows]
 
 
-def _prompts(job: PreparedJob) -> Tensor:
-    """The openings of a few validation rows: the longest, so that none is padded."""
+def _prompts(job: PreparedJob) -> list[Tensor]:
+    """The openings of a few validation rows that are long enough, or conversations up to their first answer."""
     data, task = job.splits.validation, job.splits.task
     assert isinstance(task, LanguageModelling)
     rows = np.random.default_rng(job.spec.seed).permutation(len(data))
@@ -141,5 +146,7 @@ def _prompts(job: PreparedJob) -> Tensor:
         rows = rows[np.argsort(-data.lengths[rows].clip(max=_PROMPT_TOKENS), kind="stable")]
     batch = data.batch(rows[:_PROMPTS])
     ids = batch.inputs[task.ids].long()
+    if batch.answers is not None:
+        return [row[: int(answers.byte().argmax()) + 1] for row, answers in zip(ids, batch.answers, strict=True)]
     texts = list(ids) if batch.mask is None else [row[real] for row, real in zip(ids, batch.mask, strict=True)]
-    return torch.stack([text[: min(_PROMPT_TOKENS, *map(len, texts))] for text in texts])
+    return [text[:_PROMPT_TOKENS] for text in texts]

@@ -8,8 +8,30 @@ from pruning.data.source import DecodeContext
 from pruning.data.tables.cells import Row, Table, is_blank, is_number
 from pruning.data.tables.columns import Columns
 
-SOURCE_NAMES = ("source", "src", "sourcetext", "input", "inputs", "inputtext", "article", "document", "dialogue")
-TARGET_NAMES = ("target", "tgt", "targets", "targettext", "output", "summary", "highlights", "translation", "reference")
+SOURCE_NAMES: tuple[str, ...] = (
+    "source",
+    "src",
+    "sourcetext",
+    "input",
+    "inputs",
+    "inputtext",
+    "article",
+    "document",
+    "dialogue",
+)
+SOURCE_NAMES += ("prompt",)
+TARGET_NAMES: tuple[str, ...] = (
+    "target",
+    "tgt",
+    "targets",
+    "targettext",
+    "output",
+    "summary",
+    "highlights",
+    "translation",
+    "reference",
+)
+TARGET_NAMES += ("completion", "response")
 TRANSCRIPT_NAMES = ("transcript", "transcription", "text", "sentence", "normalizedtext", *TARGET_NAMES)
 
 

@@ -16,6 +16,7 @@ from pruning.data.sequences.targets import rows_to_write, with_targets
 from pruning.data.source import DecodeContext, Decoded
 from pruning.data.tables.cells import Table
 from pruning.data.tables.columns import Columns
+from pruning.data.text.spacing import split_words
 from pruning.data.text.tokens import TextEncoder
 
 
@@ -52,7 +53,7 @@ def decode_texts(
     prefix = f"{context.options.prefix.rstrip()} " if context.options.prefix else ""
     texts = sources()
     if references is None:
-        tokens = sum(len(text.split()) for text in sources()) * 1.5 / count
+        tokens = sum(len(split_words(text)) for text in sources()) * 1.5 / count
         kept = rows_to_write(count, tokens, title, context)
         texts = (text for at, text in enumerate(texts) if at in kept)
     feeds = TextEncoder(context, title).rows((prefix + text,) for text in texts)

@@ -12,6 +12,8 @@ from pruning.graph.network import Network
 InputRole = Literal["ids", "types", "positions", "mask", "padding"]
 """A mask is true for real tokens, and `padding` is its opposite."""
 _ROLES_BY_WORD: dict[str, InputRole] = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}
+_ROUNDING = 1e-4
+"""Of the largest output. A mixture of experts sums in another order when other tokens change."""
 
 
 def input_roles(network: Network, title: str, others: list[str]) -> dict[str, InputRole]:
@@ -49,6 +51,7 @@ def _ignores_later_tokens(network: Network, roles: dict[str, InputRole], as_padd
         made |= {"padding": later & as_padding, "mask": ~(later & as_padding)}
         given = (made[roles[name]].to(network.device, info.dtype).contiguous() for name, info in inputs.items())
         firsts = (x[:, 0] if x.shape[:2] == places.shape else x for x in network(*given))
-        return torch.cat([x.float().flatten() for x in firsts])
+        return torch.cat([x.float().nan_to_num(0, 0, 0).flatten() for x in firsts])
 
-    return torch.allclose(outputs(0), outputs(1), rtol=1e-4, atol=1e-6)
+    before, after = outputs(0), outputs(1)
+    return bool((before - after).abs().max() <= _ROUNDING * before.abs().max())

@@ -96,12 +96,14 @@ class TextEncoder:
         )
 
     @cached_property
+    def is_causal(self) -> bool:
+        """Whether it is a language model that continues text."""
+        return self.predicts_tokens and not self._settings.decoding and is_causal(self._context.network, self._roles)
+
+    @property
     def pads_left(self) -> bool:
         """A language model's tokenizer pads on the left for `generate`. In one plain call that shifts the positions."""
-        if self._settings.padding_side == "right":
-            return False
-        is_decoder = self.predicts_tokens and not self._settings.decoding
-        return not (is_decoder and is_causal(self._context.network, self._roles))
+        return self._settings.padding_side == "left" and not self.is_causal
 
     def rows(self, texts: Iterator[tuple[str, ...]], also: Callable[[Tokens], None] | None = None) -> list[Feed]:
         """One row for each text, or pair of texts. `also` sees each in turn."""
