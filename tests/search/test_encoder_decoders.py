@@ -101,9 +101,21 @@ def whole(data):
     return data.batch(np.arange(len(data)))
 
 
+def translated(folder, sources):
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    inputs = tokenizer([f"say: {source}" for source in sources], padding=True, return_tensors="pt")
+    return tokenizer.batch_decode(model.generate(**inputs, max_length=LONGEST), skip_special_tokens=True)
+
+
 def test_a_translator_is_distilled_and_scored_as_its_library_generates(models, tmp_path, monkeypatch):
     monkeypatch.setattr("search.steps.generation.LENGTH", Length(0.02, 3))
-    rows = pairs(60)
+    # A random model passes the check against chance only with references that are near what it writes.
+    sources = [source for source, _ in pairs(60)]
+    rows = [
+        (source, f"{text} rot")
+        for source, text in zip(sources, translated(models / "translator", sources), strict=True)
+    ]
     data, test = (
         table(tmp_path / name, ["en", "de"], part) for name, part in (("a.csv", rows[12:]), ("b.csv", rows[:12]))
     )
@@ -117,10 +129,7 @@ def test_a_translator_is_distilled_and_scored_as_its_library_generates(models, t
 
     zipfile.ZipFile(job.best / "pretrained.zip").extractall(tmp_path / "pretrained")
     for folder, figures in ((models / "translator", report.dense), (tmp_path / "pretrained", report.pruned)):
-        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
-        inputs = tokenizer([f"say: {source}" for source, _ in rows[:12]], padding=True, return_tensors="pt")
-        texts = tokenizer.batch_decode(model.generate(**inputs, max_length=LONGEST), skip_special_tokens=True)
+        texts = translated(folder, sources[:12])
         assert len(set(texts)) > 1 and figures.metric > 0
         assert figures.metric == pytest.approx(sacrebleu.corpus_chrf(texts, [[text for _, text in rows[:12]]]).score)
 
