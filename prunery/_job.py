@@ -12,7 +12,8 @@ from prunery._destination import Destination
 from prunery._manifest import unchanged
 from prunery._pretrained import PRETRAINED, PRETRAINED_ZIP
 from prunery._progress import open_display
-from prunery._results import Result, Trial, from_json, read_result
+from prunery._results import Part, Result, Trial, from_json, read_parts, read_result
+from prunery._verdicts import Verdict
 from prunery.errors import InputError, ServerError
 from prunery.libraries import yolo
 
@@ -34,7 +35,8 @@ class Job:
         """All that `GET /jobs/{id}` gives."""
 
     def __repr__(self) -> str:
-        return f"Job(id={self.id!r}, name={self.state['name']!r}, status={self.status!r})"
+        verdict = f", verdict={self.verdict!r}" if self.verdict else ""
+        return f"Job(id={self.id!r}, name={self.state['name']!r}, status={self.status!r}{verdict})"
 
     @property
     def id(self) -> str:
@@ -44,6 +46,16 @@ class Job:
     def status(self) -> str:
         """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
         return self.state["status"]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None until the job has ended with a verified result, and without a goal."""
+        return self.state["verdict"]
+
+    @property
+    def parts(self) -> list[Part]:
+        """Those of the verified result, the worst first. A job from `Client.jobs` has ten until it is refreshed."""
+        return read_parts(self.state)
 
     @property
     def url(self) -> str:

@@ -6,9 +6,12 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from prunery._progress import printable
+from prunery._verdicts import verdict_text
 
 if TYPE_CHECKING:
     from prunery._results import Result
+
+_PARTS_SHOWN = 5
 
 
 def as_text(result: Result) -> str:
@@ -30,12 +33,9 @@ def _cells(tag: str, row: tuple[str, ...]) -> str:
 
 
 def _headline(result: Result) -> str:
-    verdict = "goal met" if result.goal_met else "goal not met"
-    if not result.verified:
-        verdict += ", not verified on test data"
-    elif result.conclusive is False:
-        verdict += ", but the test data cannot settle it"
-    return f"Result: {result.speedup:.2f}x, {verdict}. Ship {result.folder / result.shipped}"
+    said = verdict_text(result)
+    facts = [f"{result.speedup:.2f}x", "" if result.verified else "not verified", said and f"goal {said}"]
+    return f"Result: {', '.join(filter(None, facts))}. Ship {result.folder / result.shipped}"
 
 
 def _rows(result: Result) -> list[tuple[str, str, str]]:
@@ -47,5 +47,8 @@ def _rows(result: Result) -> list[tuple[str, str, str]]:
         ("parameters", dense.params, pruned.params, ","),
         ("size (MB)", dense.size_mb, pruned.size_mb, ".4g"),
     ]
+    for part in [part for part in result.parts if part.harmed][:_PARTS_SHOWN] or result.parts[:1]:
+        name = f"{'harmed' if part.harmed else 'worst part'}: {part.name}, {part.metric_name}"
+        figures.append((name, part.dense, part.pruned, ".4g"))
     known = [(name, f"{a:{form}}", f"{b:{form}}") for name, a, b, form in figures if a is not None and b is not None]
     return [("", "dense", "pruned"), *known]

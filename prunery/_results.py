@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from prunery._destination import Destination
 from prunery._manifest import read_manifest, unchanged
 from prunery._result_views import as_html, as_text
+from prunery._verdicts import Verdict, verdict_in
 from prunery.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,6 +42,23 @@ class Baseline:
 
 
 @dataclass(frozen=True)
+class Part:
+    """An output, a column, a class or some rows, scored alone."""
+
+    name: str
+    kind: str
+    metric_name: str
+    """What `dense` and `pruned` are."""
+    dense: float
+    pruned: float
+    drop: float
+    """In the unit of `max_drop`: points, or percent of an error."""
+    drop_interval: tuple[float, float]
+    harmed: bool
+    samples: int
+
+
+@dataclass(frozen=True)
 class Trial:
     """A candidate's furthest result on the validation data. The figures are None until it has one."""
 
@@ -52,6 +70,8 @@ class Trial:
     params: int | None
     on_front: bool
     ratios: dict[str, float] = field(repr=False)
+    harmed: list[str] = field(default_factory=list)
+    """The names of the parts that it harms."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +97,10 @@ class Result:
     """False when the test data is too small or noisy to settle `max_drop`. None when the result is not verified."""
     samples_to_settle: int | None = None
     """When not conclusive: about how many test samples would settle it."""
+    verdict: Verdict | None = None
+    """None without a goal. Unless the result is `verified`, it speaks only of the validation data."""
+    parts: list[Part] = field(default_factory=list)
+    """The worst first."""
 
     def __repr__(self) -> str:
         return as_text(self)
@@ -110,12 +134,19 @@ def read_result(folder: Path) -> Result:
         **{side: from_json(Figures, report[side]) for side in ("dense", "pruned")},
         "baselines": {name: from_json(Baseline, values) for name, values in report.get("baselines", {}).items()},
         "shipped": report.get("shipped") or Result.shipped,
+        "verdict": verdict_in(report),
+        "goal_met": verdict_in(report) == "met",
+        "parts": read_parts(report),
     }
     return from_json(Result, {**report, **parsed, "folder": folder, "report": report})
 
 
+def read_parts(report: dict[str, Any]) -> list[Part]:
+    return [from_json(Part, part | {"drop_interval": tuple(part["drop_interval"])}) for part in report.get("parts", [])]
+
+
 def from_json(kind: Any, values: dict[str, Any]) -> Any:
-    """A newer server may send more fields than we know, and an older one fewer."""
+    """A newer server may send more fields than we know, and an earlier result holds fewer."""
     return kind(**{name: values[name] for name in kind.__dataclass_fields__ if name in values})
 
 

@@ -8,12 +8,13 @@ from unicodedata import normalize
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, selectinload, undefer
 
-from search.records import STATE_FILE, Preparation, Status
+from search.records import STATE_FILE, Preparation, Report, Status
 from search.spec import JobSpec
 from service.jobs.rows import open_tasks
 from service.jobs.tasks import describe
 from service.records import File
 from service.refusals import Refusal, not_found
+from service.reporting.parts import worst_parts
 from service.schemas import (
     Dataset,
     Job,
@@ -66,11 +67,11 @@ def job_row(db: Session, job_id: str) -> JobRow:
 
 def job_detail(db: Session, job_id: str) -> Job:
     job = job_row(db, job_id)
-    return Job.model_validate(_job_fields(db, [job])[0] | {"preparation": job.preparation})
+    return Job.model_validate(_job_fields(db, [job], is_brief=False)[0] | {"preparation": job.preparation})
 
 
 def job_event(db: Session, job: JobRow) -> JobEvent:
-    return JobEvent.model_validate(_job_fields(db, [job])[0] | {"front": job.front})
+    return JobEvent.model_validate(_job_fields(db, [job], is_brief=True)[0] | {"front": job.front})
 
 
 def job_page(
@@ -86,7 +87,7 @@ def job_page(
         query = query.where(JobRow.id < cursor)
     query = query.where(*job_filters(status, text, model))
     rows = db.scalars(query.order_by(JobRow.id.desc()).limit(limit + 1)).all()
-    items = [JobSummary.model_validate(fields) for fields in _job_fields(db, rows[:limit])]
+    items = [JobSummary.model_validate(fields) for fields in _job_fields(db, rows[:limit], is_brief=True)]
     return Page[JobSummary](items=items, next=items[-1].id if len(rows) > limit else None)
 
 
@@ -192,12 +193,12 @@ def workers(db: Session) -> list[Worker]:
     return found
 
 
-def _job_fields(db: Session, jobs: Sequence[JobRow]) -> list[dict[str, Any]]:
+def _job_fields(db: Session, jobs: Sequence[JobRow], is_brief: bool) -> list[dict[str, Any]]:
     files = files_of(db, (job.best_task_id for job in jobs), FOR_USERS)
     fleet = live_workers(db) if any(job.status in OPEN for job in jobs) else []
     busy = select(TaskRow.worker_id, TaskRow.job_id).where(TaskRow.status == "running", TaskRow.job_id.is_not(None))
     running = {row.worker_id: row.job_id for row in db.execute(busy)} if fleet else {}
-    same = ("id", "name", "status", "stage", "device", "timed_on", "created_at", "started_at", "finished_at", "best")
+    same = ("id", "name", "status", "stage", "device", "timed_on", "created_at", "started_at", "finished_at")
     found = []
     for job in jobs:
         spec, is_open = JobSpec.model_validate(job.spec), job.status in OPEN
@@ -213,12 +214,22 @@ def _job_fields(db: Session, jobs: Sequence[JobRow]) -> list[dict[str, Any]]:
             "spec": spec,
             "elapsed_seconds": job.elapsed,
             "progress": _progress(job, spec, is_stuck=lacking is not None),
-            "goal_met": job.best["goal_met"] if job.best and not is_open else None,
             "files": files[job.best_task_id],
             "error": job.error,
         }
-        found.append({name: getattr(job, name) for name in same} | derived)
+        found.append({name: getattr(job, name) for name in same} | derived | _result_fields(job, is_brief))
     return found
+
+
+def _result_fields(job: JobRow, is_brief: bool) -> dict[str, Any]:
+    """The job's verdict is only ever a verified one, since programs ship a model on it."""
+    best = Report.model_validate(job.best) if job.best else None
+    if best and is_brief:
+        # A thousand parts and some pictures are too much for each job of a list, or for every second of a stream.
+        best.parts, best.changed = worst_parts(best), None
+    if best is None or not best.verified or job.status in OPEN:
+        return {"best": best, "verdict": None, "goal_met": None, "parts": []}
+    return {"best": best, "verdict": best.verdict, "goal_met": best.verdict == "met", "parts": best.parts}
 
 
 def _progress(job: JobRow, spec: JobSpec, is_stuck: bool) -> Progress:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from pruning.options import Options
-from search.records import Baseline, Failure, Figures, ModelSummary, Record, Report, Status, Trial
+from search.records import Baseline, Failure, Figures, ModelSummary, Part, Record, Report, Status, Trial, Verdict
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
 from service.records import File, Stage, UploadStatus
 
@@ -158,10 +158,16 @@ class JobSummary(Record):
     elapsed_seconds: float
     """What counts against the budget: no queueing and no downtime."""
     progress: Progress
+    verdict: Verdict | None
+    """Null until the job has ended with a verified result, and without a goal."""
     goal_met: bool | None
-    """Null until the job has ended with a result."""
+    """Whether the verdict is `met`. Null until the job has ended with a verified result."""
+    parts: list[Part]
+    """Those of the verified result, the worst first. A list or an event has ten at most, also in `best`."""
     best: Report | None
-    """The best so far, as in report.json. `verified` is true once the job has succeeded."""
+    """The best so far, as in report.json. `verified` is true once the job has succeeded.
+
+    A list or an event leaves out `changed`."""
     files: list[File]
     """What `/best/{file}` serves."""
     error: JobFailure | None

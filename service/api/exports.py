@@ -1,10 +1,10 @@
-"""Exporting a job's trials as CSV or as an Optuna study."""
+"""Exporting a job's trials as CSV or as an Optuna study, and its result's parts as CSV."""
 
 from fastapi import APIRouter, Response
 
 from service import queries
 from service.refusals import Refusal
-from service.reporting.spreadsheet import trials_csv
+from service.reporting.spreadsheet import parts_csv, trials_csv
 from service.reporting.studies import study_journal
 from service.route_parameters import BackendDep
 
@@ -17,7 +17,15 @@ def download_trials(backend: BackendDep, job_id: str) -> Response:
     with backend.database.read() as db:
         job, trials = queries.job_detail(db, job_id), queries.all_trials(db, job_id)
         _, preparation = queries.search_inputs(db, job_id)
-    return _attachment(trials_csv(job.name, trials, preparation, job.best).encode(), "text/csv", "trials.csv")
+    return _attachment(trials_csv(job, trials, preparation).encode(), "text/csv", "trials.csv")
+
+
+@router.get("/parts.csv", responses={200: {"content": {"text/csv": {}}}})
+def download_parts(backend: BackendDep, job_id: str) -> Response:
+    """One row for each of the job's `parts`."""
+    with backend.database.read() as db:
+        job = queries.job_detail(db, job_id)
+    return _attachment(parts_csv(job.parts).encode(), "text/csv", "parts.csv")
 
 
 @router.get("/study.log", responses={200: {"content": {"application/octet-stream": {}}}})

@@ -19,7 +19,7 @@ from service.state.backend import Backend
 from service.state.tables import OPEN
 
 CHUNK_BYTES = 2**20
-MEDIA_TYPES = {".json": "application/json", ".html": "text/html"}
+MEDIA_TYPES = {".json": "application/json", ".html": "text/html", ".csv": "text/csv"}
 DOWNLOAD: dict[str, Any] = {
     "response_class": StreamingResponse,
     "responses": {200: {"description": "The file. Its ETag is its SHA-256.", "content": {"*/*": {}}}},

@@ -10,7 +10,7 @@ import typer
 from prunery import InputError, Job, Result, ServerError
 from prunery._destination import Destination
 from search.records import Report
-from service.cli.output import EXIT_FAILED, EXIT_GOAL_MISSED, echo_stderr, print_json
+from service.cli.output import EXIT_FAILED, echo_stderr, exit_code, print_json
 from service.cli.summaries import print_report
 from service.disk_space import disk_full, is_disk_full
 
@@ -38,7 +38,7 @@ def follow(job: Job, destination: Destination, *, as_json: bool, owned: bool, lo
     if job.status != "succeeded":
         echo_stderr("The job was cancelled. This is its best model so far.", "yellow")
         return EXIT_FAILED
-    return 0 if result.goal_met else EXIT_GOAL_MISSED
+    return exit_code(result.verdict)
 
 
 @contextmanager

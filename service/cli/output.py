@@ -9,14 +9,19 @@ from rich.console import Console
 from rich.table import Table
 
 from prunery._progress import printable
+from prunery._verdicts import Verdict
 from prunery.errors import PruneryError
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
-EXIT_GOAL_MISSED = 3
+_VERDICT_CODES = {None: 0, "met": 0, "missed": 3, "unsettled": 4}
 
 # Wide enough that no name is folded when the output goes to a file or to grep.
 PIPED_WIDTH = 400
+
+
+def exit_code(verdict: Verdict | None) -> int:
+    return _VERDICT_CODES[verdict]
 
 
 def echo(text: str = "", style: str | None = None) -> None:

@@ -97,7 +97,8 @@ def run(
 ) -> None:
     """Search for the best pruned model, and download it.
 
-    Exits with 0 if the goal is met, 3 if not (the nearest model is still written), 2 on bad input, and 1 otherwise.
+    Exits with 0 if the goal is met, 3 if it is missed and 4 if the test data cannot settle it. Each writes the model.
+    Exits with 2 on bad input, and 1 otherwise.
     """
     options = build_spec(RunSpec, spec, context.params)
     request = options.model_dump(mode="json", exclude_unset=True)

@@ -3,14 +3,19 @@
 from pathlib import Path
 
 from prunery._progress import clock
+from prunery._verdicts import verdict_text
 from search.records import ModelSummary, Report, TensorSummary
 from service.cli.output import echo, echo_stderr, print_table, si_count
 from service.reporting.comparison import Column, describes_files, side_by_side
-from service.reporting.wording import data_name, int8_advice, megabytes, params_label, shipped_text, timed_on, verdict
+from service.reporting.parts import part_text, worst_parts
+from service.reporting.wording import data_name, int8_advice, megabytes, params_label, shipped_text, timed_on
 from service.schemas import JobSummary
 
+_COLOURS = {"met": "green", "missed": "red", "unsettled": "yellow"}
 
-def print_report(report: Report, folder: Path) -> None:
+
+def print_report(report: Report, folder: Path | None = None) -> None:
+    """The closing table. `folder` is where the report was written, if it was."""
     columns = side_by_side(report)
     echo()
     headers = ["", *(column.label for column in columns), "Change"]
@@ -20,17 +25,33 @@ def print_report(report: Report, folder: Path) -> None:
         echo(f"Ship {shipped_text(report)}.")
     if report.metric_name:
         data = f"{report.samples:,} test samples" if report.verified and report.samples else "the validation data"
-        echo(f"Trial {report.trial}, scored on {data}{'' if report.verified else ' and not verified'}.")
+        scored = "Scored" if report.trial is None else f"Trial {report.trial}, scored"
+        echo(f"{scored} on {data}{'' if report.verified else ' and not verified'}.")
     echo(f"Timed on {timed_on(report)}. Ranges are 95% intervals.")
-    if said := verdict(report):
-        colour = "yellow" if report.conclusive is False else "green" if report.goal_met else "red"
-        echo(f"Goal {said}{': this is the nearest model' * (colour == 'red')}.", colour)
+    _print_parts(report)
+    if changed := report.changed:
+        where = f" They are in {folder / 'changed.csv'}." if folder and changed.count else ""
+        echo(f"Changed answers: {changed.count:,}.{where}")
+    if report.verdict:
+        echo(f"Goal {verdict_text(report)}.", _COLOURS[report.verdict] if report.verified else "yellow")
     if report.onnx and not report.onnx.written:
         echo_stderr(f"No model.onnx: {report.onnx.reason}", "yellow")
     print_warnings(report.warnings)
-    echo(f"Written to {folder}")
+    if folder:
+        echo(f"Written to {folder}")
     if advice := int8_advice(report):
         echo(advice)
+
+
+def _print_parts(report: Report) -> None:
+    """Those that are harmed, or else the worst."""
+    shown = [part for part in worst_parts(report) if part.harmed]
+    for part in shown:
+        echo(f"Harmed: {part_text(part)}.", "red")
+    if more := sum(part.harmed for part in report.parts) - len(shown):
+        echo(f"Harmed: {more:,} more, which the report lists.", "red")
+    if report.parts and not shown:
+        echo(f"Worst part: {part_text(report.parts[0])}.")
 
 
 def _report_rows(report: Report, columns: list[Column]) -> list[list[str]]:
@@ -126,11 +147,11 @@ def print_jobs(jobs: list[JobSummary]) -> None:
 
 def _job_row(job: JobSummary) -> list[str]:
     best, status = job.best, job.stage if job.status == "running" else job.status
-    said = verdict(best) if best and job.status == "succeeded" else ""
+    said = verdict_text(best) if best and job.verdict else ""
     return [
         job.id,
         job.name,
-        f"{status}, goal {said}" if said not in ("", "met") else status,
+        f"{status}, goal {said}" if said else status,
         str(job.progress.trials_finished),
         clock(job.elapsed_seconds),
         f"{best.pruned.metric:.2f}" if best and best.pruned.metric is not None else "",

@@ -4,11 +4,13 @@ from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from service.reporting import comparison, result_files, wording
+from prunery._verdicts import verdict_text
+from service.reporting import comparison, parts, result_files, wording
 
 _FILTERS = (
     comparison.describes_files,
     comparison.side_by_side,
+    parts.part_bars,
     result_files.loaders,
     result_files.shipped_files,
     result_files.shipped_first,
@@ -33,10 +35,11 @@ _FILTERS = (
     wording.params_label,
     wording.precision_label,
     wording.quantisation_text,
+    wording.reached,
     wording.runtime_label,
     wording.share,
     wording.shipped_text,
-    wording.verdict,
+    verdict_text,
 )
 
 

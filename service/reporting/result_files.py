@@ -18,6 +18,7 @@ PURPOSES = {
     "recipe.json": "The kept indices of each tensor",
     "report.json": "The figures, for scripts",
     "report.html": "The figures, to read and pass on",
+    "changed.csv": "The test rows whose answers changed",
     "preprocessing.json": "How inputs are prepared",
     "tokenizer.json": "How text becomes tokens",
 }

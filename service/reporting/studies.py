@@ -30,11 +30,15 @@ def study_journal(
     from search.policy.study import export_study
 
     study = export_study(
-        spec, preparation, trials, lambda trial: exported_fields(trial, preparation, best).model_dump(exclude_none=True)
+        spec,
+        preparation,
+        trials,
+        lambda trial: exported_fields(trial, spec, preparation, best).model_dump(exclude_none=True),
     )
     study.set_user_attr("dense", preparation.dense.model_dump(exclude_none=True))
     if best:
-        study.set_user_attr("best", best.model_dump(exclude={"spec"}, exclude_none=True))
+        left_out = {"spec", "changed"} if best.verdict else {"spec", "changed", "goal_met"}
+        study.set_user_attr("best", best.model_dump(exclude=left_out, exclude_none=True))
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "study.log"))
         storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))

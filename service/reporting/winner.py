@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from search.goals import GoalCheck
-from search.records import Preparation, Record, Report, Trial, TrialScore
-from search.spec import JobSpec
-from service.reporting.wording import counted, data_name, figure, loss, verdict
+from search.records import Preparation, Record, Report, Trial, TrialScore, Verdict
+from search.spec import Goal, JobSpec
+from service.reporting.wording import counted, data_name, figure, loss
 from service.schemas import JobTrial
 
 # Two drops differ widely when they are this far apart, and also this share of the larger. Less is usual noise.
@@ -51,7 +51,10 @@ def why_it_won(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTria
         rule = f"Among the trials that meet the goal on the validation data, the least {cost} wins. "
         return rule + compared(meeting, lambda score: score.cost, lambda share: f"{share:.1%} of the dense model's")
     if check.limit is not None:
-        return f"No trial's drop is surely within the limit on the validation data, and trial {winner} comes nearest."
+        return (
+            "No trial's drop is surely within the limit on the validation data with no part harmed, "
+            f"and trial {winner} comes nearest."
+        )
     return (
         f"With no goal, the knee of the trade-off wins: of the most fine-tuned trials, the one that saves most {cost} "
         f"for its divergence from the dense model's outputs. Trial {winner} has {figure(scores[winner].divergence)}."
@@ -78,6 +81,7 @@ class ExportedFields(Record):
 
     best: bool
     goal_met: bool | None
+    """None without a goal."""
     goal_judged_on: str | None
     """`test` for the verified winner. The best trial's `goal_met` is always the report's."""
     scored_on: str | None
@@ -93,16 +97,22 @@ class ExportedFields(Record):
     verified_speedup: float | None = None
     conclusive: bool | None = None
     samples_to_settle: int | None = None
-    verdict: str | None = None
+    verdict: Verdict | None = None
+    """Only the verified winner has one."""
+    harmed: str | None = None
+    """The names of the parts that it harms, on the data of `goal_judged_on`."""
 
 
-def exported_fields(trial: Trial, preparation: Preparation | None, report: Report | None) -> ExportedFields:
+def exported_fields(
+    trial: Trial, spec: JobSpec, preparation: Preparation | None, report: Report | None
+) -> ExportedFields:
     data = None if trial.metric is None else "validation"
     fields = ExportedFields(
         best=report is not None and report.trial == trial.number,
         goal_met=trial.goal_met,
         goal_judged_on=data,
         scored_on=data,
+        harmed="; ".join(trial.harmed) or None,
         dense_latency_ms=trial.timing.dense_latency_ms if trial.timing else None,
     )
     if preparation:
@@ -110,11 +120,14 @@ def exported_fields(trial: Trial, preparation: Preparation | None, report: Repor
         fields.dense_metric, fields.dense_macs, fields.dense_params = dense.metric, dense.macs, dense.params
     if report and fields.best:
         fields.goal_met, fields.goal_judged_on = report.goal_met, data_name(report)
-        fields.verdict = verdict(report) or None
     if report and fields.best and report.verified:
         fields.test_metric, fields.test_dense_metric = report.pruned.metric, report.dense.metric
         fields.test_drop, fields.verified_speedup = report.drop, report.speedup
         fields.conclusive, fields.samples_to_settle = report.conclusive, report.samples_to_settle
+        fields.verdict = report.verdict
+        fields.harmed = "; ".join(part.name for part in report.parts if part.harmed) or None
+    if spec.goal == Goal():
+        fields.goal_met = fields.goal_judged_on = None
     return fields
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 from textwrap import dedent
 
+from prunery._verdicts import verdict_text
 from pruning.options import CutOptions, LatencyOptions
 from search.records import Interval, Quantisation, Report, Trial
 from search.spec import DEFAULT_MINUTES, Budget, Goal, JobSpec
@@ -21,7 +22,13 @@ _RUNTIME_LABELS = {
 
 
 def headline(report: Report) -> str:
-    """Such as "2.1x faster, 0.4 points lost, goal met"."""
+    """Such as "Goal met: 2.1x faster, 0.4 points lost". After a semicolon comes what explains the verdict."""
+    said, semicolon, why = verdict_text(report).partition(";")
+    return f"{f'Goal {said}: ' if said else ''}{reached(report)}{semicolon}{why}"
+
+
+def reached(report: Report) -> str:
+    """Such as "2.1x faster, 0.4 points lost"."""
     goal = _goal_of(report)
     parts = []
     if goal.macs:
@@ -37,22 +44,7 @@ def headline(report: Report) -> str:
     parts.append(_speed(report.speedup))
     if report.drop is not None:
         parts.append(loss(report.drop, report.higher_is_better))
-    if said := verdict(report):
-        parts.append(f"goal {said}")
     return ", ".join(parts)
-
-
-def verdict(report: Report) -> str:
-    """Such as "met" or "not met on the validation data". Empty for a job without a goal."""
-    if _goal_of(report) == Goal():
-        return ""
-    said = "met" if report.goal_met else "not met"
-    if not report.verified:
-        return f"{said} on the validation data"
-    if report.conclusive is not False:
-        return said
-    rows = report.samples_to_settle
-    return f"{said}, but not conclusive" + (f"; about {rows:,} test samples would settle it" if rows else "")
 
 
 def data_name(report: Report) -> str:
@@ -110,7 +102,7 @@ def int8_advice(report: Report) -> str:
 
 
 def _speed(speedup: float) -> str:
-    # Rounded down, or 1.96 would read "2.0x faster, goal not met".
+    # Rounded down, or 1.96 would read "Goal missed: 2.0x faster".
     tenths = math.floor(speedup * 10 + 1e-9) / 10
     return f"{tenths:.1f}x faster" if tenths > 1 else f"{speedup:.2f}x the speed"
 

@@ -183,7 +183,7 @@ def test_a_result_is_shown_as_text_and_can_be_saved_elsewhere(tmp_path):
     (tmp_path / "first").mkdir()
     (tmp_path / "first/model.pt2").write_text("weights")
     figures = Figures(91.5, 2000, 1000, 1.5), Figures(90.25, 900, 400, 0.75)
-    result = Result(tmp_path / "first", 1, True, True, "<b>f1", *figures, 2.0, ["<script>\x1b[2J"], {})
+    result = Result(tmp_path / "first", 1, True, True, "<b>f1", *figures, 2.0, ["<script>\x1b[2J"], {}, verdict="met")
     assert re.search(r"2.00x, goal met.*\n.*\n  <b>f1 +91.5 +90.25\n", repr(result)) and "\x1b" not in repr(result)
     page = result._repr_html_()
     assert "<td>&lt;b&gt;f1</td><td>91.5</td>" in page and "<li>&lt;script&gt;" in page

@@ -83,6 +83,7 @@ def synthetic_job(name: str = "made up", trials: int = 30, groups: int = 6) -> S
     best = max(made, key=lambda trial: (trial.goal_met, trial.metric))
     report = Report(
         trial=best.number,
+        verdict="met" if best.goal_met else "missed",
         goal_met=best.goal_met,
         verified=True,
         metric_name="accuracy",

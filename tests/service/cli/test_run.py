@@ -58,7 +58,7 @@ def test_a_missed_goal_exits_3_and_still_writes_the_model(cli, folder, fake_serv
     report = json.loads(ran.out)
     assert (ran.code, report["goal_met"]) == (3, False) and (folder / "out" / "model.pt2").exists()
 
-    assert re.search(rf"{report['job']} +\[bold]mine\[/x] +succeeded, goal not met", cli("jobs").out)
+    assert re.search(rf"{report['job']} +\[bold]mine\[/x] +succeeded, goal missed", cli("jobs").out)
     assert json.loads(cli("jobs", "--json").out)[0]["id"] == report["job"]
     assert cli("download", report["job"], "--out", "out").code == 2
     assert cli("download", report["job"], "--out", "out", "--overwrite").code == 0

@@ -74,7 +74,7 @@ def test_from_the_empty_page_to_a_model_that_loads(empty_server, page, complaint
     page.evaluate("window.neverReloaded = true")
     expect(page.locator("#status")).to_contain_text("Succeeded")
     expect(page.locator("#trials tbody tr")).to_have_count(TRIALS)
-    expect(page.locator(".headline")).to_contain_text("goal met")
+    expect(page.locator(".headline")).to_contain_text("Goal met")
     assert page.evaluate("window.neverReloaded")
 
     with Api(empty_server.url) as api:

@@ -60,7 +60,7 @@ def test_a_fine_tune_in_slices_is_one_trial_that_improves(site, api, page, compl
     row = page.locator("#trials tbody tr")
     expect(page.locator("#stage")).to_have_text("Fine-tuning trial 0 · 1 trial finished")
     expect(row.locator("td").first).to_contain_text("Fine-tuning")
-    expect(page.locator(".headline")).to_contain_text("goal met on the validation data")
+    expect(page.locator(".headline")).to_contain_text("Goal met on the validation data")
     behind = api.submit(trials=1)
     waiting = page.context.new_page()
     waiting.goto(site.url)
@@ -91,10 +91,11 @@ def test_every_export_marks_one_winner_with_one_verdict(site, api, page, complai
     winner, report = job.trials[job.report.trial], job.report
     winner.goal_met = winner.on_front = False
     report.pruned.metric, report.drop, report.conclusive, report.samples_to_settle = 91.25, 0.75, False, 2300
+    report.verdict, report.goal_met = "unsettled", False
     job_id = job.store(site.settings)
     page.goto(f"{site.url}/jobs/{job_id}")
-    verdict = "met, but not conclusive; about 2,300 test samples would settle it"
-    expected = {"number": winner.number, "goal_met": True, "goal_judged_on": "test", "verdict": verdict}
+    verdict = "unsettled; about 2,300 test samples would settle it"
+    expected = {"number": winner.number, "goal_met": False, "goal_judged_on": "test", "verdict": "unsettled"}
     expected |= {"scored_on": "validation", "dense_metric": 92.0, "test_metric": 91.25, "test_drop": 0.75}
     expected |= {"conclusive": False, "samples_to_settle": 2300}
 
@@ -110,7 +111,7 @@ def test_every_export_marks_one_winner_with_one_verdict(site, api, page, complai
 
     (tmp_path / "report.html").write_text(render_report(report, job.preparation, job.trials, job.name))
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator(".headline")).to_contain_text(f"goal {verdict}")
+    expect(page.locator(".headline")).to_contain_text(re.compile("^Goal unsettled: .* About 2,300 test samples"))
     expect(page.locator(".tiles")).to_contain_text("91.25dense 92.00; test data")
     expect(page.get_by_role("rowheader", name=re.compile("Dense|best"))).to_have_text(
         ["Dense", f"Trial {winner.number} ★ best"]

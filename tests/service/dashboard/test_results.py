@@ -1,5 +1,6 @@
 """What the pages say of a result and of a model, in Chromium."""
 
+import re
 from unicodedata import normalize
 
 import pytest
@@ -20,23 +21,24 @@ def test_the_verified_verdict_shows_everywhere_and_each_figure_names_its_data(si
     job = synthetic_job("one verdict", trials=10)
     winner, report = job.trials[job.report.trial], job.report
     winner.goal_met, winner.drop = False, 8.0
-    report.goal_met, report.drop, report.conclusive, report.samples_to_settle = True, 2.0, False, 2300
+    report.verdict, report.goal_met = "unsettled", False
+    report.drop, report.conclusive, report.samples_to_settle = 2.0, False, 2300
     url = f"{site.url}/jobs/{job.store(site.settings)}"
-    verdict = "et, but not conclusive; about 2,300 test samples would settle it"
+    verdict = r"Goal unsettled: .*2\.0 points lost;? [Aa]bout 2,300 test samples would settle it"
 
     page.goto(url)
-    expect(page.locator(".headline")).to_contain_text(f"2.0 points lost, goal m{verdict}")
+    expect(page.locator(".headline")).to_contain_text(re.compile(verdict))
     expect(page.locator("#trials tbody tr", has_text="Best").locator("td").last).to_have_text(
-        f"✓ M{verdict}on the test data"
+        "Unsettledon the test data"
     )
     expect(page.locator("#gap")).to_contain_text("8.0 points lost on 1,000 validation samples, against 2.0 points lost")
     expect(page.locator("#result .tiles")).to_contain_text("test data")
     for heading in ("The trade-off", "Best so far", "Trials"):
         expect(page.locator(f"h2:has-text('{heading}') + small")).to_contain_text("On the validation data")
     page.goto(f"{url}/trials/{winner.number}")
-    expect(figures(page, "Goal").last).to_contain_text(f"M{verdict}")
+    expect(figures(page, "Goal").last).to_contain_text("Unsettled")
     page.goto(f"{site.url}/?q=one verdict")
-    expect(page.locator("#listing tbody")).to_contain_text(f"goal m{verdict}Verified on the test data")
+    expect(page.locator("#listing tbody")).to_contain_text(re.compile(f"{verdict}Verified on the test data"))
 
 
 def test_the_pages_say_why_the_search_chose_its_winner(site, api, page, complaints):

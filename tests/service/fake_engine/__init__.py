@@ -19,6 +19,10 @@ class Script(BaseModel, extra="forbid"):
     hang: list[int] = []
     diverge: list[int] = []
     """Trials with the divergence of a model whose outputs are not finite, and a loss of NaN."""
+    harms: list[str] = []
+    """Classes that the result is found to harm when it is verified, if the job has a limit."""
+    is_unsettled: bool = False
+    """Whether the test data is too small to settle a goal that is otherwise met."""
     refuse_data: bool = False
     salt: str = ""
     """Makes the job's files differ from those of other jobs."""

@@ -31,7 +31,9 @@ from search.records import (
     Timing,
     Trained,
 )
+from search.spec import Goal
 from tests.service.fake_engine import Script
+from tests.service.fake_engine.parts import fake_changes, fake_parts
 from tests.service.fake_engine.space import INT8_SPEEDUP, WIDTH, fake_space
 
 DENSE = Figures(metric=90, macs=1_000_000, params=100_000, latency_ms=2, size_mb=0.4)
@@ -128,9 +130,11 @@ def run_trial(spec, model, prepared, order, previous, out, context, resumed):
     )
     # The noise is too small to change a ranking. It differs in every execution, which shows if a result is replaced.
     divergence = drop / 10 + 1e-9 * random.SystemRandom().random()
+    verdict = None if spec.goal == Goal() else "met" if kept <= (spec.goal.macs or 1) else "missed"
     report = Report(
         trial=order.trial,
-        goal_met=kept <= (spec.goal.macs or 1),
+        verdict=verdict,
+        goal_met=verdict == "met",
         verified=False,
         metric_name="accuracy",
         dense=DENSE,
@@ -191,8 +195,15 @@ def verify(spec, model, prepared, runs, winner, files, out, context):
     report.shipped, report.hardware = runtime.shipped, describe_hardware(spec.latency.device)
     if spec.precision == "float" and runtime.int8_methods:
         report.with_int8 = INT8_ALONE.model_copy(update={"speedup": report.speedup * INT8_SPEEDUP})
+    script = _script(model)
+    harmed = script.harms if spec.goal.max_drop is not None else []
+    report.parts, report.changed = fake_parts(harmed), fake_changes()
+    if harmed:
+        report.verdict, report.goal_met = "missed", False
+    elif script.is_unsettled and report.goal_met:
+        report.verdict, report.goal_met, report.conclusive, report.samples_to_settle = "unsettled", False, False, 2300
     (out / "report.json").write_text(report.model_dump_json())
-    for name in {"model.onnx", runtime.shipped, *runtime.companions} - {"model.pt2"}:
+    for name in {"model.onnx", "changed.csv", runtime.shipped, *runtime.companions} - {"model.pt2"}:
         (out / name).write_text(f"The file {name}.")
     return report
 

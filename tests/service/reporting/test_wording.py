@@ -5,39 +5,51 @@ import pytest
 from pruning.options import LatencyOptions
 from search.spec import Budget, Goal
 from service.reporting import wording
+from tests.service.fake_engine.parts import fake_parts
 from tests.service.synthetic import synthetic_job
 
 
 @pytest.mark.parametrize(
     ("goal", "figures", "sentence"),
     [
-        ({"speedup": 2}, {"speedup": 2.14, "drop": 0.42}, "2.1x faster, 0.4 points lost, goal met"),
-        ({"speedup": 2}, {"speedup": 1.97, "drop": 0, "goal_met": False}, "1.9x faster, nothing lost, goal not met"),
+        ({"speedup": 2}, {"speedup": 2.14, "drop": 0.42}, "Goal met: 2.1x faster, 0.4 points lost"),
+        ({"speedup": 2}, {"speedup": 1.97, "verdict": "missed"}, "Goal missed: 1.9x faster, nothing lost"),
         (
             {"macs": 0.5},
             {"speedup": 0.88, "drop": -0.3},
-            "49% of the MACs, 0.88x the speed, 0.3 points gained, goal met",
+            "Goal met: 49% of the MACs, 0.88x the speed, 0.3 points gained",
         ),
-        ({"max_drop": 5}, {"speedup": 2.3, "drop": 4, "higher_is_better": False}, "2.3x faster, 4.0% worse, goal met"),
-        ({"latency_ms": 2}, {"speedup": 2, "drop": 0}, "1.50 ms, 2.0x faster, nothing lost, goal met"),
-        ({"size_mb": 7}, {"speedup": 2, "drop": 0}, "6.80 MB, 2.0x faster, nothing lost, goal met"),
+        ({"max_drop": 5}, {"speedup": 2.3, "drop": 4, "higher_is_better": False}, "Goal met: 2.3x faster, 4.0% worse"),
+        ({"latency_ms": 2}, {}, "Goal met: 1.50 ms, 2.0x faster, nothing lost"),
+        ({"size_mb": 7}, {}, "Goal met: 6.80 MB, 2.0x faster, nothing lost"),
         (
             {"max_drop": 1},
-            {"speedup": 2, "drop": 0, "conclusive": False, "samples_to_settle": 1200},
-            "2.0x faster, nothing lost, goal met, but not conclusive; about 1,200 test samples would settle it",
+            {"verdict": "unsettled", "conclusive": False, "samples_to_settle": 1200},
+            "Goal unsettled: 2.0x faster, nothing lost; about 1,200 test samples would settle it",
         ),
         (
             {"max_drop": 1},
-            {"speedup": 2, "drop": 0, "verified": False},
-            "2.0x faster, nothing lost, goal met on the validation data",
+            {"verdict": "unsettled", "conclusive": False},
+            "Goal unsettled: 2.0x faster, nothing lost; no practical number of test samples would settle it",
         ),
-        ({}, {"speedup": 3, "drop": 0.04}, "3.0x faster, 0.04 points lost"),
+        (
+            {"max_drop": 1},
+            {"conclusive": False, "samples_to_settle": 1200},
+            "Goal met, but not conclusive: 2.0x faster, nothing lost; about 1,200 test samples would settle it",
+        ),
+        (
+            {"max_drop": 1},
+            {"verdict": "missed", "parts": fake_parts(["class 7"])},
+            "Goal missed: 2.0x faster, nothing lost; class 7 is harmed",
+        ),
+        ({"max_drop": 1}, {"verified": False}, "Goal met on the validation data: 2.0x faster, nothing lost"),
+        ({}, {"speedup": 3, "drop": 0.04, "verdict": None}, "3.0x faster, 0.04 points lost"),
     ],
 )
 def test_the_headline_says_what_was_reached(goal, figures, sentence):
     report = synthetic_job().report
     pruned = report.pruned.model_copy(update={"macs": report.dense.macs * 49 // 100, "latency_ms": 1.5, "size_mb": 6.8})
-    changes = {"spec": {"goal": goal}, "pruned": pruned, "goal_met": True} | figures
+    changes = {"spec": {"goal": goal}, "pruned": pruned, "verdict": "met", "speedup": 2, "drop": 0} | figures
     assert wording.headline(report.model_copy(update=changes)) == sentence
 
 
