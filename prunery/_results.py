@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -148,11 +147,3 @@ def read_parts(report: dict[str, Any]) -> list[Part]:
 def from_json(kind: Any, values: dict[str, Any]) -> Any:
     """A newer server may send more fields than we know, and an earlier result holds fewer."""
     return kind(**{name: values[name] for name in kind.__dataclass_fields__ if name in values})
-
-
-def check_destination(folder: Path, overwrite: bool) -> None:
-    Destination(folder, overwrite).check()
-
-
-def staged(folder: Path) -> AbstractContextManager[Path]:
-    return Destination(folder, overwrite=True).staged()
