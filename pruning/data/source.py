@@ -131,7 +131,7 @@ class DecodeContext:
         return len(distinct) > 1 and (numbered or self.knows(distinct))
 
     def unread(self, detail: str, remedy: str) -> None:
-        remedy += " To prune without labels, set the task to agreement."
+        remedy += " To prune without labels, set the task to agreement (--task agreement)."
         self.unread_labels = self.unread_labels or InputError("labels_unread", detail, remedy)
 
     def write(self, rows: Iterable[np.ndarray], dtype: type) -> Column:

@@ -37,7 +37,7 @@ TRANSCRIPT_NAMES = ("transcript", "transcription", "text", "sentence", "normaliz
 
 def flattened(table: Table) -> Table:
     """Hugging Face's translation sets keep both texts in one column, which becomes translation.en and so on."""
-    _, first = next(table.rows(), ("", ()))
+    first = table.first_cells()
     parts = [(at, key) for at, cell in enumerate(first) for key in (cell if isinstance(cell, dict) else [None])]
 
     def rows() -> Iterator[Row]:

@@ -19,9 +19,11 @@ def is_conll(files: Files, name: str) -> bool:
     """Whether the lines all end in a tag such as B-PER."""
     if not (encoding := encoding_of(files, name)):
         return False
-    lines = (line.split() for line in islice(lines_of(files, name, encoding, whole=False), SAMPLE_ROWS))
-    tags = [fields[-1] if fields[1:] else "" for fields in lines if fields and not _is_comment(fields)]
-    return all(map(_TAG.fullmatch, tags)) and any(tag != "O" for tag in tags)
+    lines = map(str.split, lines_of(files, name, encoding, whole=False))
+    tags = (fields[-1] if fields[1:] else "" for fields in lines if fields and not _is_comment(fields))
+    # The first entity may come late.
+    telling = list(islice((tag for tag in tags if tag != "O"), SAMPLE_ROWS))
+    return bool(telling) and all(map(_TAG.fullmatch, telling))
 
 
 def read_conll(files: Files, name: str) -> Table:

@@ -13,7 +13,7 @@ from pruning.data.registry import reader
 from pruning.data.sequences.texts import decode_texts
 from pruning.data.shapes import describe_inputs
 from pruning.data.source import DecodeContext, Decoded, Role, SourcesBySplit, role_of_file
-from pruning.data.text.lines import WINDOWS_1252, encoding_of, lines_of, warn_of_guess
+from pruning.data.text.lines import encoding_of, lines_of
 from pruning.data.text.tokens import TextEncoder, takes_text
 
 
@@ -23,9 +23,7 @@ def read_plain_text(files: Files, stack: ExitStack) -> SourcesBySplit:
     names = files.with_suffix(".txt", ".text", ".md", ".raw", ".tokens")
     names = [name for name in names if PurePosixPath(name).stem.lower() not in ("readme", "license", "licence")]
     for name in files.names if files.single else names:
-        encoding = encoding_of(files, name)
-        # Nearly any bytes pass as Windows-1252, so that counts only for a file that claims to be text.
-        if encoding and (encoding != WINDOWS_1252 or name in names):
+        if encoding := encoding_of(files, name):
             groups[None if files.single else role_of_file(name)][name] = encoding
     return {
         role: TextSource(files, f"{files.title} ({role})" if role else files.title, encodings)
@@ -47,8 +45,6 @@ class TextSource:
         if not takes_text(signature := context.network.signature):
             detail = f"{self.title} is plain text, but the model takes {describe_inputs(signature)}."
             raise InputError("data_format", detail, "Give an .npz, a table or a folder of images that suits the model.")
-        for name, encoding in self.encodings.items():
-            warn_of_guess(self.files, name, encoding)
         if context.preprocessing.decoding:
             return decode_texts(self.title, lambda: filter(None, map(str.strip, self._lines(True))), None, context)
         encoder = TextEncoder(context, self.title)
