@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from pruning.runtimes.openvino import import_without_telemetry
-from pruning.timing.hardware import int8_saturates
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -38,7 +37,8 @@ class Labelled:
 
 def load(path: Path) -> Run:
     if path.suffix == ".xml":
-        model = import_without_telemetry("openvino").Core().compile_model(path, "CPU", {"INFERENCE_NUM_THREADS": 1})
+        settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+        model = import_without_telemetry("openvino").Core().compile_model(path, "CPU", settings)
         return lambda feed: model(feed)[0]
     import onnxruntime
 
@@ -64,7 +64,7 @@ def export(program: torch.export.ExportedProgram, path: Path) -> Path:
 def quantise_in_onnxruntime(dense: Path, path: Path, calibration: Sequence[Feed] | None) -> None:
     """Per channel; static with calibration data, else dynamic.
 
-    As ONNX Runtime's manual advises for x86, activations are unsigned, and weights have 7 bits where there is no VNNI.
+    As ONNX Runtime's manual advises for x86 without VNNI, activations are unsigned and weights have 7 bits.
     """
     from onnxruntime import quantization
 
@@ -75,7 +75,7 @@ def quantise_in_onnxruntime(dense: Path, path: Path, calibration: Sequence[Feed]
             return next(self.feeds, None)
 
     logging.disable(logging.WARNING)
-    settings = {"per_channel": True, "reduce_range": int8_saturates()}
+    settings = {"per_channel": True, "reduce_range": True}
     if calibration:
         quantization.quantize_static(dense, path, Reader(), activation_type=quantization.QuantType.QUInt8, **settings)
     else:

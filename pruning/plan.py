@@ -18,7 +18,7 @@ class Precision(BaseModel):
     float_layers: tuple[str, ...] = ()
     """Layers that the method could quantise, but where int8 was slower or harmful."""
     reduce_range: bool = False
-    """Weights use 7 bits, since full 8-bit products saturate on an x86 processor without VNNI."""
+    """Whether the plan was made for 7-bit weights. Only a record: a file is built with them whatever this says."""
 
     @property
     def is_int8(self) -> bool:

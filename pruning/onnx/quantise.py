@@ -40,7 +40,8 @@ def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequen
             "nodes_to_quantize": [name for node in nodes for name in (node.name, f"{node.name}_MatMul")],
             "op_types_to_quantize": sorted({"MatMul", *(node.op_type for node in nodes)}),
             "per_channel": True,
-            "reduce_range": precision.reduce_range,
+            # x86 without VNNI adds pairs of products in 16 bits. 2 * 255 * 64 fits them, and 2 * 255 * 127 does not.
+            "reduce_range": True,
             "use_external_data_format": is_large(model),
         }
         try:

@@ -23,6 +23,8 @@ from pruning.tasks import Task
 
 _GATE = 0.25
 """Only this share of each error is added, which keeps a model that int8 wrecks where the square law holds."""
+_LARGEST_WEIGHT = 63
+"""Weights have 7 bits."""
 
 
 def rounding_harm(
@@ -33,7 +35,7 @@ def rounding_harm(
     layers = {layer.node: layer for layer in analysis.ledger.layers if layer.name in names}
     outputs = _stored_outputs(analysis, layers) if precision.method == "static" else {}
     gates = {name: torch.tensor(_GATE, device=network.device, requires_grad=True) for name in names}
-    weight_bits, harm = 7 if precision.reduce_range else 8, torch.zeros(len(gates))
+    harm = torch.zeros(len(gates))
 
     def rounded(layer: Layer | None, source: str, value: Any) -> Any:
         if not isinstance(value, Tensor) or not value.is_floating_point() or value.ndim < 2:
@@ -43,7 +45,7 @@ def rounding_harm(
         if layer is None:
             return value
         if source in analysis.coupling.weights:
-            return value.detach() + gates[layer.name] * _weight_error(value, layer.outputs.size, weight_bits)
+            return value.detach() + gates[layer.name] * _weight_error(value, layer.outputs.size)
         return value + gates[layer.name] * _activation_error(value)
 
     for batch in batches:
@@ -79,8 +81,8 @@ def _activation_error(values: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _weight_error(weights: Tensor, outputs: int, bits: int) -> Tensor:
+def _weight_error(weights: Tensor, outputs: int) -> Tensor:
     channel = 0 if len(weights) == outputs else weights.ndim - 1
     largest = weights.abs().amax([dim for dim in range(weights.ndim) if dim != channel], keepdim=True)
-    step = (largest / (2 ** (bits - 1) - 1)).clamp_min(1e-20)
+    step = (largest / _LARGEST_WEIGHT).clamp_min(1e-20)
     return (weights / step).round() * step - weights

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from pruning.scoring import Score, Scorer
     from pruning.timing.clock import Length, PairedTiming
 
+FILE_VERSION = 2
+"""Raised when a runtime's files must be built differently. A stored job's older file is built again to be shipped."""
+
 
 @dataclass(frozen=True)
 class Artifact:
@@ -65,6 +68,8 @@ class Runtime(ABC):
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
     dtypes: ClassVar[tuple[Dtype, ...]] = ("float32",)
     int8_methods: ClassVar[tuple[Method, ...]] = ()
+    full_range_methods: ClassVar[tuple[Method, ...]] = ()
+    """Those that keep 8-bit weights, as they multiply in float without VNNI. The others need 7 bits not to overflow."""
     builds_slowly: ClassVar[bool] = False
     """Whether most trials' latency should be predicted, and only contenders be built."""
     loading_adds_overhead: ClassVar[bool] = False

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prunery.errors import PruneryError
+from prunery.errors import InputError, PruneryError
 from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     from pruning.onnx.selection import Selection
 
 _WEIGHTED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Gather")
-_LAYERS = {"float": (), "static": (*_WEIGHTED, "LSTM", "GRU"), "dynamic": _WEIGHTED}
+_CONVOLUTIONS = ("Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
+_OTHER_PRODUCTS = ("Einsum", "ScaledDotProductAttention", "LSTMSequence", "GRUSequence", "RNNSequence")
+_PRECISION = "INFERENCE_PRECISION_HINT"
+_TYPES = {"float32": "f32", "bfloat16": "bf16"}
 
 
 def import_without_telemetry(name: str) -> Any:
@@ -38,7 +41,9 @@ class OpenVino(Runtime):
     shipped = "model.xml"
     companions = ("model.bin",)
     devices = ("cpu",)
+    dtypes = ("float32", "bfloat16")
     int8_methods = ("static", "dynamic")
+    full_range_methods = ("dynamic",)
 
     @classmethod
     def missing(cls) -> str | None:
@@ -53,7 +58,7 @@ class OpenVino(Runtime):
 
         openvino = import_without_telemetry("openvino")
         exported = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
-        selection = select_nodes(exported, source.precision, _LAYERS[source.precision.method])
+        selection = select_nodes(exported, source.precision, _WEIGHTED if source.precision.is_int8 else ())
         with tempfile.TemporaryDirectory() as scratch:
             save(exported, Path(scratch) / "model.onnx")
             try:
@@ -67,13 +72,21 @@ class OpenVino(Runtime):
                 except Exception as error:  # NNCF's errors share no base class.
                     detail = f"NNCF cannot quantise the model: {first_lines(error)}"
                     raise PruneryError("int8_unsupported", detail, "Choose precision float.") from error
+            # The documented loading lines pass these on. The CPU plugin does not read this one by itself.
+            model.set_rt_info(_TYPES[self.dtype], ["runtime_options", _PRECISION])
             openvino.save_model(model, folder / self.shipped, compress_to_fp16=False)
         return selection.layer_names
 
     def load(self, folder: Path, signature: Signature) -> Artifact:
         # Pinning would hold the thread on one core, also for what this process does next.
         settings = {"INFERENCE_NUM_THREADS": self.threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-        compiled = import_without_telemetry("openvino").Core().compile_model(folder / self.shipped, "CPU", settings)
+        # Left to itself, OpenVINO computes in the lowest precision that the processor has.
+        settings[_PRECISION] = _TYPES[self.dtype]
+        core = import_without_telemetry("openvino").Core()
+        if self.dtype == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            detail = "OpenVINO cannot compute in bfloat16 on this worker's processor."
+            raise InputError("dtype_unsupported", detail, "Choose the dtype float32.")
+        compiled = core.compile_model(folder / self.shipped, "CPU", settings)
         request = compiled.create_infer_request()
 
         def bind(inputs: Sequence[Tensor]) -> Callable[[], Sequence[Any]]:
@@ -88,11 +101,10 @@ def _quantise(model: Any, source: Source, selection: Selection) -> Any:
     nncf.set_log_level(logging.ERROR)
     # OpenVINO splits some nodes into several, whose names start with the original's.
     patterns = [f"^{re.escape(node.name or '')}(/.*)?$" for node in selection.protected]
-    ignored = nncf.IgnoredScope(patterns=patterns, validate=False)
     with contextlib.redirect_stdout(io.StringIO()):  # Progress bars.
         if precision.method == "dynamic":
             # With int8 weights, the CPU plugin quantises the activations in each call where that is faster.
-            return nncf.compress_weights(model, ignored_scope=ignored)
+            return nncf.compress_weights(model, ignored_scope=nncf.IgnoredScope(patterns=patterns, validate=False))
         feeds = [_feed(model, source.network.signature, inputs) for inputs in source.calibration]
         has_convolutions = any(node.op_type == "Conv" for node in selection.layers)
         return nncf.quantize(
@@ -101,12 +113,29 @@ def _quantise(model: Any, source: Source, selection: Selection) -> Any:
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(feeds),
             model_type=None if has_convolutions else nncf.ModelType.TRANSFORMER,
-            ignored_scope=ignored,
+            ignored_scope=nncf.IgnoredScope(names=_unbounded_products(model), patterns=patterns, validate=False),
             advanced_parameters=nncf.AdvancedQuantizationParameters(
-                overflow_fix=nncf.OverflowFix.ENABLE if precision.reduce_range else nncf.OverflowFix.DISABLE,
+                overflow_fix=nncf.OverflowFix.ENABLE,
                 batchwise_statistics=False,
             ),
         )
+
+
+def _unbounded_products(model: Any) -> list[str]:
+    """Those that could overflow without VNNI, where pairs of products are added in 16 bits.
+
+    That takes a right-hand side of 7 bits, which NNCF gives only to the stored weights of a convolution or a MatMul.
+    """
+
+    def is_unbounded(node: Any) -> bool:
+        if node.get_type_name() not in ("MatMul", *_CONVOLUTIONS):
+            return node.get_type_name() in _OTHER_PRODUCTS
+        right = node.input_value(1).get_node()
+        while right.get_type_name() in ("Convert", "Reshape"):
+            right = right.input_value(0).get_node()
+        return right.get_type_name() != "Constant"
+
+    return [node.get_friendly_name() for node in model.get_ops() if is_unbounded(node)]
 
 
 def _feed(model: Any, signature: Signature, inputs: Sequence[Tensor]) -> dict[str, Any]:
