@@ -35,6 +35,7 @@ class Inductor(Runtime):
 
         from prunery._export import first_lines
         from pruning.archive.writer import export_network
+        from pruning.input_checks import checking_inputs
         from pruning.timing.clock import quiet
 
         if self.device != "cpu" and CUDA_HOME is None:
@@ -43,8 +44,13 @@ class Inductor(Runtime):
         program = export_network(source.network)
         program = program if self.device == "cpu" else move_to_device_pass(program, self.device)
         # Freezing folds batch norms and packs the weights. The kernels are written for the threads now in use.
-        with quiet(self.threads), torch.no_grad(), autocast.computing_in(self), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with (
+            quiet(self.threads),
+            torch.no_grad(),
+            autocast.computing_in(self),
+            checking_inputs(source.network.signature),
+            warnings.catch_warnings(action="ignore"),
+        ):
             try:
                 torch._inductor.aoti_compile_and_package(
                     program, package_path=str(folder / self.shipped), inductor_configs={"freezing": True}
@@ -62,7 +68,7 @@ class Inductor(Runtime):
         index = -1 if self.device == "cpu" else torch.device(self.device).index or 0
         loaded = torch._inductor.aoti_load_package(str(folder / self.shipped), device_index=index)
         model = flat_callable(loaded, signature)
-        # Compiled kernels assume the strides that they were built for.
+        # Otherwise the package's own copy would be timed.
         return Artifact(
             lambda inputs: partial(model, *(tensor.to(self.device).contiguous() for tensor in inputs)),
             partial(autocast.in_own_types, signature),
