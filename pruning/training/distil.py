@@ -15,6 +15,7 @@ from pruning.data.dataset import Dataset
 from pruning.graph.analysis import Analysis
 from pruning.graph.shrink import Cut
 from pruning.matmul import quick_matmul
+from pruning.out_of_memory import is_out_of_memory
 from pruning.repair.batch_norm import batch_norms
 from pruning.resources import yield_resources
 from pruning.scoring import Rows
@@ -22,7 +23,9 @@ from pruning.skips import note_skip
 from pruning.tasks.base import Task
 from pruning.training.augment import CHANGES, harmless_changes
 from pruning.training.batches import BatchCache, training_batches
+from pruning.training.fall_backs import refuses_bfloat16, refuses_channels_last
 from pruning.training.heap import keeping_freed_memory
+from pruning.training.layout import reads_by_stride
 from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.precision import has_bfloat16, rounding_is_harmless
@@ -88,16 +91,18 @@ def distil(analysis: Analysis, cut: Cut, config: DistilConfig, state_file: Path)
     while True:
         try:
             return _train(_start(analysis, cut, config, recipe, setup), config, end, state_file)
-        except torch.OutOfMemoryError:
-            if setup.batch == 1 or cut.network.signature.fixed_batch:
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                if setup.batch == 1 or cut.network.signature.fixed_batch:
+                    raise
+                setup.batch //= 2
+                note_skip("Fine-tuning ran out of memory, so it went on with smaller batches.")
+            elif setup.channels_last and refuses_channels_last(error):
+                setup.channels_last = False
+            elif setup.mixed and refuses_bfloat16(error):
+                setup.mixed = False
+            else:
                 raise
-            setup.batch //= 2
-            note_skip("Fine-tuning ran out of memory, so it went on with smaller batches.")
-        except RuntimeError:
-            # A graph may view its activations in a way that only their original layout allows, or insist on a dtype.
-            if not setup.channels_last and not setup.mixed:
-                raise
-            setup.channels_last, setup.mixed = False, setup.mixed and setup.channels_last
         # The failed student is a reference cycle, and would hold its memory through the next attempt.
         config.cache.clear()
         gc.collect()
@@ -113,7 +118,7 @@ def _choose_setup(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: Tr
         match_statistics(network, list(rows.batches(dense.device)))
     return Setup(
         batch=config.batch,
-        channels_last=any(tensor.ndim == 4 for tensor in network.tensors.values()),
+        channels_last=any(tensor.ndim == 4 for tensor in network.tensors.values()) and not reads_by_stride(network),
         mixed=has_bfloat16(dense.device) and rounding_is_harmless(dense, network, config.task, sample),
         changes=harmless_changes(dense, config.task, sample, config.data.image_inputs) if recipe.augment else [],
         scales=rate_scales(network),

@@ -6,6 +6,7 @@ from pruning.data.batch import Batch
 from pruning.graph.network import Network
 from pruning.matmul import cpu_abilities
 from pruning.tasks.base import Task
+from pruning.training.fall_backs import refuses_bfloat16
 
 _TOLERATED = 0.03
 
@@ -25,6 +26,8 @@ def rounding_is_harmless(dense: Network, pruned: Network, task: Task, batch: Bat
     try:
         with torch.autocast(dense.device.type, torch.bfloat16):
             rounded = dense(*(tensor.clone() for tensor in batch.inputs))
-    except RuntimeError:
+    except RuntimeError as error:
+        if not refuses_bfloat16(error):
+            raise
         return False
     return bool(task.divergence(rounded, exact, batch) < _TOLERATED * task.divergence(cut, exact, batch))
