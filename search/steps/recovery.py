@@ -20,6 +20,10 @@ T = TypeVar("T")
 _DIVISORS = (1, 4, 16)
 
 
+def is_last_try(context: StepContext) -> bool:
+    return context.rows_divisor == _DIVISORS[-1]
+
+
 def within_memory(stage: str, step: Callable[[StepContext], T], context: StepContext, out: Path) -> T:
     """`stage` names the step in messages. `out` is the folder that it writes, which is emptied for another try."""
     for divisor in _DIVISORS:
