@@ -37,6 +37,15 @@ class Artifact:
 
         return [torch.as_tensor(output, device=inputs[0].device) for output in self.fetch(self.bind(inputs)())]
 
+    def by_row(self, signature: Signature) -> Artifact:
+        """From a file that is called as the user's model is, to the network's own layout, with the rows first."""
+        from pruning.graph.batch_axes import original_inputs, outputs_by_row
+
+        return Artifact(
+            lambda inputs: self.bind(original_inputs(signature, inputs)),
+            lambda outputs: outputs_by_row(signature, self.fetch(outputs)),
+        )
+
 
 @dataclass(frozen=True)
 class Source:
@@ -52,6 +61,13 @@ class Source:
     """Batches of inputs, for static quantisation."""
     is_draft: bool = False
     """It will not be shipped, so the quickest way to something as fast will do."""
+
+    def as_original(self) -> Source:
+        """With each batch axis where the user's model has it, as the file must."""
+        from pruning.graph.batch_axes import as_original, original_inputs
+
+        inputs, *calibration = (original_inputs(self.network.signature, x) for x in (self.inputs, *self.calibration))
+        return replace(self, network=as_original(self.network), inputs=inputs, calibration=calibration)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Inductor(Runtime):
             quiet(self.threads),
             torch.no_grad(),
             autocast.computing_in(self),
-            checking_inputs(source.network.signature),
+            checking_inputs(source.network.signature.original or source.network.signature),
             warnings.catch_warnings(action="ignore"),
         ):
             try:

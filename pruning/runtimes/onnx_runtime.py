@@ -25,6 +25,7 @@ class OnnxRuntime(Runtime):
         from pruning.onnx.half import to_float16
         from pruning.onnx.quantise import quantise
 
+        source = source.as_original()
         model = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
         if source.precision.is_int8:
             return quantise(model, source.precision, source.calibration, folder / self.shipped)
@@ -40,11 +41,12 @@ class OnnxRuntime(Runtime):
 
         session = open_session(folder / self.shipped, self.threads, self.device)
         if self.device == "cpu":
-            return Artifact(lambda inputs: bind(session, dict(zip(signature.inputs, inputs, strict=True))))
+            loaded = Artifact(lambda inputs: bind(session, dict(zip(signature.inputs, inputs, strict=True))))
+            return loaded.by_row(signature)
         return Artifact(
             lambda inputs: bind_buffers(session, dict(zip(signature.inputs, inputs, strict=True)), self.device),
             lambda outputs: [output.numpy() for output in outputs],
-        )
+        ).by_row(signature)
 
     def tf32(self) -> list[str]:
         from pruning.cuda import has_tf32

@@ -57,6 +57,7 @@ class OpenVino(Runtime):
         from pruning.onnx.selection import select_nodes
 
         openvino = import_without_telemetry("openvino")
+        source = source.as_original()
         exported = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
         selection = select_nodes(exported, source.precision, _WEIGHTED if source.precision.is_int8 else ())
         with tempfile.TemporaryDirectory() as scratch:
@@ -93,7 +94,7 @@ class OpenVino(Runtime):
             feed = _feed(compiled, signature, inputs)
             return lambda: request.infer(feed, share_inputs=True).to_tuple()
 
-        return Artifact(bind)
+        return Artifact(bind).by_row(signature)
 
 
 def _quantise(model: Any, source: Source, selection: Selection) -> Any:
