@@ -73,7 +73,7 @@ class _Prober:
 
     def scale(self, dimension: Dimension, curve: Curve) -> float:
         """Probe a deep cut. One that wrecks the model, or takes only dead units, would tell nothing."""
-        live = bisect_left(range(dimension.width), True, key=lambda width: curve(np.array(width)) < _NO_ERROR)
+        live = bisect_left(range(dimension.width), True, key=lambda n: float(curve(np.array(n))) < _NO_ERROR)
         deepest = math.ceil(live * self._job.cutter.probed_share)
         widths = np.unique(np.linspace(min(deepest, live - 1), live - 1, 32).astype(int).clip(1))
         width = int(widths[min(int(np.searchsorted(-curve(widths), -_PROBED_ERROR)), len(widths) - 1)])
