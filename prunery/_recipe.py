@@ -10,9 +10,9 @@ from typing import TypeVar
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from prunery._archive import read_model
 from prunery._editing import Changes, apply_edits, find_edits
 from prunery._export import unwrapped
-from prunery._load import load_program
 from prunery._reference import Reference
 from prunery._resizing import find
 from prunery.errors import InputError
@@ -30,7 +30,7 @@ def apply_recipe(model: Model, folder: str | os.PathLike[str]) -> Model:
     """Resize the dense `model` in place to the result in `folder`, load its weights, and return it.
 
     The outputs are first checked against the result's `model.pt2`, on a copy: on an error `model` is unchanged.
-    Make the optimiser, and wrap the model for parallel training, afterwards. The caution at `load` applies here too.
+    Make the optimiser, and wrap the model for parallel training, afterwards. No code in the folder is run.
     """
     own = unwrapped(model)
     changes = read_changes(Path(folder), own)
@@ -79,10 +79,8 @@ def read_changes(folder: Path, model: nn.Module) -> Changes:
 
 
 def _reference(folder: Path) -> Reference:
-    program = load_program(folder)
-    signature = program.module_call_graph[0].signature
-    args, kwargs = program.example_inputs
-    return Reference(program.module(), args, kwargs, (signature and signature.forward_arg_names) or [])
+    model = read_model(folder)
+    return Reference(model.module(), *model.example(), model.names)
 
 
 def _match_names(model: nn.Module, shapes: dict[str, tuple[int, ...]]) -> tuple[str, Callable[[str], str]]:
