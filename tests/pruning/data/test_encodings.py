@@ -1,4 +1,4 @@
-"""Text in each encoding that the manual names gives the characters that were saved."""
+"""Text gives the characters that were saved, or is refused with its line."""
 
 import codecs
 import random
@@ -9,9 +9,8 @@ import pytest
 from prunery.errors import InputError
 from pruning.data.files import open_files
 from pruning.data.formats import describe
+from pruning.data.options import DataOptions
 from pruning.data.text import lines
-from tests.pruning.data.networks import everything, prepare_whole
-from tests.pruning.data.samples import text_network, texts_in
 
 WESTERN = [
     "é",
@@ -36,10 +35,11 @@ MARKED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def streamed(content):
+    def streamed(content, encoding=None):
         (path := tmp_path / "data.txt").write_bytes(content)
         with ExitStack() as stack:
             files = open_files(path, stack)
+            files.options = DataOptions(encoding=encoding)
             text = "".join(lines.lines_of(files, path.name, lines.text_encoding(files, path.name)))
             assert lines.read_text(files, path.name, 2**24) == text
         return text
@@ -47,9 +47,39 @@ def read(tmp_path):
     return streamed
 
 
-@pytest.mark.parametrize("text", WESTERN)
-def test_short_windows_1252(read, text):
-    assert read(text.encode("cp1252")) == text
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "très bien"),
+        ("cp1250", "příliš"),
+        ("gbk", "这部电影很好看"),
+        ("shift_jis", "この映画"),
+        ("big5", "電影"),
+    ],
+)
+def test_a_code_page_is_refused_with_its_line_until_it_is_named(read, encoding, text):
+    text = f"text,label\r\ngood,1\r\n{text},1\r\n"
+    with pytest.raises(InputError, match=r"Line 3 of data.txt is not valid UTF-8.*\n.*--encoding"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text.replace("\r", "")
+
+
+@pytest.mark.parametrize("before", [1, 20_000])
+def test_one_stray_byte_is_shown(read, before):
+    with pytest.raises(InputError, match=f"Line {before + 1} of data.txt is not valid UTF-8: 'it\ufffds'"):
+        read("très bien\n".encode() * before + b"it\x92s\n" + "café\n".encode())
+
+
+def test_a_label_file_is_held_to_the_same(tmp_path):
+    (path := tmp_path / "classes.txt").write_bytes(b"dog\nb\xe9lier\n")
+    with ExitStack() as stack, pytest.raises(InputError, match=r"Line 2 of classes\.txt"):
+        lines.read_text(open_files(path, stack), path.name, 100)
+
+
+def test_half_a_character_of_utf_16_is_shown_but_a_saved_replacement_character_is_text(read):
+    with pytest.raises(InputError, match=r"Line 2 of data\.txt is not valid UTF-16"):
+        read("one\ntwo\ud83d\nthree\n".encode("utf-16", "surrogatepass"), "utf-16")
+    assert read("caf\ufffd\n".encode()) == "caf\ufffd\n"
 
 
 @pytest.mark.parametrize("encoding", MARKED)
@@ -64,29 +94,9 @@ def test_utf_16_without_a_byte_order_mark(read, text, encoding):
     assert read(text.encode(encoding)) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_come_late(read, encoding):
-    text = "a good film\n" * 200_000 + "très bien\n"
-    assert read(text.encode(encoding))[-22:] == text[-22:]
-
-
-def test_past_the_sample_only_utf_8_follows_ascii(read, monkeypatch):
-    monkeypatch.setattr(lines, "SAMPLE_BYTES", 1000)
-    text = "the quick brown fox is here\n" * 100 + "très bien\n"
-    assert read(text.encode()) == text
-    with pytest.raises(InputError, match="not valid utf-8 throughout"):
-        read(text.encode("cp1252"))
-
-
-@pytest.mark.parametrize(
-    ("encoding", "guesses"),
-    [("utf-8", []), ("utf-16", []), ("cp1252", ["Windows-1252"]), ("utf-16-le", ["UTF-16 LE"])],
-)
-def test_only_a_guessed_encoding_is_warned_of(tmp_path, encoding, guesses):
-    (path := tmp_path / "data.txt").write_bytes("très bien\nnaïve\n".encode(encoding))
-    splits = prepare_whole(text_network(), path)
-    assert texts_in(everything(splits.train)) == ["très bien", "naïve"]
-    assert [note.split("read as ")[1].split(".")[0] for note in splits.warnings if "read as" in note] == guesses
+def test_the_first_accent_may_come_late(read):
+    text = "a good film\n" * 20_000 + "très bien\n"
+    assert read(text.encode())[-22:] == text[-22:]
 
 
 @pytest.mark.parametrize("name", ["data.csv", "data.txt", "data"])
