@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import inspect
+import json
 import os
 import uuid
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from prunery._other_sizes import at_other_sizes, distinct_axes
+from prunery._batch_axes import BATCH_AXES_FILE, Axes, find_batch_axes, second_batches, with_rows
+from prunery._other_sizes import Place, at_other_sizes, distinct_axes, resized
+from prunery._state import held_values, keeps_state
 from prunery._torch_internals import any_recurrent_length, drop_guards, drop_loop_symbols, line_that_fixed, pytree
 from prunery.errors import InputError
 
@@ -37,9 +41,9 @@ def export(
 ) -> Path:
     """Write `model` to `path` as a `.pt2` file, and check it against the model at several batch sizes.
 
-    `args` and `kwargs` are an example call, with the batch on the first axis; one row is enough. The batch is dynamic
-    where the model allows it. `dynamic` names further axes that vary, by argument: `{"input_ids": [1]}`. Each is
-    checked at a second size. `extras` are text files to carry inside the archive. The model itself is left as it is.
+    `args` and `kwargs` are an example call; one row is enough. Each input's batch axis is found, and is dynamic where
+    the model allows it. `dynamic` names further axes that vary, by argument: `{"input_ids": [1]}`. Each is checked
+    at a second size. `extras` are text files to carry inside the archive. The model itself is left as it is.
     """
     model = eval_copy(model)
     example = pytree.tree_map_only(
@@ -48,11 +52,15 @@ def export(
         ((args,) if isinstance(args, Tensor) else tuple(args), dict(kwargs or {})),
     )
     varying = _check_axes(model, example, dynamic or {})
+    _check_stateless(model, example)
+    axes = find_batch_axes(tensors_in(example), partial(_outputs, model, example), agree)
     try:
-        program = _export_any_batch(model, example, varying)
+        program = _export_any_batch(model, example, varying, axes)
+        extras = {**(extras or {}), BATCH_AXES_FILE: json.dumps(axes)}
     except InputError as reason:
         program = _export_fixed_batch(model, example, varying)
-        warnings.warn(f"The export is fixed to the example's batch size. {reason.detail}", stacklevel=2)
+        if 0 not in varying.get(next(iter(_by_name(model, example)), ""), ()):
+            warnings.warn(f"The export is fixed to the example's batch size. {reason.detail}", stacklevel=2)
     _compare_at_other_sizes(model, program, example, varying)
     if numbers := [f"{name}={value!r}" for name, value in _by_name(model, example).items() if _has_number(value)]:
         warnings.warn(
@@ -67,14 +75,14 @@ def export(
 def save_program(program: ExportedProgram, path: Path, extras: Mapping[str, str]) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file, warnings.catch_warnings():
+        with unfinished.open("wb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.export.save(program, file, extra_files=dict(extras))
-        partial.replace(path)
+        unfinished.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -122,29 +130,51 @@ def _check_axes(model: nn.Module, example: Inputs, dynamic: Mapping[str, Sequenc
     return dynamic
 
 
-def _export_any_batch(model: nn.Module, example: Inputs, varying: Mapping[str, Sequence[int]]) -> ExportedProgram:
-    _run(model, _with_batch(example, WARM_UP_BATCH))
-    traced = _with_batch(example, TRACED_BATCH)
-    program = _trace(model, traced, varying, batched=_batched(example))
+def _check_stateless(model: nn.Module, example: Inputs) -> None:
+    """Calls the example before and after other values. A cache or a counter changes too, but not the outputs."""
+    tensors = tensors_in(example)
+    first, before = tensors_in(_run(model, example)), held_values(model)
+    others = [0.9 * x + 0.1 if x.is_floating_point() else x.flatten().flip(0).view_as(x) for x in tensors]
+    _outputs(model, example, others)
+    changed = [name for name, values in held_values(model).items() if values != before.get(name)]
+    if changed and not all(map(agree, first, tensors_in(_run(model, example)))):
+        raise keeps_state(changed)
+
+
+def _export_any_batch(
+    model: nn.Module, example: Inputs, varying: Mapping[str, Sequence[int]], axes: Axes
+) -> ExportedProgram:
+    tensors = tensors_in(example)
+    second = second_batches(tensors, axes, partial(_outputs, model, example))
+
+    def call(batch: int, second_batch: int | None = None) -> Inputs:
+        inputs = with_rows(tensors, axes, range(batch))
+        for at in second:
+            inputs[at] = resized(inputs[at], 0, second_batch or max(len(inputs[at]), TRACED_BATCH))
+        return _with_tensors(example, inputs)
+
+    _run(model, call(WARM_UP_BATCH))
+    batches = [(at, axis) for at, axis in enumerate(axes) if axis is not None] + [(at, 0) for at in second]
+    program = _trace(model, call(TRACED_BATCH), varying, batches)
     # Guards such as "the batch is not 1" come from tracing, not from the model: the comparison below decides.
     drop_guards(program, lambda guard: guard.endswith("!= 1") or (guard.endswith("!= 0") and "size()[0]" in guard))
-    _compare(model, program, [_with_batch(example, batch) for batch in CHECKED_BATCHES])
+    _compare(model, program, list(map(call, CHECKED_BATCHES, reversed(CHECKED_BATCHES))))
     return program
 
 
 def _export_fixed_batch(model: nn.Module, example: Inputs, varying: Mapping[str, Sequence[int]]) -> ExportedProgram:
     example = pytree.tree_map_only(Tensor, torch.clone, example)
     _run(model, example)
-    program = _trace(model, example, varying, batched=[False] * len(tensors_in(example)))
+    program = _trace(model, example, varying, batches=[])
     _compare(model, program, [example])
     return program
 
 
 def _trace(
-    model: nn.Module, inputs: Inputs, varying: Mapping[str, Sequence[int]], batched: list[bool]
+    model: nn.Module, inputs: Inputs, varying: Mapping[str, Sequence[int]], batches: Collection[Place]
 ) -> ExportedProgram:
     axes = {
-        id(tensor): {0} if is_batched else set() for tensor, is_batched in zip(tensors_in(inputs), batched, strict=True)
+        id(tensor): {axis for owner, axis in batches if owner == at} for at, tensor in enumerate(tensors_in(inputs))
     }
     for name, value in _by_name(model, inputs).items():
         for tensor in tensors_in(value):
@@ -201,8 +231,9 @@ def _compare_at_other_sizes(
     dynamic = [(at, axis) for at, tensor in enumerate(tensors) for axis in varying.get(owners.get(id(tensor), ""), ())]
     for at, axis in distinct_axes(tensors, dynamic):
         where = f"axis {axis} of {owners[id(tensors[at])]}"
-        calls = (_with_tensors(example, others) for others in at_other_sizes(tensors, dynamic, (at, axis)))
-        if (call := next((call for call in calls if _accepts(model, call)), None)) is None:
+        trials = at_other_sizes(tensors, dynamic, (at, axis))
+        calls = (_with_tensors(example, others) for others in trials if _outputs(model, example, others) is not None)
+        if (call := next(calls, None)) is None:
             warnings.warn(f"The model ran at no other size of {where}, so that axis is unchecked.", stacklevel=3)
             continue
         try:
@@ -216,12 +247,12 @@ def _compare_at_other_sizes(
             ) from error
 
 
-def _accepts(model: nn.Module, inputs: Inputs) -> bool:
+def _outputs(model: nn.Module, example: Inputs, tensors: Sequence[Tensor]) -> list[Tensor] | None:
+    """With these tensors in place of the example's. None if the model fails."""
     try:
-        _run(model, inputs)
+        return tensors_in(_run(model, _with_tensors(example, tensors)))
     except InputError:
-        return False
-    return True
+        return None
 
 
 def _has_number(argument: Any) -> bool:
@@ -254,7 +285,7 @@ def _run(model: nn.Module, inputs: Inputs) -> Any:
         raise InputError(
             "bad_example",
             f"The model fails on inputs of shape {shapes}: {first_lines(error)}",
-            "Pass an example that the model accepts, with the batch on the first axis.",
+            "Pass an example that the model accepts.",
         ) from error
 
 
@@ -271,20 +302,6 @@ def plain(result: Any) -> Any:
 
 def tensors_in(nesting: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(nesting) if isinstance(leaf, Tensor)]
-
-
-def _batched(example: Inputs) -> list[bool]:
-    """Which tensors have the batch as their first axis: those as long as the first that has any axis."""
-    tensors = tensors_in(example)
-    rows = next((len(tensor) for tensor in tensors if tensor.ndim), None)
-    return [tensor.ndim > 0 and len(tensor) == rows for tensor in tensors]
-
-
-def _with_batch(example: Inputs, batch: int) -> Inputs:
-    batched = iter(_batched(example))
-    return pytree.tree_map_only(
-        Tensor, lambda tensor: tensor[torch.arange(batch) % len(tensor)] if next(batched) else tensor.clone(), example
-    )
 
 
 def _by_name(model: nn.Module, inputs: Inputs) -> dict[str, Any]:

@@ -5,13 +5,14 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor
 
 from prunery.errors import InputError
 from pruning.archive.refusals import damaged, not_exported, quote, too_large, unsupported
+from pruning.zips import has_more_members
 
 MAX_MEMBERS = 100_000
 MAX_TEXT_BYTES = 256 << 20
@@ -27,10 +28,11 @@ BARE_WEIGHTS = "weights without the model's structure"
 class Container:
     """Members by their path below the archive's one top folder."""
 
-    def __init__(self, archive: zipfile.ZipFile, file_size: int) -> None:
+    def __init__(self, file: IO[bytes], file_size: int) -> None:
+        if has_more_members(file, MAX_MEMBERS):
+            raise too_large(f"it has more than {MAX_MEMBERS:,} members", _SMALLER)
+        archive = zipfile.ZipFile(file)
         entries = archive.infolist()
-        if len(entries) > MAX_MEMBERS:
-            raise too_large(f"it has {len(entries):,} members, and the limit is {MAX_MEMBERS:,}", _SMALLER)
         self.byte_limit = MAX_EXPANSION * file_size + EXPANSION_ALLOWANCE
         expanded = sum(entry.file_size for entry in entries)
         if expanded > self.byte_limit:
@@ -94,10 +96,9 @@ def open_container(path: Path) -> Iterator[Container]:
         if not head.startswith(b"PK"):
             raise _refuse_by_first_bytes(head)
         try:
-            archive = zipfile.ZipFile(file)
+            container = Container(file, path.stat().st_size)
         except zipfile.BadZipFile as error:
             raise damaged("the archive is truncated, or its index is corrupt") from error
-        container = Container(archive, path.stat().st_size)
         _require_export(container)
         yield container
 

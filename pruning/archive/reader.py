@@ -13,15 +13,19 @@ import torch
 from torch import Tensor, fx
 
 from prunery._modes import set_training
+from prunery._state import keeps_state
+from pruning.archive.batch_axes import find_batch_axes
 from pruning.archive.calls import Slot, read_call
 from pruning.archive.container import Container, open_container
 from pruning.archive.examples import read_examples
-from pruning.archive.grammar import identifier
+from pruning.archive.grammar import identifier, plain_text
 from pruning.archive.nodes import Scope, read_constant
 from pruning.archive.portable import views_to_reshapes
 from pruning.archive.refusals import damaged, expect, quote, unsupported, variant
 from pruning.archive.tensors import read_tensors
+from pruning.graph.batch_axes import put_rows_first
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
+from pruning.graph.state import state_buffers
 
 SCHEMA_MAJOR = 8
 EXTRAS = ("preprocessing.json", "tokenizer.json", "origin.json", "ultralytics.json")
@@ -64,13 +68,16 @@ def _read_network(container: Container) -> Network:
     set_training(scope.graph, False)
     _drop_unused(scope.graph)
     views_to_reshapes(scope.graph)
+    if state := state_buffers(scope.graph, tensors):
+        raise keeps_state(state)
 
     call = read_call(module["module_call_graph"][0]["signature"], input_leaves, output_leaves)
     outputs = {path: node.meta["info"] for path, node in zip(call.output_paths(), results, strict=True)}
     if len(outputs) != len(results):
         raise unsupported("Two of the model's outputs have the same path.", "Rename one, and export it again.")
     ranges = _read_ranges(program["range_constraints"], inputs)
-    signature = Signature(inputs, outputs, ranges, call, read_examples(container, model, inputs))
+    signature = Signature(inputs, outputs, ranges, call, *read_examples(container, model, inputs))
+    signature = put_rows_first(scope.graph, signature, find_batch_axes(container, scope.graph, signature))
     return Network.build(scope.graph, tensors, signature, _read_extras(container))
 
 
@@ -134,6 +141,8 @@ def _append_outputs(scope: Scope, specs: Any) -> tuple[list[fx.Node], list[Any]]
             leaves.append(Slot.TENSOR)
         elif kind == "user_output":
             leaves.append(read_constant(*variant(spec["arg"])))
+        elif kind == "buffer_mutation" and not spec["buffer_name"].endswith("num_batches_tracked"):
+            raise keeps_state([plain_text(spec["buffer_name"])])
         elif kind != "user_input_mutation":
             raise unsupported(
                 f"The model changes its own state or computes gradients (it has a {quote(kind)} output).",

@@ -18,10 +18,9 @@ def sample_inputs(signature: Signature, batch: int | None = None, seed: int = 0)
 
 def _batch_symbols(signature: Signature) -> set[str]:
     """Export gives each input a batch symbol of its own unless an operator shows them to be equal."""
-    leading = [info.shape[0] for info in signature.inputs.values() if info.shape]
-    if not leading or not isinstance(batch := leading[0], Dynamic):
-        return set()
-    return {size.expression for size in leading if isinstance(size, Dynamic) and size.hint == batch.hint}
+    pairs = zip(signature.inputs.values(), signature.input_axes, strict=True)
+    sizes = (info.shape[axis] for info, axis in pairs if axis is not None)
+    return {size.expression for size in sizes if isinstance(size, Dynamic)}
 
 
 def _sample(

@@ -1,6 +1,7 @@
 """Write a network as a `.pt2` file that needs only torch, called just as the dense model was."""
 
 import inspect
+import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -10,21 +11,25 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from prunery._batch_axes import BATCH_AXES_FILE
 from prunery._export import save_program
 from prunery._torch_internals import any_recurrent_length, drop_guards, drop_loop_symbols, share_state
 from pruning.archive.calls import Call
 from pruning.archive.samples import sample_inputs
+from pruning.graph.batch_axes import as_original, original_inputs, outputs_by_row
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
 from pruning.libraries.origin import ORIGIN_FILE
 
 
 def write(network: Network, path: Path | str) -> None:
     extras = {name: text for name, text in network.extras.items() if name != ORIGIN_FILE}
+    extras[BATCH_AXES_FILE] = json.dumps((network.signature.original or network.signature).input_axes)
     save_program(export_network(network), Path(path), extras)
 
 
 def export_network(network: Network, *, flat: bool = False) -> ExportedProgram:
     """Trace the graph again, which finds every inner shape anew. `flat` leaves out the user's nesting."""
+    network = as_original(network)
     signature = network.signature
     call: Call = Call.flat(signature) if flat else signature.call
     inputs = sample_inputs(signature)
@@ -43,11 +48,11 @@ def export_network(network: Network, *, flat: bool = False) -> ExportedProgram:
 
 
 def flat_callable(module: Callable[..., Any], signature: Signature) -> Callable[..., list[Tensor]]:
-    """`module`, which is called as the user's model is, as a function from flat tensors to a list of tensors."""
+    """`module`, which is called as the user's model is, as one that is called like a network of this signature."""
 
     def run(*inputs: Tensor) -> list[Tensor]:
-        args, kwargs = signature.call.nest_inputs(inputs)
-        return signature.call.flatten_outputs(module(*args, **kwargs))
+        args, kwargs = signature.call.nest_inputs(original_inputs(signature, inputs))
+        return outputs_by_row(signature, signature.call.flatten_outputs(module(*args, **kwargs)))
 
     return run
 

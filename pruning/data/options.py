@@ -28,8 +28,10 @@ class DataOptions(Options):
     """The side, or the height and width, that images are brought to."""
     resize: Resize | None = None
     """How: crop the centre, stretch, pad to fit, or scale the shortest side and keep the shape."""
+    input_range: tuple[float, float] | None = None
+    """The values that the model takes for black and white, such as 0 and 255. The default is found from the model."""
     mean: list[float] | None = Field(default=None, min_length=1, max_length=64)
-    """Subtracted from each channel, after pixels are scaled to 0-1."""
+    """Subtracted from each channel, after pixels are scaled to 0-1 or to `input_range`."""
     std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1, max_length=64)
     """Each channel is then divided by this."""
     input_columns: list[Name] | None = Field(default=None, min_length=1, max_length=100_000)
@@ -75,7 +77,7 @@ class DataOptions(Options):
             raise ValueError(f"There is no encoding {name!r}. Give Python's name for it, such as cp1250.") from None
         return name
 
-    @field_validator("pixel_range")
+    @field_validator("pixel_range", "input_range")
     @classmethod
     def _order_the_range(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
         if ends and ends[0] >= ends[1]:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from prunery._export import first_lines
 from prunery._other_sizes import at_other_sizes, distinct_axes
+from pruning.graph.batch_axes import original_axis
+from pruning.graph.indices import indexed_axes
 from pruning.graph.network import Dynamic, Network, Signature
 from pruning.out_of_memory import raise_if_out_of_memory
 from pruning.runtimes.onnx_runtime import OnnxRuntime
@@ -32,10 +34,17 @@ def dynamic_axis_warnings(dense: Network, files: Mapping[str, Model], sample: Se
     dynamic = [
         (at, axis) for at, info in enumerate(infos) for axis, n in enumerate(info.shape) if isinstance(n, Dynamic)
     ]
+    # On a GPU, an index out of range breaks every later call, so what indices point into is never tried smaller.
+    indexed = {size.expression for _, size in indexed_axes(dense.graph) if isinstance(size, Dynamic)}
+    growing = [(at, axis) for at, axis in dynamic if getattr(infos[at].shape[axis], "expression", None) in indexed]
     for at, axis in distinct_axes(sample, dynamic):
-        where, size = f"axis {axis} of {names[at]}", sample[at].shape[axis]
+        where, size = f"axis {original_axis(signature, at, axis)} of {names[at]}", sample[at].shape[axis]
         trials = at_other_sizes(sample, dynamic, (at, axis), smaller_first=True)
-        allowed = [inputs for inputs in trials if _within_ranges(signature, inputs)]
+        allowed = [
+            inputs
+            for inputs in trials
+            if _within_ranges(signature, inputs) and all(inputs[i].shape[n] >= sample[i].shape[n] for i, n in growing)
+        ]
         for inputs in allowed:
             if isinstance(expected := _output_shapes(dense, [x.to(dense.device) for x in inputs]), str):
                 continue

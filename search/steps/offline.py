@@ -12,6 +12,7 @@ from pruning.archive.samples import sample_inputs
 from pruning.archive.smoke_test import check_runs
 from pruning.checkpoint import MODEL_FILE, write_checkpoint
 from pruning.cutters.opening import open_cutter
+from pruning.graph.batch_axes import original_inputs
 from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import write_pretrained
@@ -74,7 +75,7 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         trial=None,
         goal_met=True,
         verified=False,
-        timed_shapes=[list(tensor.shape) for tensor in stopwatch.inputs],
+        timed_shapes=[list(tensor.shape) for tensor in original_inputs(dense.signature, inputs)],
         sparsity=sparsity,
         pretrained=pretrained.kind,
         spec={"ratio": ratio, "cuts": cuts.model_dump(mode="json"), "latency": latency.model_dump(mode="json")},

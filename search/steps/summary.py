@@ -36,10 +36,10 @@ def summarise(analysis: Analysis, options: CutOptions, inputs: Sequence[Tensor])
     for consumer in analysis.ledger.consumers:
         for group in analysis.groups_on(consumer.axis) if consumer.node in names else ():
             touched[group.name][names[consumer.node]] = None
-    macs = node_macs(analysis)
+    macs, signature = node_macs(analysis), network.signature.original or network.signature
     return ModelSummary(
-        inputs=[_tensor(name, info) for name, info in network.signature.inputs.items()],
-        outputs=[_tensor(name, info) for name, info in network.signature.outputs.items()],
+        inputs=[_tensor(name, info) for name, info in signature.inputs.items()],
+        outputs=[_tensor(name, info) for name, info in signature.outputs.items()],
         macs=round(float(costs.macs(*costs.dense))),
         params=network.count_parameters(),
         least_macs=round(float(costs.macs(*smallest))),
@@ -85,7 +85,10 @@ def why_nothing_can_be_cut(analysis: Analysis) -> str:
 def model_warnings(analysis: Analysis) -> list[str]:
     origin = origin_of(analysis.network.extras)
     found = list(origin.warnings) if origin else []
-    if batch := analysis.network.signature.fixed_batch:
+    signature = analysis.network.signature
+    if signature.shared_inputs == list(signature.inputs):
+        found.append("The model has no batch axis, so each call takes one sample, such as one graph.")
+    elif batch := signature.fixed_batch:
         found.append(
             f"The model was exported with a fixed batch of {batch}. The result keeps it and is timed at that batch; "
             "export with a dynamic batch to lift this."

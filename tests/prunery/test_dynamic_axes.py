@@ -41,7 +41,7 @@ def test_a_recurrent_model_takes_any_length_before_and_after_a_cut(recurrent, po
     report = prune_once(path, 0.5, CutOptions(), LatencyOptions(runtime="onnxruntime"), tmp_path / "out")
     assert report.pruned.params < report.dense.params / 2
     pruned = torch.export.load(tmp_path / "out/model.pt2").module()(other)
-    assert_close(OnnxRuntime().load(tmp_path / "out", read(path).signature)(other), [pruned])
+    assert_close(OnnxRuntime().load(tmp_path / "out", read(path).signature)(other), [pruned.transpose(0, 1)])
 
 
 class Windows(nn.Linear):
@@ -93,7 +93,7 @@ def test_integer_inputs_keep_the_values_of_the_example(exporter, tmp_path):
         torch.export.save(torch.export.export(Bags(), (), call), path)
     else:
         prunery.export(Bags(), (), path, kwargs=call)
-    signature = read(path).signature
+    signature = read(path).signature.original
     sample = dict(zip(signature.inputs, sample_inputs(signature), strict=True))
     assert torch.equal(sample["offsets"], call["offsets"]) and torch.equal(sample["ids"], call["ids"])
     assert prune_once(path, 0.5, CutOptions(), LatencyOptions(), tmp_path / "out").pruned.params == 30 * 4 + 10

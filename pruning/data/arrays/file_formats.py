@@ -49,11 +49,11 @@ def _npy(files: Files, name: str) -> Array:
         if dtype.kind not in "biufUS" or not 0 < row_bytes <= _MAX_ROW_BYTES:
             detail = f"{title} is a {dtype} array of shape {shape}, which cannot be samples."
             raise InputError("data_format", detail, "Save arrays of real numbers, with one sample in each row.")
-        step = rows_per_chunk(shape[1:], max(dtype.itemsize, 4))
+        step, rows = rows_per_chunk(shape[1:], max(dtype.itemsize, 4)), shape[0] if shape else 1
         with rejecting_corrupt(title, *_BAD_HEADER), files.open(name) as stream:
             _header(stream)
-            for start in range(0, shape[0], step):
-                count = min(step, shape[0] - start)
+            for start in range(0, rows, step):
+                count = min(step, rows - start)
                 if fortran:
                     yield np.array(np.load(files.on_disk(name), "r")[start : start + count])
                 else:
@@ -77,13 +77,13 @@ def _safetensors(files: Files, name: str) -> dict[str, Array]:
 
     def read(key: str, rows: slice) -> np.ndarray:
         with rejecting_corrupt(title, SafetensorError, RuntimeError, TypeError), safe_open(path, "pt") as file:
-            values = file.get_slice(key)[rows]
+            values = file.get_slice(key)[rows] if shapes[key] else file.get_tensor(key)[None]
             return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy().copy()
 
     def array(key: str, shape: tuple[int, ...]) -> Array:
-        step = rows_per_chunk(shape[1:], 8)
-        dtype = read(key, slice(0, 1)).dtype if shape and 0 not in shape else np.dtype(np.float32)
-        return Array(shape, dtype, lambda: (read(key, slice(at, at + step)) for at in range(0, shape[0], step)))
+        step, rows = rows_per_chunk(shape[1:], 8), shape[0] if shape else 1
+        dtype = read(key, slice(0, 1)).dtype if 0 not in shape else np.dtype(np.float32)
+        return Array(shape, dtype, lambda: (read(key, slice(at, at + step)) for at in range(0, rows, step)))
 
     with rejecting_corrupt(title, SafetensorError), safe_open(path, "pt") as file:
         shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118 (not a dict)

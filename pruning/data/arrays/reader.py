@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ import torch
 
 from prunery.errors import InputError
 from pruning.data.arrays.file_formats import Array, arrays_in
+from pruning.data.arrays.shared import as_one_row, check_rows_are_equal, is_row_of_a_set
 from pruning.data.files import Files
 from pruning.data.images.transforms import pixel_feed, transform_for
+from pruning.data.options import DataOptions
 from pruning.data.registry import reader
 from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits
 from pruning.data.source import DecodeContext, Decoded, Feed, Role, SourcesBySplit, listed, role_of_file
@@ -41,8 +43,9 @@ def read_arrays(files: Files, stack: ExitStack) -> SourcesBySplit:
                 raise InputError("data_format", detail, "Join them, or name the files train, val and test.")
     # Beside x_train and x_test, an array without a split's name is something else, such as the class names.
     named = {role: arrays for role, arrays in groups.items() if role or len(groups) == 1 or "x" in arrays}
+    common = {} if None in named else groups[None]
     return {
-        role: ArraySource(f"{files.title} ({role})" if role and len(named) > 1 else files.title, arrays)
+        role: ArraySource(f"{files.title} ({role})" if role and len(named) > 1 else files.title, arrays, common)
         for role, arrays in named.items()
     }
 
@@ -51,6 +54,8 @@ def read_arrays(files: Files, stack: ExitStack) -> SourcesBySplit:
 class ArraySource:
     title: str
     arrays: dict[str, Array]
+    common: dict[str, Array] = field(default_factory=dict)
+    """Those of no split, among which may be an input that all rows share."""
 
     def describe(self) -> dict[str, Any]:
         fields = {key[:200]: f"{array.dtype.name} {list(array.shape)}" for key, array in self.arrays.items()}
@@ -59,21 +64,31 @@ class ArraySource:
         return {"rows": max((shape[0] for shape in shapes if shape), default=0), "fields": fields}
 
     def decode(self, context: DecodeContext) -> Decoded:
-        inputs = context.network.signature.inputs
+        inputs, shared = context.network.signature.inputs, context.network.signature.shared_inputs
+        self.arrays = {name: self.common[name] for name in shared if name in self.common} | self.arrays
         keys = self._input_keys(context.network.signature)
         label_key = self._find(_LABEL_KEYS, besides=keys)
-        self._check_rows([*keys, label_key] if label_key else keys)
+        for key, name in zip(keys, inputs, strict=True):
+            self._check_rows_first(key, name, context.network.signature)
+        by_row = [key for key, name in zip(keys, inputs, strict=True) if name not in shared] or keys[:1]
+        self._check_rows([*by_row, label_key] if label_key else by_row)
+        rows = self.arrays[by_row[0]].shape[0]
         if not label_key and (spare := sorted(self.arrays.keys() - set(keys))):
             context.warn(f"{self.title} has no y, and its {listed(spare)} went unused.")
-            if likely := [key for key in spare if self._holds_classes(key, self.arrays[keys[0]].shape[0], context)]:
+            if likely := [key for key in spare if self._holds_classes(key, rows, context)]:
                 context.unread(f"{self.title} seems to have labels in {listed(likely)}.", "Name that array y.")
         context.say(f"{self.title}: input {listed(keys)}; " + (f"labels {label_key!r}" if label_key else "no labels"))
-        feeds = [self._decode_input(key, name, context) for key, name in zip(keys, inputs, strict=True)]
+        feeds = [
+            self._decode_input(key, name, info, context)
+            if key in by_row
+            else self._decode_shared(key, name, by_row[0], label_key, context)
+            for key, (name, info) in zip(keys, inputs.items(), strict=True)
+        ]
         labels, names = self._decode_labels(label_key, context) if label_key else (None, None)
         masks = [
             i for i, (name, info) in enumerate(inputs.items()) if name == "attention_mask" and len(info.shape) == 2
         ]
-        images = [i for i, info in enumerate(inputs.values()) if _is_nchw_image(info)]
+        images = [i for i, (name, info) in enumerate(inputs.items()) if _is_nchw_image(info) and name not in shared]
         return Decoded(
             title=self.title,
             feeds=feeds,
@@ -118,15 +133,48 @@ class ArraySource:
             detail = f"The arrays in {self.title} differ in rows: {counts}."
             raise InputError("data_shape", detail, "Give every array one row for each sample.")
 
-    def _decode_input(self, key: str, name: str, context: DecodeContext) -> Feed:
+    def _decode_shared(self, key: str, name: str, row_key: str, label_key: str | None, context: DecodeContext) -> Feed:
+        """For an input with no batch axis. `row_key` is an array that has a row for each sample."""
+        array, info, rows = self.arrays[key], context.network.signature.inputs[name], self.arrays[row_key].shape[0]
+        if is_row_of_a_set(array, info, rows):
+            feed = self._decode_input(key, name, replace(info, shape=info.shape[1:]), context)
+            if feed.kind != "values" or (label_key and not context.options.ignores_labels):
+                detail = (
+                    f"{key} in {self.title} has a row for each sample, but the model holds each sample against all."
+                )
+                remedy = (
+                    f"Save in {key} the one set that all rows share. Or give pairs as floats or ids, without labels."
+                )
+                raise InputError("data_shape", detail, remedy)
+            context.say(f"{self.title}: each row of {row_key!r} meets every {key!r} of its batch")
+            return feed.model_copy(update={"kind": "batch_values", "least": info.sizes[1]})
+        if (array := as_one_row(array, info)).shape[0] == 1:
+            feed = ArraySource(self.title, {key: array})._decode_input(key, name, info, context)
+            return feed.model_copy(update={"column": feed.column.model_copy(update={"rows": rows, "is_shared": True})})
+        self._check_rows([row_key, key])
+        feed = self._decode_input(key, name, info, context)
+        check_rows_are_equal(array, f"{key} in {self.title}", context)
+        return feed
+
+    def _check_rows_first(self, key: str, name: str, signature: Signature) -> None:
+        """Where the length is dynamic too, a sequence-first array would pass for a few very long rows."""
+        original, shape = signature.original or signature, self.arrays[key].shape
+        axis, row = dict(zip(original.inputs, original.input_axes, strict=True))[name], signature.inputs[name].sizes[1:]
+        if axis and shape[1:] != row and shape[:axis] + shape[axis + 1 :] == row:
+            detail = (
+                f"{key} in {self.title} has its rows on axis {axis}, as the model takes them, but data has them first."
+            )
+            raise InputError("data_shape", detail, f"Save numpy.moveaxis({key}, {axis}, 0).")
+
+    def _decode_input(self, key: str, name: str, info: TensorInfo, context: DecodeContext) -> Feed:
         array, signature, options = self.arrays[key], context.network.signature, context.options
-        info, row = signature.inputs[name], array.shape[1:]
+        row = array.shape[1:]
         if array.dtype.kind not in "biuf":
             detail = f"{key} in {self.title} holds {array.dtype.name} values, not numbers."
             raise InputError("data_format", detail, "Save numbers, or give text as a CSV or .txt file.")
         raw = array.dtype == np.uint8
         image = channel_axis(info) is not None and info.dtype.is_floating_point
-        as_pixels = image and (raw or bool(options.mean or options.std))
+        as_pixels = image and (raw or bool(options.mean or options.std or options.input_range))
         arrange = _layout_change(row, info, signature)
         if image and raw and (context.preprocessing.size or options.resize) and (to_pixels := _to_nhwc(row)):
             transform = transform_for(info, context, "crop")
@@ -142,7 +190,7 @@ class ArraySource:
             order = (0, 2, 3, 1) if channel_axis(info) == 1 else (0, 1, 2, 3)
             stored = np.dtype(np.uint8 if raw else np.float32)
             column = self._copy(key, context, stored, lambda chunk: arrange(chunk).transpose(order))
-            return pixel_feed(column, info, context, 255 if raw else 1)
+            return pixel_feed(column, info, context, 255 if raw else _white_of(array, options))
         if info.dtype.is_floating_point:
             stored = np.dtype(np.float64 if info.dtype == torch.float64 else np.float32)
             return Feed(kind="values", column=self._copy(key, context, stored, arrange), dtype=dtype_name(info))
@@ -202,6 +250,13 @@ class ArraySource:
         given, needed = describe_sizes(row, signature), describe_sizes(info.shape[1:], signature)
         detail = f"Each sample of {key} in {self.title} is {given}, but the model was exported for {needed}."
         return InputError("data_shape", detail, f"Give samples of {needed}, or export the model again for this data.")
+
+
+def _white_of(array: Array, options: DataOptions) -> int:
+    """Floats may be pixels from 0 to 1 or to 255. A mean or std above 1 is on the array's own scale."""
+    brightest = max(chunk.max() for chunk in array.chunks())
+    is_for_unit_scale = brightest <= 255 and all(value <= 1 for value in (*(options.mean or ()), *(options.std or ())))
+    return 255 if brightest > 16 and (options.input_range or is_for_unit_scale) else 1
 
 
 def _narrowest(array: Array, wanted: np.dtype) -> np.dtype:

@@ -137,7 +137,7 @@ class ListedImages:
 
 def image_columns(table: Table) -> list[int]:
     """The columns that hold encoded files."""
-    _, cells = next(table.rows(), ("", ()))
+    cells = table.first_cells()
     return [
         at for at, cell in enumerate(cells) if isinstance(cell.get("bytes") if isinstance(cell, dict) else cell, bytes)
     ]

@@ -160,7 +160,7 @@ def test_limits_on_depth_nodes_expansion_and_members(cnn, tmp_path, monkeypatch)
     bomb = zipped(members | {"zeros": bytes(5_000_000)}, tmp_path / "bomb", zipfile.ZIP_DEFLATED)
     assert re.search(r"past a limit: .* would expand to .*, and the limit is \d", refusal(bomb).detail)
     monkeypatch.setattr("pruning.archive.container.MAX_MEMBERS", 5)
-    assert re.search(r"past a limit: it has \d+ members, and the limit is 5", refusal(cnn[1]).detail)
+    assert re.search(r"past a limit: it has more than 5 members", refusal(cnn[1]).detail)
 
 
 def test_a_false_record_of_a_shape_shows_in_the_trial_run(cnn, tmp_path):
