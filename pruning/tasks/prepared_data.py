@@ -18,6 +18,7 @@ from pruning.graph.network import Network
 from pruning.tasks.base import Task
 from pruning.tasks.choice import describe_choice
 from pruning.tasks.evidence import gather_evidence
+from pruning.tasks.pixel_scale import settle_pixel_scale
 from pruning.tasks.registry import choose_task, task_named
 from pruning.tasks.user_functions import UserFunctions
 
@@ -70,6 +71,8 @@ def prepare_splits(
     decoded = decode_splits(data, validation, test, context)
     splits = hold_out(decoded, folder, seed, context.warn, wanted)
     evidence = gather_evidence(splits, context)
+    if settle_pixel_scale(splits, context, evidence):
+        evidence = gather_evidence(splits, context)
     task = (functions.choose_task if functions else choose_task)(evidence)
     if context.unread_labels and options.task is None and task.scores_against_dense:
         raise context.unread_labels

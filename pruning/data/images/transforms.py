@@ -144,13 +144,18 @@ def pixel_feed(column: Column, info: TensorInfo, context: DecodeContext, scale: 
     feed = Feed(kind="pixels", column=column, dtype=dtype_name(info), channels_first=axis == 1)
     if not info.dtype.is_floating_point:
         return feed
+    low, high = context.options.input_range or (0, 1)
+    if (low, high) != (0, 1):  # Those that the model carries are for 0-1.
+        mean, std = context.options.mean or [0], context.options.std or [1]
     for name, values in (("mean", mean), ("std", std)):
         if values and len(values) not in (1, info.sizes[axis]):
             detail = f"The {name} has {len(values)} values, but the model takes {info.sizes[axis]} channels."
             raise InputError("bad_preprocessing", detail, "Give one value, or one for each channel.")
-        if context.options.model_dump()[name] and values and scale > 1 and min(values) > 1:
+        if context.options.model_dump()[name] and values and scale > 1 and min(values) > 1 >= high:
             detail = f"The {name} is {values}, but it applies to pixels that are scaled to 0-1."
-            raise InputError("bad_preprocessing", detail, f"Did you mean {[round(v / 255, 4) for v in values]}?")
-    if not mean and not std:
-        context.warn("Pixels were scaled to 0-1 and not normalised. If the model expects it, set mean and std.")
+            remedy = f"Did you mean {[round(v / 255, 4) for v in values]}? If the model takes 0-255, set input_range."
+            raise InputError("bad_preprocessing", detail, remedy)
+    if mean and std and (low, high) != (0, 1):
+        mean, std = [(value - low) / (high - low) for value in mean], [value / (high - low) for value in std]
+        context.preprocessing = context.preprocessing.model_copy(update={"mean": mean, "std": std})
     return feed.model_copy(update={"scale": scale, "mean": mean, "std": std, "bgr": context.preprocessing.bgr})
