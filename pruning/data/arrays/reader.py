@@ -21,6 +21,7 @@ from pruning.data.registry import reader
 from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits
 from pruning.data.source import DecodeContext, Decoded, Feed, Role, SourcesBySplit, listed, role_of_file
 from pruning.data.store import Column
+from pruning.data.text.token_arrays import with_model_padding
 from pruning.data.text.vocabulary import check_token_ids
 from pruning.graph.network import Signature, TensorInfo
 
@@ -75,7 +76,7 @@ class ArraySource:
         rows = self.arrays[by_row[0]].shape[0]
         if not label_key and (spare := sorted(self.arrays.keys() - set(keys))):
             context.warn(f"{self.title} has no y, and its {listed(spare)} went unused.")
-            if likely := [key for key in spare if self._holds_classes(key, rows, context)]:
+            if likely := [key for key in spare if self._could_be_labels(key, rows)]:
                 context.unread(f"{self.title} seems to have labels in {listed(likely)}.", "Name that array y.")
         context.say(f"{self.title}: input {listed(keys)}; " + (f"labels {label_key!r}" if label_key else "no labels"))
         feeds = [
@@ -89,7 +90,7 @@ class ArraySource:
             i for i, (name, info) in enumerate(inputs.items()) if name == "attention_mask" and len(info.shape) == 2
         ]
         images = [i for i, (name, info) in enumerate(inputs.items()) if _is_nchw_image(info) and name not in shared]
-        return Decoded(
+        decoded = Decoded(
             title=self.title,
             feeds=feeds,
             image_inputs=[] if "pixel_mask" in inputs else images,
@@ -97,18 +98,19 @@ class ArraySource:
             labels=labels,
             label_names=names,
         )
+        return with_model_padding(decoded, context)
 
     def _find(self, wanted: tuple[str, ...], besides: list[str] | None = None) -> str | None:
         keys = {key.lower(): key for key in self.arrays if key not in (besides or ())}
         return next((keys[name.lower()] for name in wanted if name.lower() in keys), None)
 
-    def _holds_classes(self, key: str, rows: int, context: DecodeContext) -> bool:
+    def _could_be_labels(self, key: str, rows: int) -> bool:
         array = self.arrays[key]
-        if array.shape not in ((rows,), (rows, 1)) or array.dtype.kind not in "iuU":
+        if array.shape not in ((rows,), (rows, 1)):
             return False
-        # Row numbers differ in every row.
+        # Ids differ in every row, but so do values to regress.
         values = next(array.chunks()).ravel()
-        return len(distinct := np.unique(values)) < len(values) and context.are_classes(map(str, distinct))
+        return 1 < len(np.unique(values)) < len(values) + (array.dtype.kind == "f")
 
     def _input_keys(self, signature: Signature) -> list[str]:
         keys: list[str] = []

@@ -207,9 +207,10 @@ class TestSplits:
         assert max(self.numbers(splits.validation)) < 50
         assert splits.task.name == "agreement"
 
-    def test_labels_under_another_name_stop_the_job(self, network, tmp_path):
-        with pytest.raises(InputError, match="seems to have labels in 'cls'"):
-            prepare(network, save(tmp_path / "a.npz", x=X, cls=np.arange(len(X)) % 2, id=np.arange(len(X))))
+    @pytest.mark.parametrize("labels", [np.arange(len(X)) % 2, np.arange(len(X)) % 2 + 70, np.arange(len(X)) / 7])
+    def test_labels_under_another_name_stop_the_job(self, network, tmp_path, labels):
+        with pytest.raises(InputError, match=r"seems to have labels in 'cls'\."):
+            prepare(network, save(tmp_path / "a.npz", x=X, cls=labels, id=np.arange(len(X))))
 
     def test_only_validation_data_needs_labels(self, network, tmp_path):
         data = self.numbered(tmp_path / "a.npz", 50, labelled=False)
