@@ -54,8 +54,19 @@ def write_dataset(source: Any, module: nn.Module | None, path: Path) -> Written:
         with zipfile.ZipFile(path, "w") as archive:
             for name, column in columns.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    column.write(member)
+                    column.write(member, *_padding(name, module))
     return Written(example, by_keyword, any(column.is_padded for column in columns.values()))
+
+
+def _padding(name: str, module: nn.Module | None) -> tuple[int, bool]:
+    """The value that a field is padded with, and whether on the left.
+
+    A transformers classifier may find a text's end by its pad id, or read the last position of the row.
+    """
+    config = getattr(unwrapped(module), "config", None) if isinstance(module, nn.Module) else None
+    pad_id = getattr(config, "pad_token_id", None)
+    fill = pad_id if name in ("input_ids", "x", "x0") and isinstance(pad_id, int) and pad_id >= 0 else 0
+    return IGNORED_LABEL if name == "y" else fill, getattr(config, "summary_type", None) == "last"
 
 
 def export_for(module: nn.Module, example: Any, written: Mapping[str, Written], path: Path) -> Path:
@@ -167,7 +178,7 @@ class _Column:
         self._row, self._dtype = max(row, self._row), np.result_type(self._dtype, array.dtype)
         self._rows, self._batches = self._rows + len(array), self._batches + 1
 
-    def write(self, member: IO[bytes]) -> None:
+    def write(self, member: IO[bytes], fill: int, pads_left: bool) -> None:
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self._row)}
         np.lib.format.write_array_header_1_0(member, header)
         self._file.seek(0)
@@ -175,6 +186,6 @@ class _Column:
             array = np.load(self._file).astype(self._dtype, copy=False)
             if array.shape[1:] != self._row:
                 self.is_padded = True
-                missing = ((0, 0), (0, self._row[0] - array.shape[1]))
-                array = np.pad(array, missing, constant_values=IGNORED_LABEL if self._name == "y" else 0)
+                missing = self._row[0] - array.shape[1]
+                array = np.pad(array, ((0, 0), (missing, 0) if pads_left else (0, missing)), constant_values=fill)
             member.write(array.tobytes())
