@@ -80,6 +80,7 @@ def run(
     label_map: flags.LabelMap = None,
     size: flags.Size = None,
     resize: flags.Resize = None,
+    input_range: flags.InputRange = None,
     mean: flags.Mean = None,
     std: flags.Std = None,
     input_column: flags.InputColumn = None,

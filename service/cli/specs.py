@@ -56,7 +56,7 @@ def split_numbers(text: str) -> list[str]:
 
 
 def _parse(name: str, value: Any) -> Any:
-    if name in ("size", "mean", "std", "pixel_range"):
+    if name in ("size", "mean", "std", "input_range", "pixel_range"):
         return split_numbers(value)
     if name not in ("max_ratio", "label_map"):
         return value

@@ -12,7 +12,15 @@ from service.schemas import JobRequest
 from service.state.tables import JobRow
 
 # Stored checksums cover every field that version 0.1.0 had. One added since counts only where it is not the default.
-_LATER_FIELDS = ("precision", "goal.latency_ms", "goal.size_mb", "cuts.rescale", "cuts.stock", "latency.dtype")
+_LATER_FIELDS = (
+    "precision",
+    "goal.latency_ms",
+    "goal.size_mb",
+    "cuts.rescale",
+    "cuts.stock",
+    "latency.dtype",
+    "data.input_range",
+)
 _LATER_DATA_FIELDS = ("delimiter", "header", "skip_rows", "decimal", "sheet", "encoding", "pixel_range", "prefix")
 
 

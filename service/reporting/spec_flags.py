@@ -13,6 +13,7 @@ SPEC_FIELDS = {
     **{name: f"data.{name}" for name in ("task", "output", "classes", "label_map", "size", "resize", "mean", "std")},
     **{name: f"data.{name}" for name in ("label_column", "max_length", "prefix", "box_format")},
     **{name: f"data.{name}" for name in ("delimiter", "header", "skip_rows", "decimal", "sheet", "encoding")},
+    "input_range": "data.input_range",
     "pixel_range": "data.pixel_range",
     "input_column": "data.input_columns",
 }
