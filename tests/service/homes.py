@@ -16,6 +16,7 @@ import sqlite3
 import sys
 import tarfile
 import tempfile
+import time
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -31,11 +32,13 @@ from service.settings import Settings
 from service.tokens import create_token
 from tests.nets import digits
 from tests.service.client import Api, Json
-from tests.service.servers import Server, wait_for
+from tests.service.servers import Server
 
 ROWS = 500
 HARDWARE, QUEUE = "Placeholder CPU", "cpu-placeholder"
 SPEEDUP = {"goal": {"speedup": 2}, "latency": {"runtime": "onnxruntime", "batch": 64}, "cuts": {"alignment": 1}}
+INT8 = {"goal": {"macs": 0.5, "max_drop": 10}, "precision": "int8", "cuts": {"alignment": 1}}
+RESCALED = {"goal": {"macs": 0.6}, "cuts": {"rescale": True, "max_ratio": {"*": 0.1}}}
 REPORT_FIGURES = ("trial", "goal_met", "verified", "dense", "pruned", "drop_interval", "speedup", "uniform")
 TRIAL_FIGURES = ("number", "status", "rung", "widths", "dropped", "metric", "macs", "params", "speedup")
 
@@ -54,18 +57,30 @@ class TinyNet(nn.Module):
         return self.head(F.relu(self.neck(x + self.branch(x))).flatten(1))
 
 
-def _write_inputs(folder: Path) -> tuple[Path, Path]:
+class PooledNet(nn.Module):
+    """It takes images of any size, so it can be rescaled. It must not change either."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.norm = nn.Conv2d(1, 12, 3, padding=1), nn.BatchNorm2d(12)
+        self.neck, self.head = nn.Conv2d(12, 24, 3, padding=1), nn.Linear(24, 10)
+
+    def forward(self, x):
+        return self.head(F.relu(self.neck(F.relu(self.norm(self.stem(x))))).amax((2, 3)))
+
+
+def _write_inputs(folder: Path, kind: type[nn.Module]) -> tuple[Path, Path]:
     """A trained model, and the first `ROWS` digits."""
     x, y = (array[:ROWS] for array in digits())
     np.savez(folder / "digits.npz", x=x, y=y)
     torch.manual_seed(0)
-    model, images, labels = TinyNet(), torch.from_numpy(x), torch.from_numpy(y)
+    model, images, labels = kind(), torch.from_numpy(x), torch.from_numpy(y)
     optimiser = torch.optim.Adam(model.parameters(), 1e-2)
     for rows in torch.randint(ROWS, (200, 32)):
         optimiser.zero_grad()
         F.cross_entropy(model(images[rows]), labels[rows]).backward()
         optimiser.step()
-    return prunery.export(model.eval(), (images[:2].clone(),), folder / "tiny.pt2"), folder / "digits.npz"
+    return prunery.export(model.eval(), (images[:2].clone(),), folder / f"{kind.__name__}.pt2"), folder / "digits.npz"
 
 
 def accuracy(model: nn.Module) -> float:
@@ -76,7 +91,7 @@ def accuracy(model: nn.Module) -> float:
 
 
 def write_home(scratch: Path, target: Path) -> None:
-    """Store a home with one job finished, one between trials and one in its last fine-tune."""
+    """Store a home with two finished jobs (int8, rescaled), one between trials and one between two slices."""
     written, restored = scratch / "written", scratch / "restored"
     token, jobs = _run_jobs(written)
     _pack(written, target)
@@ -116,24 +131,53 @@ def describe_job(api: Api, job_id: str) -> Json:
 
 def _run_jobs(home: Path) -> tuple[str, dict[str, str]]:
     settings = Settings(home=home)
-    token, inputs = create_token(settings, "stored"), _write_inputs(home)
+    token, inputs = create_token(settings, "stored"), _write_inputs(home, TinyNet)
     with Server(settings) as server, prunery.Client(server.url) as client:
-        finished = client.submit(*inputs, macs=0.4, trials=2, progress=False).wait(progress=False)
-        # The two take turns on the one worker, so while the first fine-tunes, a trial of the second is queued.
+        finished = client.submit(*inputs, spec=INT8, trials=2, progress=False).wait(progress=False)
+        pooled = _write_inputs(home, PooledNet)
+        rescaled = client.submit(*pooled, spec=RESCALED, trials=1, progress=False).wait(progress=False)
+        # The two take turns on the one worker, so while a trial of the second runs, a slice of the first is queued.
         tuning = client.submit(*inputs, spec=SPEEDUP, trials=2, progress=False)
-        waiting = client.submit(*inputs, spec=SPEEDUP | {"fine_tune": False}, trials=6, seed=1, progress=False)
-        wait_for(lambda: (tuning.id, "running", 2) in _open_tasks(home))
-    if (found := _open_tasks(home)) != {(tuning.id, "running", 2), (waiting.id, "queued", 0)}:
+        waiting = client.submit(*inputs, spec=INT8 | {"fine_tune": False}, trials=8, seed=1, progress=False)
+        _await_task(home, (tuning.id, "running", 2, False))
+        _outlast_a_slice(server)
+        _await_task(home, (tuning.id, "queued", 2, True))
+    found = {(job, rung, resumes) for job, _, rung, resumes in _open_tasks(home)}
+    if found != {(tuning.id, 2, True), (waiting.id, 0, False)}:
         sys.exit(f"The server stopped at the wrong moment, with the open tasks {found}. Run this again.")
-    return token, {"finished": finished.id, "between trials": waiting.id, "fine-tuning": tuning.id}
+    jobs = {"finished": finished, "rescaled": rescaled, "between trials": waiting, "fine-tuning": tuning}
+    return token, {state: job.id for state, job in jobs.items()}
 
 
-def _open_tasks(home: Path) -> set[tuple[str, str, int | None]]:
-    """Each one's job, status and rung. The API does not show a fine-tune until it has ended."""
-    rung = """json_extract("order", '$.rung')"""
+def _outlast_a_slice(server: Server) -> None:
+    """So small a model would train to its end in one slice. Suspending its process uses up the slice's time."""
+    time.sleep(0.8)
+    computing = max(server.family(), key=lambda process: process.memory_full_info().uss * (not process.children()))
+    computing.suspend()
+    time.sleep(21)
+    computing.resume()
+
+
+def _await_task(home: Path, task: tuple) -> None:
+    """These states last under a second."""
+    while task not in _open_tasks(home):
+        if _has_ended(home, task[0]):
+            sys.exit(f"The job ended before it reached {task}. Run this again.")
+        time.sleep(0.02)
+
+
+def _has_ended(home: Path, job: str) -> bool:
+    with closing(sqlite3.connect(home / "prunery.db")) as connection:
+        (status,) = connection.execute("SELECT status FROM jobs WHERE id = ?", (job,)).fetchone()
+    return status not in ("queued", "running")
+
+
+def _open_tasks(home: Path) -> set[tuple[str, str, int | None, bool]]:
+    """Each one's job, status and rung, and whether it resumes a slice. The API shows no fine-tune until it ends."""
+    order = """json_extract("order", '$.rung'), json_extract("order", '$.slice.resumes') IS NOT NULL"""
     with closing(sqlite3.connect(home / "prunery.db")) as connection:
         return set(
-            connection.execute(f"SELECT job_id, status, {rung} FROM tasks WHERE status IN ('queued', 'running')")
+            connection.execute(f"SELECT job_id, status, {order} FROM tasks WHERE status IN ('queued', 'running')")
         )
 
 

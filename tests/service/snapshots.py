@@ -1,7 +1,7 @@
 """What later versions must stay compatible with.
 
 python -m tests.service.snapshots interface          record the REST API, SDK, CLI, settings, report.json and Task
-python -m tests.service.snapshots home               add a home written by this version
+python -m tests.service.snapshots home RELEASE       add a home written by this version
 python -m tests.service.snapshots migration TITLE    draft a migration from changes to the tables
 """
 
@@ -10,7 +10,6 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 from unittest.mock import patch
@@ -185,8 +184,8 @@ def main(home: Path) -> None:
         case ["interface"]:
             with Server(fake_settings(home / "server")) as server:
                 INTERFACE.write_text("".join(f"{line}\n" for line in sorted(interface(home, server.url))))
-        case ["home"]:
-            write_home(home, STORED / f"home-{version('prunery')}")
+        case ["home", release]:
+            write_home(home, STORED / f"home-{release}")
         case ["migration", title]:
             with open_database(Settings(home=home, database_url=None)) as database, database.write() as db:
                 config = alembic_config(db)
