@@ -22,7 +22,7 @@ app = typer.Typer(
 for command in (
     *(searching.run, offline.prune, offline.inspect, searching.demo),
     *(jobs.jobs, jobs.download, jobs.cancel),
-    *(serving.serve, serving.worker),
+    *(serving.serve, serving.worker, serving.backup),
 ):
     app.command()(command)
 app.add_typer(serving.token_app, name="token")
