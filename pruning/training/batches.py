@@ -39,12 +39,12 @@ def training_batches(
         if position in kept:
             return kept[position][0]
         batch = rows.batch(position, "cpu")
-        return _each(batch, Tensor.pin_memory) if device.type == "cuda" else batch
+        return batch.map(Tensor.pin_memory) if device.type == "cuda" else batch
 
     # On a CPU, reading ahead would only take a core from the step.
     with closing(read_ahead(read, positions, 0 if device.type == "cpu" else _READERS)) as batches:
         for step, (position, batch) in enumerate(batches, start=done):
-            batch = _each(batch, lambda tensor: tensor.to(device, non_blocking=True))
+            batch = batch.map(lambda tensor: tensor.to(device, non_blocking=True))
             teacher_outputs = kept[position][1] if position in kept else []
             if not changes and not teacher_outputs:
                 teacher_outputs = models.run_teacher(batch)
@@ -73,11 +73,6 @@ def read_ahead(
             waiting.extend(itertools.islice(asked, 1))
             position, future = waiting.popleft()
             yield position, future.result()
-
-
-def _each(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
-    others = (None if tensor is None else change(tensor) for tensor in (batch.target, batch.mask, batch.extents))
-    return Batch(tuple(map(change, batch.inputs)), *others)
 
 
 def _bytes(batch: Batch, teacher_outputs: Sequence[Tensor]) -> int:
