@@ -78,7 +78,7 @@ def _from_prompts(job: PreparedJob, models: Sequence[Any]) -> Generation:
     samples = []
     if TOKENIZER_FILE in job.dense.extras:
         tokenizer, count = Tokenizer.from_str(job.dense.extras[TOKENIZER_FILE]), min(_SAMPLE_TOKENS, room)
-        written = [prompts, *(generate(model, inputs, max_new_tokens=count)[:, -count:] for model in models)]
+        written = [prompts, *(list(generate(model, inputs, max_new_tokens=count)[:, -count:]) for model in models)]
         samples = _samples(*([tokenizer.decode(row.tolist(), False) for row in rows] for rows in written))
     opening = prompts[0][None, :_PROMPT_TOKENS]
     first = {"input_ids": opening, "attention_mask": torch.ones_like(opening)}

@@ -28,7 +28,9 @@ def input_roles(network: Network, title: str, others: list[str]) -> dict[str, In
         remedy = "Name the inputs input_ids, attention_mask and token_type_ids, or give an .npz with an array for each."
         raise InputError("data_fields", detail, remedy)
     # torch.nn's padding masks mark the padding, and other libraries' masks of the same name mark the rest.
-    flipped = roles | {name: "padding" for name, role in roles.items() if role == "mask" and "pad" in name}
+    flipped: dict[str, InputRole] = {
+        name: "padding" if role == "mask" and "pad" in name else role for name, role in roles.items()
+    }
     if flipped != roles and not others and _ignores_later_tokens(network, flipped, as_padding=True):
         return flipped
     return roles

@@ -15,7 +15,7 @@ _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 """Code pages are left out: nearly any bytes are valid in each of them, so a wrong guess would go unseen."""
 _UNDECODABLE = "\udcff"
 """Stands for invalid bytes, so that their line can be named. No valid text holds a lone surrogate."""
-codecs.register_error("prunery", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("prunery", lambda error: (_UNDECODABLE, error.end))
 
 
 def encoding_of(files: Files, name: str) -> str | None:

@@ -78,7 +78,7 @@ def _aligned(tokens: Tokens, words: list[str], tags: list[int]) -> np.ndarray:
     """By characters, because tokenizers that mark spaces tokenise a list of words otherwise than running text."""
     row = np.full(len(tokens.encoding) or 1, NO_LABEL)
     ends = np.cumsum([len(word) + 1 for word in words]) - 1
-    tagged = set()
+    tagged = set[int]()
     for token, (start, end) in ((at, place) for at, place in enumerate(tokens.offsets) if place):
         word = int(np.searchsorted(ends, end))
         is_space = word > 0 and end == ends[word - 1] + 1
