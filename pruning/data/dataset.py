@@ -38,6 +38,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def places(self) -> np.ndarray:
+        """Of each row among the samples of its file, from 0."""
+        return self._rows // self._decoded.rows_per_sample
+
     def draw(self, count: int, seed: int) -> np.ndarray:
         """The indices of up to `count` random rows. Those of one sample come together."""
         order, size = np.random.default_rng(seed).permutation(len(self)), self._decoded.rows_per_sample

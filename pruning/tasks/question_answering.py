@@ -63,6 +63,9 @@ class QuestionAnswering(SummedTask):
         rows = (row for labels in searched for chunk in labels.chunks() for row in chunk)
         return cls(*ends, any(not Passage.from_row(row).answers for row in islice(rows, _ROWS_INSPECTED)))
 
+    def scored_outputs(self, count: int) -> list[int]:
+        return [self.start, self.end]
+
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         ours, dense = (torch.stack([each[self.start], each[self.end]]).float() for each in (outputs, dense_outputs))
         if batch.mask is not None:
