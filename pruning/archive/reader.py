@@ -25,7 +25,6 @@ from pruning.archive.refusals import damaged, expect, quote, unsupported, varian
 from pruning.archive.tensors import read_tensors
 from pruning.graph.batch_axes import put_rows_first
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
-from pruning.graph.state import state_buffers
 
 SCHEMA_MAJOR = 8
 EXTRAS = ("preprocessing.json", "tokenizer.json", "origin.json", "ultralytics.json")
@@ -68,8 +67,6 @@ def _read_network(container: Container) -> Network:
     set_training(scope.graph, False)
     _drop_unused(scope.graph)
     views_to_reshapes(scope.graph)
-    if state := state_buffers(scope.graph, tensors):
-        raise keeps_state(state)
 
     call = read_call(module["module_call_graph"][0]["signature"], input_leaves, output_leaves)
     outputs = {path: node.meta["info"] for path, node in zip(call.output_paths(), results, strict=True)}

@@ -9,6 +9,7 @@ from prunery.errors import InputError
 from pruning.archive.refusals import damaged, quote, unsupported
 from pruning.archive.samples import sample_inputs
 from pruning.graph.network import Network, TensorInfo
+from pruning.graph.state import check_stateless
 
 
 def check_runs(network: Network) -> None:
@@ -16,6 +17,7 @@ def check_runs(network: Network) -> None:
 
     The analysis trusts the recorded shapes, so an upload goes through this once. It costs a forward pass.
     """
+    check_stateless(network)
     try:
         with torch.no_grad():
             _Checker(network.module).run(*sample_inputs(network.signature))

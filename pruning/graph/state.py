@@ -1,16 +1,17 @@
 """Finding the buffers in which a graph carries something from one call to the next."""
 
-from collections.abc import Mapping
+from torch import fx, nn
 
-from torch import Tensor, fx, nn
-
+from prunery._state import keeps_state
 from pruning.graph.arguments import mutates, operator_name
+from pruning.graph.network import Network
 
 _OVERWRITES = ("copy_", "fill_", "zero_")
 
 
-def state_buffers(graph: fx.Graph, tensors: Mapping[str, Tensor]) -> list[str]:
-    """Those that a call writes, and whose earlier values reach an output. A counter that nothing reads is no state."""
+def check_stateless(network: Network) -> None:
+    """Refuse buffers that a call writes, and whose earlier values reach an output. An unread counter may stay."""
+    graph, tensors = network.graph, network.tensors
     written = {_base(node) for node in graph.nodes if mutates(node) and operator_name(node).endswith("_")}
     read = {graph.output_node()}
     for node in reversed(graph.nodes):
@@ -19,7 +20,8 @@ def state_buffers(graph: fx.Graph, tensors: Mapping[str, Tensor]) -> list[str]:
             read.update(node.all_input_nodes[operator_name(node) in _OVERWRITES :])
     names = (str(node.target) for node in graph.find_nodes(op="get_attr") if node in written and node in read)
     # A masked layer may multiply its weights in place, with the same result in every call.
-    return [name for name in names if not isinstance(tensors[name], nn.Parameter)]
+    if state := [name for name in names if not isinstance(tensors[name], nn.Parameter)]:
+        raise keeps_state(state)
 
 
 def _base(node: fx.Node) -> fx.Node:

@@ -15,6 +15,7 @@ from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, prepro
 from pruning.data.source import DecodeContext, Decoded, Role
 from pruning.data.splits import decode_splits
 from pruning.graph.network import Network
+from pruning.graph.state import check_stateless
 from pruning.tasks.base import Task
 from pruning.tasks.choice import describe_choice
 from pruning.tasks.evidence import gather_evidence
@@ -62,6 +63,7 @@ def prepare_splits(
     wanted: int = 0,
 ) -> None:
     """Decode the files for `network` into `folder`, split off what is missing, and settle the task."""
+    check_stateless(network)
     if functions := UserFunctions.asked_for(options, network.signature):
         options = options.model_copy(update={"task": functions.task})
     if options.task:

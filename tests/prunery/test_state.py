@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import prunery
 from pruning.archive.reader import read
+from pruning.archive.smoke_test import check_runs
 from tests.pruning.archive.models import saved
 
 
@@ -38,7 +39,7 @@ def test_a_buffer_that_carries_state_is_named(update, tmp_path):
     with pytest.raises(prunery.InputError, match=r"(?s)'0\.tail'.*in and out"):
         prunery.export(model, x, tmp_path / "model.pt2")
     with pytest.raises(prunery.InputError, match=r"(?s)'tail'.*in and out"):
-        read(saved(torch.export.export(model[0], (x,)), tmp_path))
+        check_runs(read(saved(torch.export.export(model[0], (x,)), tmp_path)))
 
 
 def test_a_decomposed_export_names_it_too(tmp_path):
@@ -66,4 +67,5 @@ def test_a_buffer_that_no_output_depends_on_is_no_state(tmp_path):
             return nn.Linear.forward(self, x)
 
     model, x = Logs(None), torch.randn(3, 4)
-    assert_close(read(prunery.export(model, x, tmp_path / "model.pt2"))(x), [model(x)])
+    check_runs(network := read(prunery.export(model, x, tmp_path / "model.pt2")))
+    assert_close(network(x), [model(x)])

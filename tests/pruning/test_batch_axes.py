@@ -118,6 +118,7 @@ def test_the_files_are_called_as_the_model_is_at_any_batch(kind, rows, tmp_path)
         inputs = CALLS[kind](count)
         expected = model(*inputs)
         assert_close(torch.export.load(tmp_path / "model.pt2").module()(*inputs), expected)
+        assert_close(prunery.load(tmp_path)(*inputs), expected)
         assert_close(onnx_outputs(tmp_path / "model.onnx", inputs), expected, atol=1e-4, rtol=0)
         outputs = expected if isinstance(expected, tuple) else [expected]
         rows_first = [output.movedim(axis, 0) for output, axis in zip(outputs, AXES[kind].outputs, strict=True)]
