@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from prunery._progress import Display
 from prunery.errors import InputError
 from prunery.libraries.adapters import merge_adapter
-from prunery.libraries.folders import ADAPTER_CONFIG, SETTINGS, WEIGHTS, check_folder, matching
+from prunery.libraries.folders import ADAPTER_CONFIG, SETTINGS, WEIGHTS, check_folder, matching, names_in
 from prunery.libraries.yolo_data import YAML_SUFFIXES, pack_yolo_data
 
 HUB_PREFIXES = ("timm:", "hf:", "torchvision:")
@@ -88,7 +88,7 @@ def pack_model(model: str | os.PathLike[str], scratch: Path, display: Display) -
         display.show(f"Merging the adapter in {source}")
         merge_adapter(source, scratch / "merged")
         source = scratch / "merged"
-    names = [path.relative_to(source).as_posix() for path in (*source.glob("*"), *source.glob("*/*")) if path.is_file()]
+    names = names_in(source)
     check_folder(names, title)
     return _zip(source, [source / name for name in sorted(matching(names, SETTINGS + WEIGHTS))], target, display)
 

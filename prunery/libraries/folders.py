@@ -3,15 +3,23 @@
 import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from prunery.errors import InputError
 
 CONFIG, MODULES, ADAPTER_CONFIG = "config.json", "modules.json", "adapter_config.json"
+CHAT_TEMPLATES = "additional_chat_templates"
 TOKENIZER = ("tokenizer*.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "bpe.codes", "*.model", "*.spm")
-SETTINGS = (*TOKENIZER, "*config*.json", MODULES, "special_tokens_map.json", "added_tokens.json", "*.jinja")
+BESIDE_TOKENIZER = ("special_tokens_map.json", "added_tokens.json")
+SETTINGS = (*TOKENIZER, *BESIDE_TOKENIZER, "*config*.json", MODULES, "normalizer.json", "chat_template.json", "*.jinja")
 WEIGHTS = ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
 PICKLES = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.pkl")
-_PATH = re.compile(r"(\d+_\w+/|additional_chat_templates/)?\w[\w.-]*", re.ASCII)
+_PATH = re.compile(rf"(\d+_\w+/|{CHAT_TEMPLATES}/)?\w[\w.-]*", re.ASCII)
+
+
+def names_in(folder: Path) -> list[str]:
+    """The files at the top of a folder and one level down."""
+    return [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("*/*")) if path.is_file()]
 
 
 def matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
