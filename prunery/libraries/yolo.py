@@ -71,7 +71,7 @@ def _in_child(step: str, *arguments: Any) -> Any:
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch:
         reply = Path(scratch, "reply.json")
         request = json.dumps([step, reply, *arguments], default=os.fspath)
-        command = [sys.executable, "-m", "prunery.libraries.yolo_checkpoints", request]
+        command = [sys.executable, "-m", "pruning.libraries.from_ultralytics", request]
         variables = {**os.environ, **_QUIET, "YOLO_CONFIG_DIR": scratch}
         status = subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, check=False).returncode
         if not reply.exists():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pruning.data.formats import open_sources
 from pruning.data.source import DecodeContext, Decoded, Role, Source, SourcesBySplit
+from pruning.libraries.origin import origin_of
 
 
 def decode_splits(
@@ -15,12 +16,19 @@ def decode_splits(
     with ExitStack() as stack:
         sources = _choose_sources(data, validation, test, stack, context)
         distinct = {id(source): source for source in sources.values()}
-        by_source = {key: source.decode(context) for key, source in distinct.items()}
+        by_source = {key: _decode(source, context) for key, source in distinct.items()}
     decoded = {role: by_source[id(source)] for role, source in sources.items()}
     for role, given in (("validation", validation), ("test", test)):
         # Competitions ship their test folder without labels.
         if not given and role in decoded and decoded["train"].labels and not decoded[role].labels:
             context.warn(f"{decoded.pop(role).title} has no labels and was not used.")
+    return decoded
+
+
+def _decode(source: Source, context: DecodeContext) -> Decoded:
+    decoded, origin = source.decode(context), origin_of(context.network.extras)
+    if origin and origin.mismatch and origin.mismatch.applies([feed.kind for feed in decoded.feeds], context.options):
+        raise origin.mismatch.error()
     return decoded
 
 

@@ -15,7 +15,9 @@ from prunery.errors import InputError, ServerError
 from pruning.archive.reader import read
 from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, Preprocessing
 from pruning.data.shapes import fits
+from pruning.graph.batch_axes import as_original
 from pruning.libraries.origin import ORIGIN_FILE, Origin
+from pruning.libraries.parity import Probe, compare
 
 _LARGE_SIDE = 256
 EXPORT_IT = "Load the model in your own code and export it with prunery.export."
@@ -36,12 +38,22 @@ class LoadedModel:
     origin: Origin | None = None
     varying: dict[str, list[int]] | None = None
     """The axes whose size may change, if not those of text or images."""
+    probes: list[Probe] = field(default_factory=list)
 
 
 def export_loaded(loaded: LoadedModel, path: Path) -> None:
+    """Write the `.pt2`, and compare it with the library."""
     extras = {PREPROCESSING_FILE: loaded.preprocessing.as_text()}
     extras |= {TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}
-    extras |= {ORIGIN_FILE: loaded.origin.model_dump_json()} if loaded.origin else {}
+    _export(loaded, path, extras | {ORIGIN_FILE: loaded.origin.model_dump_json()} if loaded.origin else extras)
+    if loaded.origin and (mismatch := compare(read(path), loaded.probes)):
+        if mismatch.stage == "outputs":
+            raise mismatch.error()
+        origin = loaded.origin.model_copy(update={"mismatch": mismatch})
+        _export(loaded, path, extras | {ORIGIN_FILE: origin.model_dump_json()})
+
+
+def _export(loaded: LoadedModel, path: Path, extras: dict[str, str]) -> None:
     varying = loaded.varying or {name: _size_axes(tensor) for name, tensor in loaded.example.items()}
     if (expected := _at_other_size(loaded)) is not None:
         args, kwargs = _call(loaded, loaded.smaller or loaded.example)
@@ -91,7 +103,10 @@ def downloading(name: str) -> Iterator[None]:
         said = str(error).strip().partition("\n")[0][:300]
         if statuses & {401, 403, 404}:
             what = "the name and the revision" if "@" in name else "the name"
-            remedy = f"Check {what}. For a private or gated model, set HF_TOKEN where the worker runs."
+            remedy = (
+                f"Check {what}. For a private or gated model, log in with `hf auth login`. A server does not use "
+                "that login: give it the model's folder, or have its operator set PRUNERY_HUB_TOKEN."
+            )
             raise InputError("model_not_found", f"The hub does not offer {name}.", remedy) from error
         if isinstance(error, OSError) or type(error).__module__.startswith("http"):
             remedy = "Check the worker's network, or export the model yourself and upload the .pt2."
@@ -144,7 +159,7 @@ def _at_other_size(loaded: LoadedModel) -> Tensor | None:
 
 def _reproduces(path: Path, inputs: dict[str, Tensor], expected: Tensor) -> bool:
     """Whether the export reproduces `expected` at another size. Tracing can silently specialise on a size."""
-    network = read(path)
+    network = as_original(read(path))
     signature = network.signature
     if not all(fits(inputs[name].shape[1:], info, signature) for name, info in signature.inputs.items()):
         return False

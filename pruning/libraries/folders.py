@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from base64 import b64encode
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from pruning.libraries.exporting import EXPORT_IT, LoadedModel, export_loaded
 from pruning.libraries.origin import MAX_CHARACTERS, MAX_FILES, as_data
 
 _BINARY = (".model", ".spm")
-"""SentencePiece vocabularies, which are needed only to build tokenizer.json."""
+"""SentencePiece vocabularies."""
+_VOCABULARY_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Staged:
     title: str
     texts: dict[str, str]
     """The settings among them, by path."""
+
+    def vocabularies(self) -> dict[str, bytes]:
+        """In base 64. Other files of such a name, as large as weights, are left behind."""
+        paths = (path for path in sorted(self.folder.iterdir()) if path.suffix in _BINARY)
+        return {path.name: b64encode(path.read_bytes()) for path in paths if path.stat().st_size < _VOCABULARY_BYTES}
 
 
 def export_folder(source: Path, target: Path) -> bool:

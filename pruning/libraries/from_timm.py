@@ -13,7 +13,7 @@ from pruning.data.preprocessing import Preprocessing
 from pruning.libraries.exporting import LoadedModel, downloading, loading, other_images, random_images
 from pruning.libraries.folders import Staged
 from pruning.libraries.origin import Origin
-from pruning.libraries.processors import mismatch
+from pruning.libraries.parity import gather, image_probes
 
 _RESIZES: dict[str, Resize] = {"center": "crop", "squash": "stretch", "border": "pad"}
 """By timm's `crop_mode`."""
@@ -37,9 +37,9 @@ def load_folder(staged: Staged) -> LoadedModel:
         )
 
 
-def preprocessing_for(config: dict[str, Any], title: str) -> tuple[Preprocessing, list[str]]:
-    """For one of timm's data configs, with a warning if it cannot be followed."""
-    preprocessing = Preprocessing(
+def preprocessing_for(config: dict[str, Any]) -> Preprocessing:
+    """For one of timm's data configs."""
+    return Preprocessing(
         size=config["input_size"][1:],
         resize=_RESIZES[config["crop_mode"]],
         crop_share=config["crop_pct"],
@@ -48,10 +48,6 @@ def preprocessing_for(config: dict[str, Any], title: str) -> tuple[Preprocessing
         mean=config["mean"],
         std=config["std"],
     )
-    transform, mode = create_transform(**config), {1: "L", 3: "RGB"}.get(config["input_size"][0])
-    if mode is None:
-        return preprocessing, []
-    return preprocessing, mismatch(preprocessing, lambda image: transform(image.convert(mode)).numpy(), title)
 
 
 def _describe(model: Any, title: str) -> LoadedModel:
@@ -60,12 +56,17 @@ def _describe(model: Any, title: str) -> LoadedModel:
     if not labels and (subset := infer_imagenet_subset(model)):
         classes = ImageNetInfo(subset)
         labels, ids = classes.label_descriptions(detailed=False), classes.label_names()
-    preprocessing, warnings = preprocessing_for(config, title)
     argument, shape = next(iter(inspect.signature(model.forward).parameters)), config["input_size"]
+    transform, mode, warnings = create_transform(**config), {1: "L", 3: "RGB"}.get(shape[0]), list[str]()
+    own_path = image_probes(
+        lambda image: {argument: transform(image.convert(mode))[None]}, lambda inputs: model.eval()(**inputs)
+    )
+    probes = gather(own_path, title, warnings) if mode else []
     return LoadedModel(
         model,
         {argument: random_images(*shape)},
         {argument: other_images(*shape)},
-        preprocessing.model_copy(update={"labels": list(map(str, labels)), "label_ids": ids}),
+        preprocessing_for(config).model_copy(update={"labels": list(map(str, labels)), "label_ids": ids}),
         origin=Origin(library="timm", class_name=model.pretrained_cfg["architecture"], warnings=warnings),
+        probes=probes,
     )

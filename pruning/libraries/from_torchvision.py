@@ -8,6 +8,8 @@ from torchvision import models
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
 from pruning.libraries.exporting import LoadedModel, downloading, imagenet_ids, other_images, random_images
+from pruning.libraries.origin import Origin
+from pruning.libraries.parity import gather, image_probes
 
 
 def load(name: str) -> LoadedModel:
@@ -29,10 +31,11 @@ def load(name: str) -> LoadedModel:
         model = models.get_model(architecture, weights=weights)
     steps, labels = weights.transforms(), list(weights.meta["categories"])
     resized = steps.resize_size[0]
-    side = steps.crop_size[0] if hasattr(steps, "crop_size") else resized
+    crops = hasattr(steps, "crop_size")
+    side = steps.crop_size[0] if crops else resized
     preprocessing = Preprocessing(
-        size=(side, side),
-        resize="crop" if hasattr(steps, "crop_size") else "stretch",
+        size=(side, side if crops else 2 * side),
+        resize="crop" if crops else "shortest",
         crop_share=min(side / resized, 1),
         interpolation=steps.interpolation.value,
         mean=steps.mean,
@@ -41,4 +44,9 @@ def load(name: str) -> LoadedModel:
         label_ids=imagenet_ids(labels),
     )
     argument, shape = next(iter(inspect.signature(model.forward).parameters)), (3, side, side)
-    return LoadedModel(model, {argument: random_images(*shape)}, {argument: other_images(*shape)}, preprocessing)
+    warnings: list[str] = []
+    own_path = image_probes(lambda image: {argument: steps(image)[None]}, lambda inputs: model.eval()(**inputs))
+    probes = gather(own_path, f"torchvision:{name}", warnings)
+    origin = Origin(library="torchvision", class_name=architecture, warnings=warnings)
+    example, other = {argument: random_images(*shape)}, {argument: other_images(*shape)}
+    return LoadedModel(model, example, other, preprocessing, origin=origin, probes=probes)

@@ -5,7 +5,9 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,8 @@ from torch import Tensor
 
 from prunery._export import first_lines
 from prunery.errors import InputError
-from prunery.libraries.folders import CONFIG, MODULES, TOKENIZER, matching
+from prunery.libraries.folders import CONFIG, MODULES
 from pruning.data.preprocessing import TOKENIZER_FILE, Interpolation, Preprocessing
-from pruning.data.text.tokens import USUAL_MAX_LENGTH
 from pruning.libraries import experts, sentences
 from pruning.libraries.encoder_decoders import FeatureExtractor, with_decoder, writes_text
 from pruning.libraries.exporting import (
@@ -33,13 +34,17 @@ from pruning.libraries.exporting import (
 )
 from pruning.libraries.folders import Staged
 from pruning.libraries.origin import Dtype, Origin
+from pruning.libraries.parity import Probe, Tensors, gather, image_probes
+from pruning.libraries.pretrained.blueprint import attention_for
 from pruning.libraries.pretrained.loader import EDITS_SETTING
-from pruning.libraries.processors import measure, mismatch
+from pruning.libraries.processors import measure
+from pruning.libraries.tokenizing import as_text, load_tokenizer, with_text
 
 _DTYPES: dict[str, Dtype] = {"F16": "float16", "BF16": "bfloat16", "float16": "float16", "bfloat16": "bfloat16"}
 _INTERPOLATIONS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 3: "bicubic"}
 """By Pillow's number for each."""
 _USUAL_IMAGE_SIZE = 224
+_MODALITIES = {"input_ids": "text", "pixel_values": "images", "input_features": "sound"}
 
 
 def architecture(config: dict[str, Any], title: str) -> Any:
@@ -61,43 +66,53 @@ def load_folder(kind: Any, staged: Staged) -> LoadedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with loading(staged.title):
-        steps, warnings = sentences.read_steps(staged) if MODULES in staged.texts else (None, [])
+        steps, warnings = sentences.read_steps(staged) if MODULES in staged.texts else [], list[str]()
         if steps:
             # sentence-transformers runs the bare encoder, whatever head the config names.
             encoders = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
             kind = (encoders if kind.config_class in encoders else transformers.MODEL_MAPPING)[kind.config_class]
-        model = _load_weights(kind, staged, warnings)
-        if has_experts := experts.run_every_expert(model):
-            warnings.append(experts.WARNING)
-        names = [str(label) for _, label in sorted((getattr(model.config, "id2label", None) or {}).items())]
-        numbered = all(re.fullmatch(r"LABEL_\d+", label) for label in names)
-        labels = {"labels": [] if numbered else names, "label_ids": imagenet_ids(names)}
+        model, texts = _load_weights(kind, staged, warnings), dict(staged.texts)
+        had_pad_id = getattr(model.config, "pad_token_id", None) is not None
         if model.main_input_name == "input_ids":
-            loaded = _with_text(model, staged)
+            loaded, own_path = with_text(model, load_tokenizer(staged), warnings)
         elif model.main_input_name == "pixel_values":
-            loaded = _with_images(model, staged, warnings)
+            loaded, own_path = _with_images(model, staged, warnings)
         elif writes_text(model):
-            loaded = _with_speech(model, staged)
+            loaded, own_path = _with_speech(model, staged), ()
         else:
             detail = (
                 f"{staged.title} takes {model.main_input_name}; only models of text, images or speech to text load."
             )
             raise InputError("model_unsupported", detail, EXPORT_IT)
+        if not had_pad_id and (pad_id := getattr(model.config, "pad_token_id", None)) is not None:
+            texts[CONFIG] = json.dumps(json.loads(texts[CONFIG]) | {"pad_token_id": pad_id}, indent=2)
         if writes_text(model) and model.main_input_name != "pixel_values":
             loaded = with_decoder(loaded, staged.texts, staged.title)
         _require_one_call(loaded, staged.title)
         if steps:
-            loaded = sentences.attach(loaded, steps, staged, warnings)
+            loaded, own_path = sentences.attach(loaded, steps, staged)
+        probes = gather(own_path, staged.title, warnings)
+        # Only now, so that the probes hold the outputs of the library's own kernel.
+        if has_experts := experts.run_every_expert(model):
+            warnings.append(experts.WARNING)
         origin = Origin(
             library="sentence-transformers" if steps else "transformers",
             class_name=kind.__name__,
             dtype=_stored_dtype(staged),
-            files=({TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}) | staged.texts,
-            weight_folders={"": ""} | (sentences.weight_folders(steps) if steps else {}),
+            files=({TOKENIZER_FILE: loaded.tokenizer} if loaded.tokenizer else {}) | texts,
+            vocabularies=staged.vocabularies(),
+            weight_folders={"": ""} | sentences.weight_folders(steps),
             warnings=warnings,
             alignment=experts.ALIGNMENT if has_experts else None,
         )
-        return replace(loaded, preprocessing=loaded.preprocessing.model_copy(update=labels), origin=origin)
+        preprocessing = loaded.preprocessing.model_copy(update=_labels(model.config))
+        return replace(loaded, preprocessing=preprocessing, origin=origin, probes=probes)
+
+
+def _labels(config: Any) -> dict[str, list[str]]:
+    names = [str(label) for _, label in sorted((getattr(config, "id2label", None) or {}).items())]
+    numbered = all(re.fullmatch(r"LABEL_\d+", label) for label in names)
+    return {"labels": [] if numbered else names, "label_ids": imagenet_ids(names)}
 
 
 def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
@@ -105,7 +120,7 @@ def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
         staged.folder,
         trust_remote_code=False,
         weights_only=True,
-        attn_implementation="sdpa" if kind._supports_sdpa else "eager",
+        attn_implementation=attention_for(kind),
         dtype=torch.float32,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
@@ -134,47 +149,27 @@ def _stored_dtype(staged: Staged) -> Dtype:
 
 
 def _require_one_call(loaded: LoadedModel, title: str) -> None:
-    """An encoder-decoder that is given no decoder's input must make it itself, as DETR does."""
-    if getattr(loaded.model.config, "is_encoder_decoder", False):
-        try:
-            with torch.no_grad():
-                loaded.model(
-                    **loaded.other_size if "pixel_values" not in loaded.example else loaded.smaller or loaded.example
-                )
-        except ValueError as error:
+    """A model that accepts more than it is given must run without, as DETR does without a decoder's input."""
+    taken = [word for name, word in _MODALITIES.items() if name in inspect.signature(loaded.model.forward).parameters]
+    if len(taken) < 2 and not getattr(loaded.model.config, "is_encoder_decoder", False):
+        return
+    try:
+        with torch.no_grad():
+            loaded.model(**loaded.smaller or loaded.example)
+    except (AttributeError, TypeError, ValueError) as error:
+        if len(taken) > 1:
+            detail = f"{title} needs {' and '.join(taken)} in one call, and a library's model is fed only one kind."
+            remedy = (
+                "Prune one tower at a time: load it alone, as CLIPVisionModelWithProjection.from_pretrained(folder) "
+                "does, and give the folder of its save_pretrained. Or export a module with prunery.export."
+            )
+        else:
             detail = (
                 f"{title} is an encoder-decoder, whose decoder needs the target text as a second input. "
                 f"Prunery has tasks for those that turn text or speech into text. It said: {first_lines(error)}"
             )
             remedy = "Export its encoder, or a module that takes both inputs, with prunery.export, and give arrays."
-            raise InputError("model_unsupported", detail, remedy) from error
-
-
-def _with_text(model: Any, staged: Staged) -> LoadedModel:
-    """Without a tokenizer the model can still be given token ids."""
-    tokenizer, accepted = _tokenizer(staged), inspect.signature(model.forward).parameters
-    sources = ((model.config, "pad_token_id"), (tokenizer, "pad_token_id"), (tokenizer, "eos_token_id"))
-    pad_id = next((pad for source in sources if isinstance(pad := getattr(*source, None), int) and pad >= 0), 0)
-
-    def tokens(words: int) -> list[int]:
-        return tokenizer(" ".join(["a"] * words))["input_ids"] if tokenizer else [int(pad_id == 0)] * words
-
-    def call(words: int) -> dict[str, Tensor]:
-        """One row is padded, so that tracing cannot conclude that the mask does nothing."""
-        full, short = tokens(words), tokens(words // 2)
-        ids = torch.tensor([short + [pad_id] * (len(full) - len(short)), full])
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": (torch.arange(len(full)) < torch.tensor([[len(short)], [len(full)]])).long(),
-        }
-        if tokenizer and "token_type_ids" in tokenizer.model_input_names:
-            inputs["token_type_ids"] = torch.zeros_like(ids)
-        return {name: tensor for name, tensor in inputs.items() if name in accepted}
-
-    limits = (getattr(tokenizer, "model_max_length", 0), getattr(model.config, "max_position_embeddings", 0))
-    longest = min([USUAL_MAX_LENGTH, *(limit for limit in limits if limit and limit > 0)])
-    preprocessing = Preprocessing(max_length=longest, pad_id=pad_id)
-    return LoadedModel(model, call(30), call(11), preprocessing, _as_text(tokenizer), keywords=True)
+        raise InputError("model_unsupported", detail, remedy) from error
 
 
 def _with_speech(model: Any, staged: Staged) -> LoadedModel:
@@ -189,27 +184,16 @@ def _with_speech(model: Any, staged: Staged) -> LoadedModel:
         return inputs
 
     preprocessing = Preprocessing(sampling_rate=extractor.sampling_rate)
-    return LoadedModel(model, call(1), call(0.6), preprocessing, _as_text(_tokenizer(staged)), keywords=True)
+    return LoadedModel(model, call(1), call(0.6), preprocessing, as_text(load_tokenizer(staged)), keywords=True)
 
 
-def _tokenizer(staged: Staged) -> Any:
-    # From a folder without these, transformers would silently build an empty tokenizer.
-    if matching((path.name for path in staged.folder.iterdir()), TOKENIZER):
-        return transformers.AutoTokenizer.from_pretrained(staged.folder, trust_remote_code=False)
-    return None
-
-
-def _as_text(tokenizer: Any) -> str | None:
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    return backend.to_str() if backend else None
-
-
-def _with_images(model: Any, staged: Staged, warnings: list[str]) -> LoadedModel:
+def _with_images(model: Any, staged: Staged, warnings: list[str]) -> tuple[LoadedModel, Iterable[Probe]]:
     channels = getattr(model.config, "num_channels", 3)
+    own_path: Iterable[Probe] = ()
     if {"preprocessor_config.json", "processor_config.json"} & staged.texts.keys():
         processor = transformers.AutoImageProcessor.from_pretrained(staged.folder, trust_remote_code=False)
-        preprocessing, differences = preprocessing_for(processor, channels, staged.title)
-        warnings += differences
+        preprocessing = preprocessing_for(processor, channels)
+        own_path = image_probes(partial(_process, processor, channels), lambda inputs: model(**inputs))
     else:
         side = getattr(model.config, "image_size", None) or _USUAL_IMAGE_SIZE
         preprocessing = Preprocessing(size=(side, side) if isinstance(side, int) else side)
@@ -226,16 +210,17 @@ def _with_images(model: Any, staged: Staged, warnings: list[str]) -> LoadedModel
         return {"pixel_values": pixels, "pixel_mask": mask}
 
     example, other, smaller = (call(images(*shape)) for images in (random_images, other_images, smaller_images))
-    return LoadedModel(model, example, other, preprocessing, keywords=True, smaller=smaller)
+    return LoadedModel(model, example, other, preprocessing, keywords=True, smaller=smaller), own_path
 
 
-def preprocessing_for(processor: Any, channels: int, title: str) -> tuple[Preprocessing, list[str]]:
-    """For one of transformers' image processors, with a warning if it cannot be followed."""
-
-    def process(image: Image.Image) -> Any:
-        image = image.convert("L") if channels == 1 else image
-        return processor(image, return_tensors="pt")["pixel_values"][0].float().numpy()
-
+def preprocessing_for(processor: Any, channels: int) -> Preprocessing:
+    """For one of transformers' image processors."""
     interpolation = _INTERPOLATIONS.get(getattr(processor, "resample", 2), "bilinear")
-    preprocessing = measure(process, interpolation, dict(getattr(processor, "size", None) or {}).get("longest_edge"))
-    return preprocessing, mismatch(preprocessing, process, title)
+    longest = dict(getattr(processor, "size", None) or {}).get("longest_edge")
+    return measure(
+        lambda image: _process(processor, channels, image)["pixel_values"][0].float().numpy(), interpolation, longest
+    )
+
+
+def _process(processor: Any, channels: int, image: Image.Image) -> Tensors:
+    return processor(image.convert("L") if channels == 1 else image, return_tensors="pt")

@@ -1,4 +1,4 @@
-"""A repository of the Hugging Face hub. Only settings and weights are downloaded, with the worker's own HF_TOKEN."""
+"""A repository of the Hugging Face hub. Only settings and weights are downloaded."""
 
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from prunery.libraries.folders import CONFIG, MODULES, SETTINGS, WEIGHTS, check_folder, no_weights
+from prunery.libraries.folders import CHAT_TEMPLATES, CONFIG, MODULES, SETTINGS, WEIGHTS, check_folder, no_weights
 from pruning.data.files import open_files
 from pruning.libraries.exporting import downloading, export_loaded
 from pruning.libraries.folders import loader_for, stage
@@ -36,6 +36,7 @@ def export_repository(repository: str, title: str, target: Path) -> None:
     weights = WEIGHTS if any(folder.glob("model*.safetensors")) else _PICKLES
     if weights is _PICKLES and not any(download(_PICKLES).glob(_PICKLES[0])):
         raise no_weights(title)
+    download(["*.jinja"], f"{CHAT_TEMPLATES}/")
     if (folder / MODULES).exists():
         download((CONFIG, WEIGHTS[0]), _MODULE_FOLDERS)
     with ExitStack() as stack:

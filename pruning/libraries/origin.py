@@ -6,13 +6,14 @@ data: paths stay inside the folder, sizes are capped, and settings that name cod
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator
+from pydantic import Base64Bytes, BaseModel, Field, StringConstraints, ValidationError, field_validator
 
 from prunery.errors import InputError
+from pruning.data.options import DataOptions
 
 ORIGIN_FILE = "origin.json"
 SENTENCE_MODULES = "sentence_modules"
@@ -23,7 +24,9 @@ MAX_CHARACTERS = 100_000_000
 _STEP = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 Folder = Annotated[str, StringConstraints(pattern=rf"^({_STEP})?$")]
 TextFile = Annotated[str, StringConstraints(pattern=rf"^({_STEP}/)?{_STEP}\.(json|txt|jinja|codes)$")]
+BinaryFile = Annotated[str, StringConstraints(pattern=rf"^{_STEP}\.(model|spm)$")]
 Dtype = Literal["float32", "float16", "bfloat16"]
+Stage = Literal["tokens", "truncation", "pixels", "outputs"]
 
 _SETTINGS_FILE = re.compile(r"config[^/]*\.json$|special_tokens_map\.json$")
 # Kernels and remote classes are fetched from the hub and run. The others name files, anywhere on this machine.
@@ -34,21 +37,52 @@ _NAMES_CODE = re.compile(
 _NAMES_FILE = re.compile(r".*_(file|path)|vocab|merges")
 
 
+_REMEDIES: dict[Stage, str] = {
+    "tokens": "Tokenize the texts with the library, and give an .npz with an array for each input.",
+    "truncation": "Set max_length to cut them as Prunery does, or give the library's token ids as an .npz.",
+    "pixels": "Give the outputs of the library's processor as an .npz, or make your own choice with resize or size.",
+    "outputs": "Wrap the model in a module that computes what you deploy, and export that with prunery.export.",
+}
+
+
+class Mismatch(BaseModel):
+    """Where Prunery first departs from the model's library, on the rows of `parity.py`."""
+
+    stage: Stage
+    detail: Annotated[str, StringConstraints(max_length=2000)]
+
+    def error(self) -> InputError:
+        detail = (
+            f"Prunery would not run this model as its library does. They differ in the {self.stage}: {self.detail}."
+        )
+        return InputError("library_mismatch", detail, _REMEDIES[self.stage])
+
+    def applies(self, feeds: Collection[str], options: DataOptions) -> bool:
+        """Whether it touches data with these kinds of feed, where the user's options do not overrule the library."""
+        if self.stage == "pixels":
+            return "pixels" in feeds and not (options.resize or options.size)
+        return "tokens" in feeds and not (self.stage == "truncation" and options.max_length)
+
+
 class Origin(BaseModel):
     format_version: Literal[1] = 1
-    library: Literal["transformers", "sentence-transformers", "timm"]
+    library: Literal["transformers", "sentence-transformers", "timm", "torchvision"]
     class_name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]
-    """The class in transformers (for sentence-transformers, that of its first module), or timm's architecture."""
+    """The class in transformers (for sentence-transformers, that of its first module), or else the architecture."""
     dtype: Dtype = "float32"
     """Of the source's weights. The archive's are float32."""
     files: dict[TextFile, str] = Field(default={}, max_length=MAX_FILES)
     """The source's config, tokenizer, processor and so on, by their path in its folder."""
+    vocabularies: dict[BinaryFile, Base64Bytes] = Field(default={}, max_length=MAX_FILES)
+    """Its SentencePiece files, which converters and older tokenizers read."""
     weight_folders: dict[str, Folder] = Field(default={"": ""}, max_length=MAX_FILES)
     """By the prefix of tensors' names in the archive: the folder whose weights they are. See `locate`."""
     warnings: list[Annotated[str, StringConstraints(max_length=2000)]] = Field(default=[], max_length=20)
     """Where the archive differs from the model in its library."""
     alignment: int | None = Field(default=None, ge=1, le=1024)
     """The library's kernels take only widths that are multiples of this."""
+    mismatch: Mismatch | None = None
+    """It stops a job on raw data, and not one on arrays that the library made."""
 
     @field_validator("files")
     @classmethod
@@ -70,6 +104,8 @@ class Origin(BaseModel):
         for path, text in self.files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(text.encode())
+        for path, content in self.vocabularies.items():
+            (folder / path).write_bytes(content)
 
 
 def origin_of(extras: Mapping[str, str]) -> Origin | None:

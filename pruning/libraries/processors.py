@@ -1,4 +1,4 @@
-"""Image preprocessing as a library's own processor does it, found and checked by running that on a few images.
+"""Image preprocessing as a library's own processor does it, found by running that on a few images.
 
 Processors that share a setting's name do not share its meaning, so their settings alone cannot be trusted.
 """
@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from pruning.data.images.transforms import ImageTransform
 from pruning.data.options import MAX_SIDE
 from pruning.data.preprocessing import Interpolation, Preprocessing
 
@@ -17,8 +16,6 @@ Processor = Callable[[Image.Image], np.ndarray]
 """From an RGB image to channels, height and width."""
 
 _WIDE, _TALL = (900, 600), (600, 800)
-_ROUNDING = 0.004
-"""Of the range of brightness. Beside it, only a shift of one pixel may differ: libraries round a crop differently."""
 
 
 def measure(process: Processor, interpolation: Interpolation, longest: int | None) -> Preprocessing:
@@ -55,31 +52,6 @@ def measure(process: Processor, interpolation: Interpolation, longest: int | Non
             "crop_after_stretch": not keeps_shape and share != 1,
         }
     )
-
-
-def mismatch(preprocessing: Preprocessing, process: Processor, title: str) -> list[str]:
-    """A warning, if images would not come out as they do from the model's own processor."""
-    assert preprocessing.size is not None and preprocessing.resize is not None
-    gaps = []
-    for width, height in (_WIDE, _TALL):
-        x, y = np.meshgrid(np.linspace(0, 1, width), np.linspace(0, 1, height))
-        image = Image.fromarray((255 * np.stack([x, y, 1 - x * y], -1)).round().astype(np.uint8))
-        theirs = _brightness(process(image), preprocessing)
-        transform = ImageTransform.of(preprocessing, *preprocessing.size, len(theirs), preprocessing.resize)
-        ours = transform.pixels(image).transpose(2, 0, 1)[:: -1 if preprocessing.bgr else 1] / 255
-        if np.abs(np.subtract(ours.shape, theirs.shape)).max() > 1:
-            gaps.append(
-                f"{theirs.shape[1]}x{theirs.shape[2]} pixels where Prunery gives {ours.shape[1]}x{ours.shape[2]}"
-            )
-            continue
-        common = tuple(map(slice, np.minimum(ours.shape, theirs.shape)))
-        if (gap := np.abs(ours[common] - theirs[common]).mean()) > _ROUNDING + 1 / min(ours.shape[1:]):
-            gaps.append(f"pixels that differ from Prunery's by {gap:.0%} of their range")
-    return [
-        f"The image processor of {title} does something that Prunery cannot: it gives {gap}. "
-        "Scores on image files may be off; to avoid that, give the processor's outputs as an .npz."
-        for gap in gaps[:1]
-    ]
 
 
 def _centre(pixels: np.ndarray) -> np.ndarray:

@@ -15,12 +15,12 @@ from torch import nn
 from torch.testing import assert_close
 
 import prunery
-from prunery.libraries import yolo_checkpoints
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
 from pruning.checkpoint import write_checkpoint
 from pruning.cutters.opening import open_cutter
 from pruning.data.options import DataOptions
+from pruning.libraries import from_ultralytics
 from pruning.options import CutOptions
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
@@ -81,7 +81,7 @@ def use_as_documented(ultralytics):
 @pytest.mark.parametrize("config", ["yolov8n.yaml", "yolo11n.yaml"])
 def test_a_model_without_its_branches_predicts_validates_and_trains(ultralytics, config):
     save_dense(ultralytics, config)
-    assert yolo_checkpoints.export("best.pt", "dense.pt2", None) == {"box_format": "yolov8"}
+    assert from_ultralytics.export("best.pt", "dense.pt2", None) == {"box_format": "yolov8"}
     dense = read(Path("dense.pt2"))
     inputs = sample_inputs(dense.signature, 1)
     cutter = open_cutter(dense, inputs, CutOptions(criterion="l2"))
@@ -91,7 +91,7 @@ def test_a_model_without_its_branches_predicts_validates_and_trains(ultralytics,
     cut = cutter.cut(cutter.uniform(0.3).model_copy(update={"dropped": branches[1:]}))
     write_checkpoint(cut, dense, "structured", Path("pruned"))
     OnnxRuntime().build(Source(cut.network, inputs, is_draft=True), Path("pruned"))
-    yolo_checkpoints.write_back("best.pt", "pruned")
+    from_ultralytics.write_back("best.pt", "pruned")
 
     assert len(branches) > 3 and not dense.signature.fixed_batch
     assert use_as_documented(ultralytics) == cut.network.count_parameters() < 0.6 * dense.count_parameters()
@@ -116,7 +116,7 @@ def test_the_command_in_the_docs_on_a_segment_model_with_two_heads(ultralytics, 
 
 def test_keypoints_count_as_much_as_boxes(ultralytics):
     save_dense(ultralytics, small("Pose", [3, 2], kpt_shape=[3, 2]), "pose")
-    options = DataOptions(**yolo_checkpoints.export("best.pt", "dense.pt2", [32, 64]))
+    options = DataOptions(**from_ultralytics.export("best.pt", "dense.pt2", [32, 64]))
     dense = read(Path("dense.pt2"))
     prepare_splits(dense, Path("images"), None, None, options, 0, Path("prepared"))
     splits = open_splits(Path("prepared"))
@@ -128,12 +128,35 @@ def test_keypoints_count_as_much_as_boxes(ultralytics):
     assert json.loads(dense.extras["ultralytics.json"])["kpt_shape"] == "[3, 2]"
 
 
+def save_classifier(ultralytics, *later):
+    from ultralytics.data.augment import classify_transforms
+
+    layers = {"backbone": [[-1, 1, "Conv", [8, 3, 2]]], "head": [[-1, 1, "Classify", ["nc"]]]}
+    model = ultralytics.nn.tasks.ClassificationModel({"nc": 2, **layers}, verbose=False)
+    model.transforms = classify_transforms(64, mean=(0.5, 0.4, 0.3), std=(0.2, 0.25, 0.5))
+    model.transforms.transforms += later
+    torch.save({"model": model, "train_args": {"imgsz": 64, "task": "classify"}}, "best.pt")
+
+
+def test_a_classifier_is_fed_by_the_transforms_in_its_checkpoint_or_stopped(ultralytics):
+    from torchvision.transforms import RandomVerticalFlip
+
+    save_classifier(ultralytics)
+    from_ultralytics.export("best.pt", "dense.pt2", None)
+    carried = json.loads(read(Path("dense.pt2")).extras["preprocessing.json"])
+    assert (carried["mean"], carried["std"], carried["size"]) == ([0.5, 0.4, 0.3], [0.2, 0.25, 0.5], [64, 64])
+
+    save_classifier(ultralytics, RandomVerticalFlip(1.0))
+    with pytest.raises(prunery.InputError, match="They differ in the pixels"):
+        from_ultralytics.export("best.pt", "dense.pt2", None)
+
+
 def test_mistakes_are_named(ultralytics):
     save_dense(ultralytics, small("Detect"))
     with pytest.raises(prunery.InputError, match="stride is 8"):
-        yolo_checkpoints.export("best.pt", "dense.pt2", 50)
+        from_ultralytics.export("best.pt", "dense.pt2", 50)
     with pytest.raises(prunery.InputError, match="Ultralytics cannot open"):
-        yolo_checkpoints.export(str(Path("photo.jpg").rename("photo.pt")), "dense.pt2", None)
+        from_ultralytics.export(str(Path("photo.jpg").rename("photo.pt")), "dense.pt2", None)
     with pytest.raises(prunery.InputError, match="prunery run yolo:"):
         read(Path("best.pt"))
     with pytest.raises(prunery.InputError, match="Pass its checkpoint"):

@@ -51,10 +51,9 @@ class Blueprint:
 
     def build(self, changes: Mapping[str, Any] | None = None) -> Any:
         """On the meta device."""
-        attention = "sdpa" if self.kind._supports_sdpa else "eager"
         settings = deepcopy({**self.settings, **(changes or {}), "dtype": "float32"})
         with torch.device("meta"):
-            kernels = {"attn_implementation": attention, "experts_implementation": "eager"}
+            kernels = {"attn_implementation": attention_for(self.kind), "experts_implementation": "eager"}
             return self.kind(self.kind.config_class.from_dict(settings, **kernels)).eval()
 
     def try_build(self, changes: Mapping[str, Any]) -> Any | None:
@@ -76,6 +75,11 @@ class Blueprint:
     def fields(self) -> dict[Field, Any]:
         """Every value, and every list besides its items. Ids of tokens are no sizes, and are left out."""
         return {field: value for field, value in _walk(self.settings, ()) if not _is_token(field)}
+
+
+def attention_for(kind: Any) -> str | None:
+    """With None, each part of the model has torch's own kernel if it supports that, and else plain attention."""
+    return None if kind._supports_sdpa else "eager"
 
 
 def fill(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:

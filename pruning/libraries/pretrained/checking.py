@@ -10,6 +10,7 @@ from torch import Tensor
 
 from prunery._export import agree, first_lines
 from prunery._reference import Reference
+from pruning.graph.batch_axes import as_original, original_inputs
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.loader import LOADER_MODULE
 
@@ -18,6 +19,7 @@ _PROMPT_TOKENS, _GENERATED_TOKENS = 8, 3
 
 class GraphReference(Reference):
     def __init__(self, network: Network, inputs: Sequence[Tensor]) -> None:
+        network, inputs = as_original(network), original_inputs(network.signature, inputs)
         super().__init__(network, tuple(inputs), {}, list(network.signature.inputs))
         self._inputs = dict(zip(network.signature.inputs, inputs, strict=True))
 

@@ -158,8 +158,8 @@ def test_an_older_pooling_config_is_read_and_a_foreign_module_is_not_imported(fo
 
     entries = json.loads((saved / "modules.json").read_text())
     (saved / "modules.json").write_text(json.dumps([*entries, {"path": "2_Own", "type": "own.Normalize"}]))
-    origin = tiny.loaded(saved).origin
-    assert origin.library == "transformers" and "the transformer alone" in origin.warnings[0]
+    with pytest.raises(InputError, match=r"cannot rebuild .*own\.Normalize"):
+        tiny.loaded(saved)
 
 
 def test_an_adapter_with_its_own_head_is_merged_before_the_upload(tmp_path):

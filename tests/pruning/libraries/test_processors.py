@@ -9,6 +9,7 @@ from torch import nn
 import prunery
 from pruning.archive.reader import read
 from pruning.data.preprocessing import PREPROCESSING_FILE
+from pruning.libraries.parity import compare, image_probes
 from tests.pruning.data.networks import everything, prepare
 from tests.pruning.data.samples import pack, picture
 
@@ -21,10 +22,27 @@ PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.
 
 
 @pytest.fixture(scope="module")
-def gap(tmp_path_factory):
-    """The mean difference from the expected pixels, as a share of their spread."""
+def network(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("model"), nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    network = read(prunery.export(model, torch.randn(2, 3, 8, 9), folder / "model.pt2", dynamic={"input": [2, 3]}))
+    return read(prunery.export(model, torch.randn(2, 3, 8, 9), folder / "model.pt2", dynamic={"input": [2, 3]}))
+
+
+def by(processor):
+    return lambda image: processor(image, return_tensors="pt")["pixel_values"][0]
+
+
+@pytest.fixture
+def mismatch(network):
+    def check(preprocessing, transform):
+        probes = list(image_probes(lambda image: {"input": transform(image)[None]}, lambda _: {}))
+        return compare(network.with_extras({PREPROCESSING_FILE: preprocessing.as_text()}), probes)
+
+    return check
+
+
+@pytest.fixture(scope="module")
+def gap(network, tmp_path_factory):
+    """The mean difference from the expected pixels, as a share of their spread."""
     members = {f"{split}/0/a.png": picture(np.asarray(PHOTO)) for split in ("train", "val", "test")}
 
     def measure(preprocessing, expected):
@@ -47,23 +65,30 @@ def gap(tmp_path_factory):
         ("Detr", {"size": {"shortest_edge": 150, "longest_edge": 300}}),
     ],
 )
-def test_a_transformers_processor_is_followed(gap, name, settings):
+def test_a_transformers_processor_is_followed(gap, mismatch, name, settings):
     processor = getattr(transformers, f"{name}ImageProcessor")(**settings)
-    preprocessing, warnings = from_transformers.preprocessing_for(processor, 3, name)
-    assert not warnings
+    preprocessing = from_transformers.preprocessing_for(processor, 3)
+    assert not mismatch(preprocessing, by(processor))
     assert gap(preprocessing, processor(PHOTO, return_tensors="pt")["pixel_values"][0]) < 0.03
 
 
 @pytest.mark.parametrize(("mode", "share"), [("center", 0.95), ("center", 1.15), ("squash", 0.875), ("squash", 1.15)])
-def test_a_timm_config_is_followed(gap, mode, share):
+def test_a_timm_config_is_followed(gap, mismatch, mode, share):
     config = timm.data.resolve_data_config({"crop_mode": mode, "crop_pct": share})
-    preprocessing, warnings = from_timm.preprocessing_for(config, "timm:a")
-    assert not warnings
+    preprocessing = from_timm.preprocessing_for(config)
+    assert not mismatch(preprocessing, timm.data.create_transform(**config))
     assert gap(preprocessing, timm.data.create_transform(**config)(PHOTO)) < 0.001
 
 
-def test_what_cannot_be_followed_is_said():
+def test_sides_that_are_rounded_to_a_stride_are_the_same_picture(mismatch):
+    size = {"shortest_edge": 400, "longest_edge": 800}
+    processor = transformers.Mask2FormerImageProcessor(size=size, size_divisor=16)
+    assert not mismatch(from_transformers.preprocessing_for(processor, 3), by(processor))
+
+
+def test_what_cannot_be_followed_is_found(mismatch):
     padding = transformers.ViTImageProcessor(do_pad=True, pad_size={"height": 320, "width": 320})
+    assert mismatch(from_transformers.preprocessing_for(padding, 3), by(padding)).stage == "pixels"
     border = timm.data.resolve_data_config({"crop_mode": "border", "crop_pct": 0.8})
-    for _, warnings in (from_transformers.preprocessing_for(padding, 3, "a"), from_timm.preprocessing_for(border, "a")):
-        assert "does something that Prunery cannot" in warnings[0]
+    found = mismatch(from_timm.preprocessing_for(border), timm.data.create_transform(**border))
+    assert "of the range from black to white" in found.detail

@@ -1,23 +1,32 @@
-"""From an Ultralytics checkpoint to a `.pt2` file, and from a result back to a checkpoint. `yolo.py` runs this."""
+"""From an Ultralytics checkpoint to a `.pt2` file, and from a result back to a checkpoint.
+
+It unpickles the checkpoint, so only `prunery.libraries.yolo` runs it, on the user's side.
+"""
 
 import json
 import math
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest.mock import ANY
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 import prunery
-from prunery._export import first_lines
+from prunery._export import first_lines, tensors_in
 from prunery.errors import InputError
 from prunery.libraries.yolo import SETTINGS_FILE
+from pruning.archive.reader import read
+from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing
+from pruning.libraries.parity import compare, image_probes
+from pruning.libraries.processors import measure
 
 DEFAULT_SIZE = 640
 _ONE_HEAD = "Warning: the model's one-to-one head is left out. The result has its one-to-many head, and needs NMS."
@@ -50,19 +59,16 @@ def export(checkpoint: str, out: str, size: Any) -> dict[str, Any]:
         "args": {"dynamic": False},
         **({"kpt_shape": list(head.kpt_shape)} if hasattr(head, "kpt_shape") else {}),
     }
-    preprocessing = {
-        "size": shape,
-        "resize": "crop" if yolo.task == "classify" else "pad",
-        "mean": [0],
-        "std": [1],
-        "labels": list(yolo.names.values()),
-    }
+    predictor = _predictor(checkpoint, shape)
+    preprocessing = _preprocessing(predictor, shape).model_copy(update={"labels": list(yolo.names.values())})
     extras = {
-        "preprocessing.json": json.dumps(preprocessing),
+        PREPROCESSING_FILE: preprocessing.as_text(),
         SETTINGS_FILE: json.dumps({name: str(value) for name, value in metadata.items()}),
     }
     with _as_exported(model, shape) as images:
         prunery.export(model, images, out, extras=extras)
+    # A head that ranks its boxes orders those of nearly equal score by rounding, so its outputs cannot be compared.
+    _compare(Path(out), predictor, outputs=yolo.task == "classify" or (isinstance(head, Detect) and not end_to_end))
     return {
         **({"box_format": "yolov8"} if isinstance(head, Detect) and not end_to_end else {}),
         **({} if yolo.task in ("detect", "classify") else {"task": "agreement"}),
@@ -76,7 +82,7 @@ def write_back(checkpoint: str, folder: str) -> None:
     model = yolo.model
     _drop_one_to_one(model.model[-1])
     weighted = {module for module in model.modules() if _has_weights(module)}
-    size = json.loads(Path(folder, "preprocessing.json").read_text("utf-8"))["size"]
+    size = json.loads(Path(folder, PREPROCESSING_FILE).read_text("utf-8"))["size"]
     with _as_exported(model, size) as images:
         prunery.apply_recipe(model, folder)
         _replace_stand_ins(model, weighted, images)
@@ -109,6 +115,45 @@ def _open(checkpoint: str) -> Any:
     except Exception as error:  # Unpickling raises nearly every kind.
         detail = f"Ultralytics cannot open {checkpoint}: {first_lines(error)}"
         raise InputError("model_unsupported", detail, "Give a checkpoint that YOLO(path) loads.") from error
+
+
+def _predictor(checkpoint: str, shape: list[int]) -> Any:
+    """Ultralytics' own, for images of one size. It fuses layers, so it has a model of its own."""
+    yolo = _open(checkpoint)
+    _drop_one_to_one(yolo.model.model[-1])
+    black = np.zeros((*shape, yolo.model.yaml.get("channels", 3)), np.uint8)
+    yolo.predict(black, imgsz=shape, rect=False, conf=1.0, device="cpu", save=False, verbose=False)
+    return yolo.predictor
+
+
+def _pixels(predictor: Any, image: Image.Image) -> Tensor:
+    """A predictor takes images as OpenCV reads them, with blue first."""
+    grey = predictor.model.channels == 1
+    return predictor.preprocess([np.atleast_3d(image.convert("L") if grey else image)[..., ::-1].copy()])
+
+
+def _preprocessing(predictor: Any, shape: list[int]) -> Preprocessing:
+    if predictor.args.task == "classify":
+        # A classifier's checkpoint holds the transforms that it was trained with.
+        return measure(lambda image: _pixels(predictor, image)[0].numpy(), "bilinear", None)
+    stretches = getattr(predictor, "scale_fill", False)
+    return Preprocessing(size=(shape[0], shape[1]), resize="stretch" if stretches else "pad", mean=[0], std=[1])
+
+
+@torch.no_grad()
+def _compare(archive: Path, predictor: Any, outputs: bool) -> None:
+    if predictor.model.channels not in (1, 3):
+        return
+    network = read(archive)
+    (name,) = network.signature.inputs
+
+    def run(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        results = tensors_in(predictor.inference(inputs[name])) if outputs else []
+        return dict(zip(network.signature.outputs, results, strict=False))
+
+    if mismatch := compare(network, list(image_probes(lambda image: {name: _pixels(predictor, image)}, run))):
+        remedy = "Export the module with prunery.export, and give an .npz of images that Ultralytics has prepared."
+        raise InputError("library_mismatch", mismatch.error().detail, remedy)
 
 
 def _image_size(size: Any, stride: int) -> list[int]:
