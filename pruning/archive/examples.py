@@ -21,7 +21,7 @@ _MAX_VALUES = 2**20
 def read_examples(
     container: Container, model: str, inputs: Mapping[str, TensorInfo]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """The integer inputs, and some values of each image. None where the bytes cannot be matched to the inputs.
+    """The integer inputs, and some values of each float input. None where the bytes cannot be matched to the inputs.
 
     The bytes of a view are those of the larger tensor: of no use as indices, but as good a sample of pixels.
     """
@@ -49,7 +49,7 @@ def read_examples(
 
 
 def _holds_pixels(info: TensorInfo) -> bool:
-    return info.dtype.is_floating_point and len(info.shape) == 4
+    return info.dtype.is_floating_point and len(info.shape) > 1
 
 
 def _holds_indices(info: TensorInfo) -> bool:

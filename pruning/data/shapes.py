@@ -1,11 +1,13 @@
 """Checks of sizes against what a model was exported for."""
 
+import math
 from collections.abc import Sequence
 
 from pruning.graph.network import Dynamic, Signature, TensorInfo
 
 IMAGE_CHANNELS = (3, 1, 4)
 """Channel counts, most common first."""
+_LEAST_PIXELS = 64
 
 
 def size_range(size: int | Dynamic, signature: Signature) -> tuple[int, int | None]:
@@ -49,6 +51,12 @@ def channel_axis(info: TensorInfo) -> int | None:
     if len(info.shape) != 4:
         return None
     return next((axis for axis in (1, 3) if info.shape[axis] in IMAGE_CHANNELS), None)
+
+
+def takes_unshaped_pixels(info: TensorInfo, signature: Signature) -> bool:
+    """Whether bytes for this input may be pixels, though it is no batch of images: flat digits, or clips of video."""
+    is_large = info.dtype.is_floating_point and math.prod(info.sizes[1:]) >= _LEAST_PIXELS
+    return is_large and not any(map(channel_axis, signature.inputs.values()))
 
 
 def dtype_name(info: TensorInfo) -> str:

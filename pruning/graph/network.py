@@ -57,7 +57,7 @@ class Signature:
     examples: Mapping[str, Tensor] = field(default_factory=dict, compare=False, repr=False)
     """The values of integer inputs in the export's example, where they are known."""
     pixels: Mapping[str, Tensor] = field(default_factory=dict, compare=False, repr=False)
-    """Some values of the example's images, flat, where they are known."""
+    """Some values of the example's float inputs, flat, where they are known. They show the scale of pixels."""
     batch_axes: BatchAxes | None = None
     """None if the batch comes first everywhere."""
     original: Signature | None = None

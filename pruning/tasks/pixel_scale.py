@@ -14,7 +14,7 @@ from prunery.errors import InputError
 from pruning.data.dataset import Dataset
 from pruning.data.holdout import SplitRows
 from pruning.data.images.scales import UNIT, Images, PixelScale, by_example, by_first_norm, by_first_steps
-from pruning.data.shapes import channel_axis
+from pruning.data.shapes import channel_axis, takes_unshaped_pixels
 from pruning.data.source import NO_LABEL, DecodeContext, Role
 from pruning.data.store import ColumnReader
 from pruning.tasks.base import Evidence
@@ -30,16 +30,15 @@ def settle_pixel_scale(splits: dict[Role, SplitRows], context: DecodeContext, ev
     sources: dict[int, tuple[Role, SplitRows]] = {}
     for role in ("train", "validation", "test"):
         sources.setdefault(id(splits[role].decoded), (role, splits[role]))
-    has_changed = False
-    for place, info in enumerate(context.network.signature.inputs.values()):
-        if not (axis := channel_axis(info)) or not info.dtype.is_floating_point:
-            continue
-        scale = None
-        for role, split in sources.values():
+    signature, options, has_changed = context.network.signature, context.options, False
+    for place, info in enumerate(signature.inputs.values()):
+        scale, axis = None, channel_axis(info)
+        for role, split in sources.values() if info.dtype.is_floating_point else ():
             clues, feed = _Clues(split, place, axis, context, evidence, role != "test"), split.decoded.feeds[place]
-            if feed.kind == "values":
-                _check_floats(clues)
-            is_unstated = feed.kind == "pixels" and not (feed.mean or feed.std or context.options.input_range)
+            are_bytes = np.dtype(feed.column.dtype) == np.uint8 and takes_unshaped_pixels(info, signature)
+            if feed.kind == "values" and (axis or are_bytes) and not options.input_range:
+                _check_values(clues)
+            is_unstated = feed.kind == "pixels" and not (feed.mean or feed.std or options.input_range)
             if is_unstated and (scale := scale or _choose(clues)) != UNIT:
                 settled, has_changed = {"mean": list(scale.mean), "std": list(scale.std)}, True
                 split.decoded.feeds[place] = feed.model_copy(update=settled)
@@ -51,7 +50,7 @@ def settle_pixel_scale(splits: dict[Role, SplitRows], context: DecodeContext, ev
 class _Clues:
     split: SplitRows
     place: int
-    channel_axis: int
+    channel_axis: int | None
     context: DecodeContext
     evidence: Evidence
     may_use_labels: bool
@@ -133,18 +132,19 @@ def _choose(clues: _Clues) -> PixelScale:
     return exact[0]
 
 
-def _check_floats(clues: _Clues) -> None:
-    """Floats go to the model as they are, so stop where they look like pixels that are 255 times off."""
+def _check_values(clues: _Clues) -> None:
+    """Floats, and bytes of another shape, go to the model as they are, so stop where they are 255 times off."""
     values = clues.images().inputs[clues.place]
     is_large = bool(values.max() > 1)
-    if values.min() < 0 or (is_large and not (64 < values.max() <= 255 and values.mean() > 8)):
+    look_like_pixels = (64 < values.max() <= 255 and values.mean() > 8) if is_large else bool(clues.channel_axis)
+    if values.min() < 0 or not look_like_pixels:
         return
     clues.white = 255 if is_large else 1
     for with_labels in (False, True):
         scales, used = clues.possible(with_labels)
         if any(scale.is_large == is_large for scale in scales):
             return
-    given = f"The images in {clues.split.decoded.title} run from {values.min():.3g} to {values.max():.3g}"
+    given = f"The values in {clues.split.decoded.title} run from {values.min():.3g} to {values.max():.3g}"
     raise _question(f"{given}, but going by {' and '.join(used)}, {clues.name!r} takes another scale.", scales)
 
 

@@ -15,10 +15,10 @@ from prunery.errors import InputError
 from pruning.data.arrays.file_formats import Array, arrays_in
 from pruning.data.arrays.shared import as_one_row, check_rows_are_equal, is_row_of_a_set
 from pruning.data.files import Files
-from pruning.data.images.transforms import pixel_feed, transform_for
+from pruning.data.images.transforms import normalisation, pixel_feed, transform_for
 from pruning.data.options import DataOptions
 from pruning.data.registry import reader
-from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits
+from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits, takes_unshaped_pixels
 from pruning.data.source import DecodeContext, Decoded, Feed, Role, SourcesBySplit, listed, role_of_file
 from pruning.data.store import Column
 from pruning.data.text.token_arrays import with_model_padding
@@ -193,6 +193,13 @@ class ArraySource:
             stored = np.dtype(np.uint8 if raw else np.float32)
             column = self._copy(key, context, stored, lambda chunk: arrange(chunk).transpose(order))
             return pixel_feed(column, info, context, 255 if raw else _white_of(array, options))
+        if raw and takes_unshaped_pixels(info, signature) and (options.mean or options.std or options.input_range):
+            mean, std = normalisation(1, context)
+            shift, divisor = np.float32(255 * (mean or [0])[0]), np.float32(255 * (std or [1])[0])
+            with context.writer(np.float32) as writer:
+                for chunk in array.chunks():
+                    writer.extend((arrange(chunk) - shift) / divisor)
+            return Feed(kind="values", column=writer.finish(), dtype=dtype_name(info))
         if info.dtype.is_floating_point:
             stored = np.dtype(np.float64 if info.dtype == torch.float64 else np.float32)
             return Feed(kind="values", column=self._copy(key, context, stored, arrange), dtype=dtype_name(info))

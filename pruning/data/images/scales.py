@@ -53,7 +53,7 @@ class Images:
 
     inputs: Sequence[Tensor]
     place: int
-    channel_axis: int
+    channel_axis: int | None
 
     def scaled(self, scale: PixelScale) -> list[Tensor]:
         shape, pixels = (-1, 1, 1) if self.channel_axis == 1 else (-1,), self.inputs[self.place]
@@ -64,7 +64,8 @@ class Images:
         return [pixels if at == self.place else tensor.clone() for at, tensor in enumerate(self.inputs)]
 
     def usual_scales(self) -> list[PixelScale]:
-        channels = self.inputs[self.place].movedim(self.channel_axis, 0).flatten(1).float()
+        pixels = self.inputs[self.place].float()
+        channels = (pixels.movedim(self.channel_axis, 0) if self.channel_axis else pixels[None]).flatten(1)
         mean, std = tuple(channels.mean(1).tolist()), tuple(channels.std(1, correction=0).clamp_min(0.05).tolist())
         return [
             *(UNIT, BYTES, SIGNED),

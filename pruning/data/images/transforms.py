@@ -139,17 +139,26 @@ def transform_for(info: TensorInfo, context: DecodeContext, usual: Resize) -> Im
 
 def pixel_feed(column: Column, info: TensorInfo, context: DecodeContext, scale: float) -> Feed:
     """Divides by `scale` and normalises, unless the model takes integers."""
-    axis, mean, std = channel_axis(info), context.preprocessing.mean, context.preprocessing.std
+    axis = channel_axis(info)
     assert axis is not None
     feed = Feed(kind="pixels", column=column, dtype=dtype_name(info), channels_first=axis == 1)
     if not info.dtype.is_floating_point:
         return feed
+    mean, std = normalisation(info.sizes[axis], context, scale)
+    return feed.model_copy(update={"scale": scale, "mean": mean, "std": std, "bgr": context.preprocessing.bgr})
+
+
+def normalisation(
+    channels: int, context: DecodeContext, scale: float = 255
+) -> tuple[list[float] | None, list[float] | None]:
+    """The stated mean and std, on the 0-1 scale. They and `context.preprocessing` take in the `input_range`."""
+    mean, std = context.preprocessing.mean, context.preprocessing.std
     low, high = context.options.input_range or (0, 1)
     if (low, high) != (0, 1):  # Those that the model carries are for 0-1.
         mean, std = context.options.mean or [0], context.options.std or [1]
     for name, values in (("mean", mean), ("std", std)):
-        if values and len(values) not in (1, info.sizes[axis]):
-            detail = f"The {name} has {len(values)} values, but the model takes {info.sizes[axis]} channels."
+        if values and len(values) not in (1, channels):
+            detail = f"The {name} has {len(values)} values, but the model takes {channels} channels."
             raise InputError("bad_preprocessing", detail, "Give one value, or one for each channel.")
         if context.options.model_dump()[name] and values and scale > 1 and min(values) > 1 >= high:
             detail = f"The {name} is {values}, but it applies to pixels that are scaled to 0-1."
@@ -158,4 +167,4 @@ def pixel_feed(column: Column, info: TensorInfo, context: DecodeContext, scale: 
     if mean and std and (low, high) != (0, 1):
         mean, std = [(value - low) / (high - low) for value in mean], [value / (high - low) for value in std]
         context.preprocessing = context.preprocessing.model_copy(update={"mean": mean, "std": std})
-    return feed.model_copy(update={"scale": scale, "mean": mean, "std": std, "bgr": context.preprocessing.bgr})
+    return mean, std

@@ -134,3 +134,12 @@ def test_floats_up_to_255_are_scaled_before_a_mean_for_0_to_1(tmp_path):
     network, floats = network_of(Net(), BLANK), save(tmp_path / "floats.npz", x=RAW)
     assert_close(fed(network, floats, mean=0.5, std=0.5), SCALED["-1 to 1"])
     assert_close(fed(network, floats, mean=127.5, std=127.5), SCALED["-1 to 1"])
+
+
+def test_flattened_pixels_are_asked_about_and_normalised_too(tmp_path):
+    flat = save(tmp_path / "flat.npz", x=PIXELS.flatten(1))
+    network = network_of(nn.Linear(192, 4), SCALED["0-1"].flatten(1)[:2])
+    assert "input_range 0,1" in asked(network, flat)
+    assert_close(fed(network, flat, input_range=(0, 1)), SCALED["0-1"].flatten(1))
+    assert_close(fed(network, flat, mean=0.5, std=0.5), SCALED["-1 to 1"].flatten(1))
+    assert torch.equal(fed(network_of(nn.Linear(192, 4), RAW.flatten(1)[:2]), flat), RAW.flatten(1))
