@@ -20,7 +20,7 @@ MakeTargets = Callable[[np.ndarray, list[str] | None], Tensor | None]
 class Dataset:
     def __init__(self, folder: Path, decoded: Decoded, rows: np.ndarray, make_targets: MakeTargets | None) -> None:
         """Without `make_targets`, batches carry no target."""
-        self._decoded, self._rows, self._make_targets = decoded, rows, make_targets
+        self._folder, self._decoded, self._rows, self._make_targets = folder, decoded, rows, make_targets
         self._readers = [ColumnReader(folder, feed.column) for feed in decoded.feeds]
         self._labels = ColumnReader(folder, decoded.labels) if decoded.labels else None
         self._answers = ColumnReader(folder, decoded.answers) if decoded.answers else None
@@ -41,6 +41,9 @@ class Dataset:
     @property
     def places(self) -> np.ndarray:
         """Of each row among the samples of its file, from 0."""
+        if self._decoded.answers and self._decoded.groups:
+            # A conversation may have become several rows, or none.
+            return ColumnReader(self._folder, self._decoded.groups).read(self._rows).astype(np.int64)
         return self._rows // self._decoded.rows_per_sample
 
     def draw(self, count: int, seed: int) -> np.ndarray:

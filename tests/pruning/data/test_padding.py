@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from tokenizers import processors
 from torch import nn
 
+from prunery._datasets import write_dataset
 from prunery.errors import InputError
 from pruning.data.source import Feed
 from tests.pruning.data.networks import dense_metric, everything, prepare_whole, save
@@ -192,3 +193,56 @@ def test_token_arrays_that_are_padded_on_the_left_are_language_modelling(languag
     splits = prepare_whole(language_model, data, task="language-modelling")
     batch = everything(splits.test)
     assert [count for _, count in splits.task.collect(language_model(*batch.inputs), batch)] == [1, 2]
+
+
+@pytest.mark.parametrize(("given", "expected"), [([4, 0, 0], [7, 7, 4]), ([4, 9, 9], [4, 9, 9])])
+def test_token_arrays_padded_with_plain_zeros_get_the_padding_of_the_model(tmp_path, given, expected):
+    arrays = {
+        "input_ids": [given, [1, 0, 3]],
+        "attention_mask": [[1, 0, 0], [1, 1, 1]],
+        "y": [[1, -100, -100], [0] * 3],
+    }
+    network = carrying(text_network(Tagger()), pad_id=7, padding_side="left", labels=["O", "NAME"])
+    batch = everything(prepare_whole(network, save(tmp_path / "a.npz", **arrays), task="token-classification").test)
+    assert batch.inputs[0].tolist() == [expected, [1, 0, 3]]
+    assert batch.mask[0].tolist() == (batch.target[0] == 1).tolist() == [token == 4 for token in expected]
+
+
+def test_the_pad_id_marks_the_padding_of_token_arrays_without_a_mask(tmp_path):
+    network = carrying(text_network(nn.Embedding(256, 256), inputs=1), pad_id=7)
+    data = save(tmp_path / "a.npz", x=[[1, 7, 2, 7, 7], [7, 7, 7, 1, 2]])
+    splits = prepare_whole(network, data, task="language-modelling")
+    batch = everything(splits.test)
+    assert [count for _, count in splits.task.collect(network(*batch.inputs), batch)] == [2, 1]
+
+
+class Tagger(nn.Module):
+    """Each token's scores depend on the whole row."""
+
+    def forward(self, input_ids, attention_mask):
+        return (input_ids + (input_ids * attention_mask).sum(1, keepdim=True))[..., None] * torch.tensor([1.0, 2.0])
+
+
+@pytest.mark.parametrize("family", ["Llama", "XLNet"])
+def test_a_dataset_of_unequal_rows_gives_a_module_the_answers_that_it_gives_each_alone(tmp_path, family):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 8}
+    sizes = {"d_model": 8, "n_head": 2, "d_head": 4, "n_layer": 1, "d_inner": 8} if family == "XLNet" else sizes
+    config = getattr(transformers, f"{family}Config")(vocab_size=9, pad_token_id=7, initializer_range=0.5, **sizes)
+    module = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    rows = [{"input_ids": ids, "attention_mask": [1] * len(ids)} for ids in ([1, 2], [3, 4, 5, 6])]
+    write_dataset(rows, module, tmp_path / "a.npz")
+    together = module(**{name: torch.from_numpy(array) for name, array in np.load(tmp_path / "a.npz").items()}).logits
+    alone = torch.cat([module(torch.tensor([row["input_ids"]])).logits for row in rows])
+    torch.testing.assert_close(together, alone)
+
+
+class Wide(nn.Module):
+    def forward(self, input_ids, attention_mask):
+        return {"last_hidden_state": (input_ids * attention_mask)[..., None] * torch.ones(300)}
+
+
+def test_a_hidden_state_wider_than_the_vocabulary_does_not_make_a_language_model(tmp_path):
+    (tmp_path / "proteins.txt").write_text("MKV\nGAVL\n")
+    splits = prepare_whole(text_network(Wide()), tmp_path / "proteins.txt", task="embedding")
+    assert texts_in(everything(splits.test)) == ["MKV", "GAVL"]
