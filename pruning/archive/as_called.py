@@ -10,6 +10,7 @@ from torch import fx
 from pruning.archive.calls import Call
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
+from pruning.graph.batch_axes import as_original
 from pruning.graph.network import Network
 
 
@@ -49,7 +50,7 @@ class AsCalled:
 
 
 def read_as_called(path: Path) -> AsCalled:
-    return AsCalled(read(path))
+    return AsCalled(as_original(read(path)))
 
 
 def _with_ordered_dicts(graph: fx.Graph, nesting: Any) -> Any:

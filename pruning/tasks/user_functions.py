@@ -40,6 +40,8 @@ class UserFunctions(BaseModel):
     leaves: list[Any]
     """With `layout`, the model's result as a pytree. A tensor stands there as its path in `paths`."""
     paths: list[str]
+    batch_axes: list[int | None] = []
+    """Of each output, where the model has one elsewhere than first. The loss gets them so; the metric, rows first."""
     labels_as_given: bool = True
     """False for names and boxes, which are handed over as the task reads them."""
 
@@ -49,7 +51,9 @@ class UserFunctions(BaseModel):
             return None
         key, paths = str(options.task), list(signature.outputs)
         leaves, layout = pytree.tree_flatten(signature.call.nest_outputs(paths))
-        return cls(key=key, layout=pytree.treespec_dumps(layout), leaves=leaves, paths=paths, **call(key, "describe"))
+        axes = (signature.original or signature).batch_axes
+        result = {"layout": pytree.treespec_dumps(layout), "leaves": leaves, "paths": paths}
+        return cls(key=key, **result, batch_axes=list(axes.outputs) if axes else [], **call(key, "describe"))
 
     def choose_task(self, evidence: Evidence) -> Task:
         """Labels that no task can read, such as several classes in a row, are for the user's functions to read."""
@@ -104,6 +108,9 @@ class UserFunctions(BaseModel):
 
     def loss_of(self, outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         """Has the value and the gradient that the user's process computed."""
+        if self.batch_axes:
+            placed = zip(outputs, self.batch_axes, strict=True)
+            outputs = [x[0] if axis is None else x.movedim(0, axis).contiguous() for x, axis in placed]
         value, gradients = call(self.key, "loss", self._nested([x.detach().clone() for x in outputs]), batch.target)
         pairs = [(x, gradient) for x, gradient in zip(outputs, gradients, strict=True) if gradient is not None]
         linear = torch.stack(
