@@ -15,7 +15,8 @@ import pytest
 
 from service.settings import Settings
 from tests.service.brief_engine import brief_settings
-from tests.service.servers import Server, fake_settings
+from tests.service.gated_engine import gated_settings
+from tests.service.servers import Server
 
 STARTUP = Path(__file__).with_name("startup")
 # They start first, so that no process is left to run one of them alone at the end.
@@ -29,6 +30,9 @@ sys.dont_write_bytecode = False
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# So would the SIGHUP that `nohup` ignores. A handler keeps ignoring it here, and is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 # A developer's own database or store must never be what the tests write to.
 for name in Settings.model_fields:
     os.environ.pop(f"PRUNERY_{name.upper()}", None)
@@ -66,5 +70,5 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fake_server(tmp_path_factory):
     """The URL of a server with one worker and the engine in tests/service/fake_engine, which needs no torch."""
-    with Server(fake_settings(tmp_path_factory.mktemp("home"))) as running:
+    with Server(gated_settings(tmp_path_factory.mktemp("home"))) as running:
         yield running.url

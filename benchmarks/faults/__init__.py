@@ -45,7 +45,7 @@ def run(
         figures = _until_served(checker.check_jobs) | checker.check_slices(cluster.server.settings)
         died = [f"{program.log} shows an exit" for program in cluster.workers if program.process.poll() is not None]
     with suppress(AssertionError):
-        wait_for(lambda: not any(map(is_alive, cluster.seen)), seconds=10)
+        wait_for(lambda: not any(map(is_alive, cluster.seen)))
     left = [f"the process {process.pid} was left behind" for process in cluster.seen if is_alive(process)]
     return {
         "faults": Counter(fault.__name__ for fault in sequence),

@@ -7,7 +7,8 @@ import pytest
 from tests.service.backends import missing_programs, postgres_and_s3
 from tests.service.client import Api
 from tests.service.full_disk import CannotMount, small_disk
-from tests.service.servers import Server, fake_settings
+from tests.service.gated_engine import gated_settings
+from tests.service.servers import Server
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +28,7 @@ def new_settings(request, tmp_path_factory):
 
     def make(**more):
         shared = team[0].new_database() | team[1].new_store() if team else {}
-        return fake_settings(tmp_path_factory.mktemp("home"), **shared | more)
+        return gated_settings(tmp_path_factory.mktemp("home"), **shared | more)
 
     return make
 

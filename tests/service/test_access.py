@@ -1,5 +1,4 @@
 import json
-from itertools import islice
 
 import pytest
 
@@ -100,11 +99,14 @@ def test_an_open_event_stream_closes_when_its_access_ends(guarded, how):
     with client_with(guarded, secret) as api, Api(guarded.url) as browser:
         browser.post(f"{api.root}/login", data={"token": secret})
         jobs = api.read("/jobs", status="queued")["items"]
-        events = (api if how == "revoking" else browser).events(jobs[0]["id"] if jobs else api.submit())
+        job_id = jobs[0]["id"] if jobs else api.submit()
+        events = (api if how == "revoking" else browser).events(job_id)
         assert next(events)["event"] == "job"
         if how == "revoking":
             revoke_token(guarded.settings, how)
         else:
             browser.post(f"{api.root}/logout", headers={"X-CSRF-Token": browser.cookies["prunery_csrf"]})
-        # The job is sent once a second. One may have been on its way.
-        assert len(list(islice(events, 4))) < 4
+        with client_with(guarded, create_token(guarded.settings, f"after {how}")) as other:
+            checked(other.post(f"/jobs/{job_id}/cancel"))
+        # The stream ends without a word of what happened since.
+        assert "cancelled" not in str(list(events))

@@ -8,12 +8,12 @@ import sqlalchemy as sa
 
 from prunery.errors import InputError, ServerError
 from service.failures import failure_of
-from service.jobs.ending import SAVING_SECONDS
 from service.launch import running_server, work
 from service.state.backend import open_database
 from service.tokens import create_token
 from tests.service.client import Api, checked, refusal
 from tests.service.fake_engine import Script
+from tests.service.gated_engine import Gate, gated_settings
 from tests.service.servers import Server, fake_settings, wait_for
 
 
@@ -29,17 +29,18 @@ def fill_log_too(disk, settings):
         disk.free()
 
 
-def test_a_server_says_that_the_disk_is_full_and_carries_on_once_something_is_deleted(disk):
-    settings = fake_settings(disk.folder / "home")
+def test_a_server_says_that_the_disk_is_full_and_carries_on_once_something_is_deleted(disk, tmp_path):
+    settings, gate = gated_settings(disk.folder / "home"), Gate(tmp_path)
     server = Server(settings)
     server.log = disk.folder.with_name("server.log")
     with server, Api(server.url) as api:
         request = api.request_for(Script(salt="old"), trials=1) | {"dataset": api.upload("dataset", os.urandom(2**23))}
         old = api.ended(checked(api.post("/jobs", json=request), 202)["id"])["id"]
-        running = api.submit(Script(seconds=0.3), trials=4, fine_tune=False)
+        running = api.submit(gate.script, trials=4, fine_tune=False)
         doomed = api.submit(device="absent")
-        wait_for(lambda: api.trials(running))
+        gate.arrival(0)
         fill_log_too(disk, settings)
+        gate.open()
 
         assert "The disk is full" in api.job(running)["waiting_for"]
         for response in (
@@ -54,21 +55,22 @@ def test_a_server_says_that_the_disk_is_full_and_carries_on_once_something_is_de
         for path in (f"/jobs/{old}", f"/datasets/{request['dataset']}"):
             disk.fill()
             assert api.delete(path).status_code == 204
-        wait_for(lambda: api.get(f"{api.root}/healthz").is_success, 30)
+        wait_for(lambda: api.get(f"{api.root}/healthz").is_success)
         assert api.ended(running)["status"] == "succeeded"
         assert len(api.trials(running, "succeeded")) == 4 and api.check_files(running)
 
 
-def test_cancel_does_not_wait_for_a_fine_tune_that_has_nowhere_to_save(disk):
-    server = Server(fake_settings(disk.folder / "home"))
+def test_cancel_does_not_wait_for_a_fine_tune_that_has_nowhere_to_save(disk, tmp_path):
+    server, gate = Server(gated_settings(disk.folder / "home")), Gate(tmp_path)
     server.log = disk.folder.with_name("server.log")
     with server, Api(server.url) as api:
-        job_id = api.submit(Script(seconds=2), trials=1, goal={"macs": 0.6})
-        wait_for(lambda: any("rung 2" in line for line in api.log(job_id)))
+        job_id = api.submit(gate.script, trials=1, goal={"macs": 0.6})
+        assert gate.arrival(0)["rung"] == 2
         fill_log_too(disk, server.settings)
 
-        job = checked(api.post(f"/jobs/{job_id}/cancel", timeout=SAVING_SECONDS / 3))
+        job = checked(api.post(f"/jobs/{job_id}/cancel"))
         assert job["status"] == "cancelled" and api.check_files(job_id)
+        assert "Saving what the fine-tune" not in " ".join(api.log(job_id))
         disk.free()
 
 

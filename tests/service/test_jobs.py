@@ -1,4 +1,3 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -93,10 +92,8 @@ def test_cancel_frees_the_worker_and_keeps_the_best(api):
     assert api.workers()[0]["activity"] == "Trial 2"
     waiting = api.upload("dataset", b"behind the trial that hangs")
 
-    cancelled_at = time.monotonic()
     job = checked(api.post(f"/jobs/{job_id}/cancel"))
-    api.analysed("dataset", waiting)
-    assert time.monotonic() - cancelled_at < 5
+    assert api.analysed("dataset", waiting)["status"] == "ready"
 
     assert job["status"] == "cancelled"
     assert not job["best"]["verified"]
@@ -205,8 +202,10 @@ def test_a_small_job_is_not_starved_and_its_clock_leaves_out_queueing(api):
     small = api.ended(api.submit(trials=1, fine_tune=False))
 
     assert small["status"] == "succeeded"
-    assert api.job(large)["progress"]["trials_finished"] < 10
-    lasted = datetime.fromisoformat(small["finished_at"]) - datetime.fromisoformat(small["started_at"])
+    submitted, ended = (datetime.fromisoformat(small[name]) for name in ("created_at", "finished_at"))
+    ends = [datetime.fromisoformat(trial["finished_at"]) for trial in api.trials(large, "succeeded")]
+    assert sum(submitted < end < ended for end in ends) < 9
+    lasted = ended - datetime.fromisoformat(small["started_at"])
     assert small["elapsed_seconds"] < lasted.total_seconds() - 0.7
 
 

@@ -18,22 +18,26 @@ from service.state.scratch import scratch_folder
 from service.state.store import StoreError, store_errors
 from tests.service.client import Api
 from tests.service.fake_engine import Script
-from tests.service.servers import fake_settings, is_alive, wait_for
+from tests.service.servers import Server, fake_settings, is_alive, wait_for
 
 
-def test_a_private_server_enforces_the_time_limit_and_leaves_nothing_behind(tmp_path, monkeypatch):
+def test_a_private_server_leaves_nothing_behind_and_a_trial_has_a_time_limit(tmp_path, monkeypatch):
     for name in ("search", "service", "pruning"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the working directory is on the path')")
     monkeypatch.chdir(tmp_path)
-    with running_server(fake_settings(tmp_path / "home", max_step_seconds=3)) as server, Api.of(server) as api:
-        job_id = api.submit(Script(hang=[1]), trials=2)
+    with running_server(fake_settings(tmp_path / "home")) as server, Api.of(server) as api:
+        job_id = api.submit(Script(hang=[1, 2]), trials=2)
         wait_for(lambda: len(api.trials(job_id)) == 2)
         worker = psutil.Process(api.workers()[0]["pid"])
         family = [worker, *worker.children(recursive=True)]
-        assert api.ended(job_id)["status"] == "succeeded"
-        assert api.trials(job_id)[1]["error"]["code"] == "time_limit"
     wait_for(lambda: not any(map(is_alive, family)))
     assert not list((tmp_path / "home" / "scratch").iterdir())
+
+    # The limit comes only now, when the next step is one that hangs. On a busy machine any step could pass it.
+    with Server(fake_settings(tmp_path / "home", max_step_seconds=0.5)) as server, Api(server.url) as api:
+        api.post(f"/jobs/{job_id}/extend", json={"trials": 1}).raise_for_status()
+        (failed,) = wait_for(lambda: api.trials(job_id, "failed"))
+        assert (failed["number"], failed["error"]["code"]) == (2, "time_limit")
 
 
 def test_a_worker_that_cannot_start_is_reported(tmp_path):

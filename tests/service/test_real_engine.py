@@ -12,6 +12,7 @@ import torch.nn.functional as F
 import prunery
 from service.demo import submit_demo
 from tests.nets import digits, trained
+from tests.service.brief_engine import hold_flag
 from tests.service.client import Api
 from tests.service.servers import wait_for
 
@@ -27,19 +28,27 @@ def measure(model):
     return 100 * (scores.argmax(1) == y).float().mean().item(), divergence.item()
 
 
-def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(server, tmp_path):
+@pytest.fixture
+def hold():
+    hold_flag().touch()
+    yield hold_flag()
+    hold_flag().unlink(missing_ok=True)
+
+
+def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(server, hold, tmp_path):
     x, y = digits()
     np.savez(tmp_path / "digits.npz", x=x[:ROWS], y=y[:ROWS])
     dense = prunery.export(trained(), (torch.tensor(x[:2]),), tmp_path / "dense.pt2")
     with prunery.Client(server) as client, Api(server) as api:
         # A lone trial skips the brief fine-tunes, so the first to start is the long one.
         job = client.submit(dense, tmp_path / "digits.npz", macs=MACS, trials=1, progress=False)
-        wait_for(lambda: job.refresh().status == "failed" or "Fine-tuning" in " ".join(api.log(job.id)))
+        wait_for(lambda: job.refresh().status == "failed" or "Held." in api.log(job.id), seconds=300)
         repaired = job.download(tmp_path / "repaired")
         assert job.cancel().status == "cancelled", job.state["error"]
         [stopped] = api.trials(job.id)
         assert (stopped["status"], stopped["rung"]) == ("succeeded", 2) and stopped["curve"]
 
+        hold.unlink()
         assert job.extend(trials=1).wait(progress=False).status == "succeeded"
         tuned, trials = job.download(tmp_path / "tuned"), api.trials(job.id)
 

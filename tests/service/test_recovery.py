@@ -39,7 +39,8 @@ def test_a_job_survives_sigkill_of_the_server(new_settings):
         assert finished.items() <= first_results(api, job_id).items()
         assert len(first_results(api, job_id)) == 8
         assert api.check_files(job_id)
-        assert len(list((server.settings.home / "scratch").iterdir())) == 2
+        # The job may have ended before the last start, and the new worker is then still on its way.
+        wait_for(lambda: len(list((server.settings.home / "scratch").iterdir())) == 2)
 
 
 def test_work_moves_on_from_a_frozen_a_stopped_and_a_killed_worker(new_settings):

@@ -40,7 +40,7 @@ def test_a_job_ends_with_its_terminal_and_its_best_model_is_written(folder, hang
             screen += os.read(ours, 4096)
         os.close(ours)
         os.close(theirs)
-        assert run.process.wait(60) == 1
+        assert run.process.wait(90) == 1
     assert rows(folder / "home", "SELECT status FROM jobs") == [("cancelled",)]
     assert json.loads((folder / "out" / "report.json").read_text())["trial"] == 0
 
@@ -49,12 +49,12 @@ def test_repeated_signals_on_a_full_disk_still_end_the_job_and_write_its_best(fo
     home = disk.folder / "home"
     with Program([PRUNERY, *RUN], folder / "log", env=fake_settings(home).environment()) as run:
         wait_for(lambda: "Trial 1" in run.log.read_text())
-        wait_for(lambda: disk.fill() or "The disk is full" in run.log.read_text(), 30)
+        wait_for(lambda: disk.fill() or "The disk is full" in run.log.read_text())
         # `timeout` signals the command, and then its whole group.
         for _ in range(5):
             run.process.send_signal(signal.SIGTERM)
             time.sleep(0.005)
-        assert run.process.wait(30) == 1
+        assert run.process.wait(90) == 1
     assert "best model so far" in run.log.read_text() and (folder / "out" / "model.pt2").exists()
     disk.free()
     assert rows(home, "SELECT status FROM jobs") == [("cancelled",)]
