@@ -121,10 +121,9 @@ def _choose(clues: _Clues) -> PixelScale:
         context.warn("Pixels were scaled to 0-1 and not normalised. If the model expects it, set mean and std.")
         return UNIT
     if len(exact) != 1:
-        title = clues.split.decoded.title
-        raise _question(
-            f"{title} holds images, but the scale of the model's input {clues.name!r} is not known.", scales
-        )
+        shown = "Nothing shows how." if UNIT in scales else f"Going by {' and '.join(used)}, that is not 0-1."
+        detail = f"The images in {clues.split.decoded.title} must be scaled as the model's {clues.name!r} expects."
+        raise _question(f"{detail} {shown}", scales)
     line = f"Pixels were scaled to {exact[0].name}, going by {' and '.join(used)}."
     context.say(line)
     if len(scales) > 1:
@@ -150,5 +149,5 @@ def _check_values(clues: _Clues) -> None:
 
 def _question(detail: str, scales: list[PixelScale]) -> InputError:
     answers = "; ".join(f"for {scale.name}, {scale.options}" for scale in scales)
-    other = "" if len(scales) > 2 else " Any other range can be given as input_range too."
+    other = "" if UNIT in scales else " To scale to 0-1 all the same, set input_range 0,1."
     return InputError("pixel_scale", detail, f"Set what the model was trained with: {answers}.{other}")

@@ -70,7 +70,7 @@ class Images:
         return [
             *(UNIT, BYTES, SIGNED),
             *[IMAGENET] * (len(channels) == 3),
-            PixelScale("a mean and std of its own", "those as mean and std", mean, std, is_exact=False),
+            PixelScale("a mean and std of its own", "give them as mean and std", mean, std, is_exact=False),
             PixelScale("0-255 less a mean", "input_range 0,255 with that mean", mean, BYTES.std, is_exact=False),
         ]
 
@@ -109,7 +109,10 @@ def by_first_norm(network: Network, images: Images, scales: Sequence[PixelScale]
 
     distances = list(map(distance, _values_at(network, norm.all_input_nodes[0], list(map(images.scaled, scales)))))
     limit = min(distances) + max(min(distances), _NORM_MARGIN)
-    return [scale for scale, gap in zip(scales, distances, strict=True) if gap <= limit]
+    fitting = [scale for scale, gap in zip(scales, distances, strict=True) if gap <= limit]
+    # Bright images at -1 to 1 look like ordinary ones at 0-1, so such a fit may be that of a model for 0-1.
+    may_be_unit = any(0.25 < images.scaled(scale)[images.place].mean() < 0.75 for scale in fitting)
+    return [scale for scale in scales if scale in fitting or (may_be_unit and scale == UNIT)]
 
 
 def by_example(values: Tensor | None, scales: Sequence[PixelScale]) -> list[PixelScale]:

@@ -102,6 +102,11 @@ def test_the_first_norm_overrules_a_random_example(scale, arrays):
     assert_close(fed(network_of(normed_on(SCALED[scale]), NOISE[:2].clone()), arrays), SCALED[scale])
 
 
+def test_brighter_images_than_the_norm_has_seen_keep_their_scale(tmp_path):
+    network, bright = network_of(normed_on(SCALED["0-1"]), NOISE[:2].clone()), PIXELS // 2 + 127
+    assert_close(fed(network, save(tmp_path / "bright.npz", x=bright)), bright / 255)
+
+
 @pytest.mark.parametrize("scale", ["0-1", "0-255", "-1 to 1"])
 def test_the_labels_overrule_a_random_example(scale, tmp_path):
     network = network_of(classifying(SCALED[scale]), NOISE[:2].clone())
