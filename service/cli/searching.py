@@ -14,7 +14,7 @@ from prunery._destination import SEARCH_FILES, Destination, expected_files
 from prunery._packing import existing
 from search.spec import JobSpec
 from service.cli import flags
-from service.cli.connecting import connect, location_flags, remote_url
+from service.cli.connecting import connect, location_flags, page_link, remote_url
 from service.cli.following import follow
 from service.cli.models import resolve_model
 from service.cli.output import echo, echo_stderr
@@ -113,7 +113,7 @@ def run(
         source = resolve_model(model, Path(scratch), input_shape, data)
         with connect(server, home, with_workers=True) as client:
             job = client.submit(source, data, validation=val, test=test, spec=request)
-            echo_stderr(f"Job {job.id}: {job.url}")
+            echo_stderr(f"Job {job.id}: {page_link(client, job)}")
             location = location_flags(server, home)
             raise typer.Exit(follow(job, destination, as_json=as_json, owned=is_local, location=location))
 

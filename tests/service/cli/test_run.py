@@ -15,6 +15,7 @@ from search.spec import JobSpec
 from service.cli import searching
 from service.reporting.spec_flags import SPEC_FIELDS
 from tests.service.fake_engine import Script
+from tests.service.gated_engine import Gate
 from tests.service.servers import Program, Server, fake_settings, free_port, wait_for
 
 PRUNERY = str(Path(sys.executable).with_name("prunery"))
@@ -161,7 +162,8 @@ def test_ctrl_c_cancels_a_local_job_and_keeps_its_best(folder):
 
 
 def test_a_terminal_gets_a_live_bar(folder, fake_server):
-    (folder / "model.pt2").write_text(Script(seconds=0.7).model_dump_json())
+    gate, bar = Gate(folder), re.compile(rb"Searching.*\d+%.*best \d\d\.\d\d at")
+    (folder / "model.pt2").write_text(gate.script.model_dump_json())
     ours, theirs = pty.openpty()
     command = [PRUNERY, *RUN, "--trials", "3", "--server", fake_server]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
@@ -171,9 +173,11 @@ def test_a_terminal_gets_a_live_bar(folder, fake_server):
         with suppress(OSError):  # How Linux says that the other side has closed.
             while chunk := os.read(ours, 4096):
                 screen += chunk
+                if bar.search(screen):
+                    gate.open()
     os.close(ours)
     assert process.returncode == 0
-    assert re.search(rb"Searching.*\d+%.*best \d\d\.\d\d at", screen)
+    assert bar.search(screen)
 
 
 def test_serve_worker_and_tokens_work_together(cli, folder, monkeypatch):
