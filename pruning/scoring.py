@@ -1,7 +1,7 @@
 """Scoring a model against the dense one on a fixed set of rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,18 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
+from pruning.data.options import DataOptions
+from pruning.data.preprocessing import preprocessing_of
 from pruning.graph.ledger import Ids
+from pruning.graph.network import Network
 from pruning.matmul import quick_matmul
 from pruning.resources import yield_resources
 from pruning.tasks.base import WORST, Task
-from pruning.tasks.intervals import Comparison, compare, rows_to_resolve
+from pruning.tasks.breakdown import Breakdown, Collected, Names
+from pruning.tasks.intervals import Comparison, compare
+from pruning.tasks.measure_choice import input_magnitudes
 from pruning.tasks.nan_rows import nan_rows, only_nan
+from pruning.tasks.parts import PartScore
 from pruning.tasks.sequences import SequenceTask
 
 Model = Callable[..., list[Tensor]]
@@ -40,6 +46,12 @@ class Rows:
             chosen = chosen[np.argsort(dataset.lengths[chosen], kind="stable")]
         parts = math.ceil(len(chosen) / (fixed_batch or size))
         return cls(dataset, np.array_split(chosen, parts), fixed_batch)
+
+    def as_served(self, size: int, least: int) -> "Rows":
+        """In batches of `size` and in the order of the file, for a model whose answer depends on a row's batch."""
+        chosen = np.sort(np.concatenate(self.chunks))
+        size, last = max(self.fixed_batch or size, least), 1 if self.fixed_batch else least
+        return Rows(self.dataset, np.split(chosen, range(size, len(chosen) - last + 1, size)), self.fixed_batch)
 
     def unpadded(self) -> "Rows":
         """Only images of one size share a batch. Even masked, padding changes what a convolution sees at the edge."""
@@ -66,8 +78,13 @@ class Rows:
 @dataclass(frozen=True)
 class Score:
     comparison: Comparison
-    divergence: float
+    breakdown: Breakdown
+    divergence: float = 0
     label_loss: float | None = None
+
+    @cached_property
+    def parts(self) -> list[PartScore]:
+        return self.breakdown.parts(self.comparison)
 
 
 class Scorer:
@@ -77,16 +94,17 @@ class Scorer:
     """
 
     def __init__(
-        self, dense: Model, task: Task, rows: Rows, device: torch.device | str, seed: int, limit: float | None = None
+        self, dense: Model, task: Task, rows: Rows, device: torch.device | str, seed: int, names: Names | None = None
     ) -> None:
-        """`limit` is the `max_drop` that candidates will be chosen by."""
         self.task, self.rows = task, replace(rows, chunks=list(rows.chunks))
         self.left_out = 0
-        self._dense, self._device, self._seed, self._limit = dense, device, seed, limit
+        self._dense, self._device, self._seed, self._names = dense, device, seed, names or Names()
         self._outputs: dict[int, list[Tensor]] = {}
         self._latest: dict[int, list[Tensor]] = {}
-        self._items: list[list[Any]] = []
-        self._cached_bytes = 0
+        self._items: list[Collected] = []
+        self._classes: list[set[Hashable]] = []
+        self._magnitudes: list[float] = []
+        self._cached_bytes, self._has_texts = 0, False
 
     def batches(self) -> Iterator[Batch]:
         position = 0
@@ -99,47 +117,53 @@ class Scorer:
             raise only_nan("all the samples that were to be scored")
 
     def dense_items(self) -> list[Any]:
-        if len(self._items) < len(self.rows.chunks):
-            for _ in self.batches():
-                pass
-        return [item for items in self._items for item in items]
+        return self._dense_collected.own
+
+    def dense_classes(self) -> list[set[Hashable]]:
+        """Those that the dense model gives each row."""
+        self.dense_items()
+        return self._classes
 
     @cached_property
     def dense_score(self) -> Comparison:
         """Its bound on the drop is that of a candidate which changes no row's score."""
         return compare(self.task, self.dense_items(), self.dense_items(), self._seed)
 
-    @property
-    def resolves_limit(self) -> bool:
-        return self._limit is None or len(self.rows) >= rows_to_resolve(self._limit, self.dense_score.worst_row)
-
     @torch.no_grad()
     def score(self, model: Model) -> Score:
-        items, divergence, label_losses = [], 0.0, []
+        items, divergence, label_losses = Collected(), 0.0, []
         for position, batch in enumerate(self.batches()):
             outputs, count = _call(model, batch), len(self.rows.chunks[position])
-            items += self._collect(model, outputs, batch, self._items[position])[:count]
+            items.extend(self._collect(model, outputs, batch, count, self._items[position].own))
             divergence += self.divergence(outputs, position, batch) * count
             if batch.target is not None and (loss := self.task.label_loss(outputs, batch)) is not None:
                 label_losses.append(float(loss.nan_to_num(WORST, WORST)) * count)
-        label_loss = sum(label_losses) / len(items) if label_losses else None
-        return Score(self._comparison(items), divergence / len(items), label_loss)
+        label_loss = sum(label_losses) / len(self.rows) if label_losses else None
+        return replace(self._scored(items), divergence=divergence / len(self.rows), label_loss=label_loss)
 
     @torch.no_grad()
-    def compare(self, model: Model) -> Comparison:
-        """The metric alone. Over a vocabulary, the divergence takes half as long as the model."""
-        items = []
+    def compare(self, model: Model) -> Score:
+        """Without the divergence, which over a vocabulary takes half as long as the model."""
+        items = Collected()
         for position, batch in enumerate(self.batches()):
             count = len(self.rows.chunks[position])
-            items += self._collect(model, _call(model, batch), batch, self._items[position])[:count]
-        return self._comparison(items)
+            items.extend(self._collect(model, _call(model, batch), batch, count, self._items[position].own))
+        return self._scored(items)
 
-    def _comparison(self, items: list[Any]) -> Comparison:
-        scored = compare(self.task, items, self.dense_items(), self._seed)
-        if not self.resolves_limit:
-            # Hardly a cut would pass the 95% bound. The job has said so, and verifying holds the winner to it again.
-            scored = replace(scored, drop_bound=scored.drop + scored.drop_error)
-        return scored
+    def _scored(self, items: Collected) -> Score:
+        dense, magnitudes = self._dense_collected, np.array(self._magnitudes)
+        breakdown = Breakdown(self.task, self._names, items, dense, magnitudes, self._has_texts)
+        return Score(compare(self.task, items.own, dense.own, self._seed), breakdown)
+
+    @cached_property
+    def _dense_collected(self) -> Collected:
+        if len(self._items) < len(self.rows.chunks):
+            for _ in self.batches():
+                pass
+        together = Collected()
+        for items in self._items:
+            together.extend(items)
+        return together
 
     def unrelated_divergence(self) -> float:
         """Between the dense outputs for two different samples, which gives other divergences a scale."""
@@ -153,14 +177,19 @@ class Scorer:
 
     def divergence(self, outputs: Sequence[Tensor], position: int, batch: Batch) -> float:
         """`position` is the batch's place in `batches`."""
-        value = float(self.task.divergence(outputs, self._dense_outputs(position, batch), batch))
+        value = float(self.task.whole_divergence(outputs, self._dense_outputs(position, batch), batch))
         return max(value, 0.0) if math.isfinite(value) else WORST
 
     @quick_matmul()
-    def _collect(self, model: Model, outputs: list[Tensor], batch: Batch, dense_items: list[Any] | None) -> list[Any]:
+    def _collect(
+        self, model: Model, outputs: list[Tensor], batch: Batch, count: int, dense_items: list[Any] | None
+    ) -> Collected:
+        """Of the first `count` rows. The others only fill a fixed batch."""
         if isinstance(self.task, SequenceTask):
-            return self.task.generate(model, outputs, batch, dense_items)
-        return self.task.collect(outputs, batch)
+            own = self.task.generate(model, outputs, batch, dense_items)
+        else:
+            own = self.task.collect(outputs, batch)
+        return Collected(own[:count], self.task.other_outputs.collect(outputs, batch)[:count])
 
     @torch.no_grad()
     def _admit(self, position: int, batch: Batch) -> bool:
@@ -170,7 +199,10 @@ class Scorer:
             self.left_out += int(failed.sum())
             self.rows.chunks[position : position + 1] = [] if failed.all() else [chunk[~failed]]
             return False
-        self._items.append(self._collect(self._dense, outputs, batch, None)[: len(chunk)])
+        self._items.append(self._collect(self._dense, outputs, batch, len(chunk), None))
+        self._classes += self.task.all_predicted_classes(outputs, batch)[: len(chunk)]
+        self._magnitudes += input_magnitudes(batch)[: len(chunk)].tolist()
+        self._has_texts = batch.mask is not None
         self._latest = {position: outputs}
         if self._cached_bytes < _CACHE_BYTES:
             self._outputs[position] = outputs
@@ -184,6 +216,13 @@ class Scorer:
         if position not in self._latest:
             self._latest = {position: _call(self._dense, batch)}
         return self._latest[position]
+
+
+def scorer_for(dense: Network, task: Task, rows: Rows, device: str, seed: int, served_batch: int | None) -> Scorer:
+    least = dense.signature.least_batch
+    rows = rows.as_served(served_batch, least) if served_batch else rows
+    names = Names(list(dense.signature.outputs), preprocessing_of(dense.extras, DataOptions()).labels)
+    return Scorer(dense, task, rows.unpadded() if least == 1 else rows, device, seed, names)
 
 
 @quick_matmul()

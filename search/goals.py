@@ -47,7 +47,7 @@ class GoalCheck:
         return shares.get(self.cost_name, self.latency_share(timing))
 
     def meets(self, score: TrialScore) -> bool:
-        return self.shortfall(score) == 0 and self.excess(score.drop_bound) == 0
+        return self.shortfall(score) == 0 and self.excess(score.drop_bound) == 0 and not score.is_harmful
 
     def shortfall(self, score: TrialScore) -> float:
         """By how much the cost, and the size, are above their targets, as shares of the dense model's."""
@@ -64,8 +64,8 @@ class GoalCheck:
         """Lower is better. Divergence decides between equals: it is far less noisy than a metric on a few rows."""
         excess = self.excess(score.drop_bound)
         if self.target:
-            return self.shortfall(score), excess > 0, score.divergence
-        return excess, score.cost, score.divergence
+            return self.shortfall(score), score.is_harmful, excess > 0, score.divergence
+        return score.is_harmful, excess, score.cost, score.divergence
 
 
 def dominates(one: tuple[float, float], other: tuple[float, float]) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from prunery._verdicts import Verdict, verdict_in
 from pruning.plan import FLOAT, Method, Plan, Precision
 from pruning.training.recipe import TrainingRecipe
 from search.space import Space
@@ -12,12 +13,12 @@ from search.space import Space
 FORMAT_VERSION = 1
 STATE_FILE = "training.safetensors"
 """What one slice of a fine-tune leaves for the next. Users never get it."""
+CHANGED_FILE = "changed.csv"
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Origin = Literal["uniform", "allocated", "optuna", "int8"]
 """Who chose a trial's plan. `int8` is the dense model, only quantised."""
 Interval = tuple[float, float]
-Verdict = Literal["met", "missed", "unsettled"]
 
 
 class Record(BaseModel):
@@ -177,7 +178,10 @@ class TrialScore:
     """With what fine-tuning has gained on the labels counted in."""
     drop: float
     drop_bound: float
+    """What must be within `max_drop` for it to be chosen."""
     size_mb: float | None = None
+    is_harmful: bool = False
+    """Whether it harms a part."""
 
 
 class CurvePoint(Record):
@@ -202,13 +206,27 @@ class SliceResult(Record):
     """What it scored, as `RunResult.loss`, even if that was no gain."""
 
 
+class Noise(Record):
+    """How far a result's drop can be trusted."""
+
+    drop_error: float
+    """Its standard error."""
+    test_margin: float
+    """How far above the drop its bound will lie on the test data."""
+    part_drop: float
+    """That of the part most at risk."""
+    part_error: float
+
+
 class RunResult(Record):
     """A slice that was not scored, or gained nothing, repeats the figures that it had to beat and has no files."""
 
     metric: float
     drop: float
     drop_bound: float
-    """The drop's one-sided 95% upper bound, or one standard error above it if too few rows resolve `max_drop`."""
+    """The drop's one-sided 95% upper bound."""
+    noise: Noise | None = None
+    """None without `max_drop`."""
     divergence: float
     macs: int
     params: int
@@ -500,8 +518,4 @@ class Report(Record):
     @model_validator(mode="before")
     @classmethod
     def _with_verdict(cls, stored: Any) -> Any:
-        """A report that was stored without a verdict keeps the judgement that it was given."""
-        if not isinstance(stored, dict) or "verdict" in stored:
-            return stored
-        has_goal = any(value is not None for value in stored.get("spec", {}).get("goal", {}).values())
-        return stored | {"verdict": ("met" if stored.get("goal_met") else "missed") if has_goal else None}
+        return stored | {"verdict": verdict_in(stored)} if isinstance(stored, dict) else stored

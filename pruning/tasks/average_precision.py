@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -13,6 +14,8 @@ from pruning.tasks.box_formats import MAX_DETECTIONS
 
 ImageBoxes = tuple[np.ndarray, np.ndarray]
 """One image's detections and true boxes: rows of class and four corners, then the score or whether it is a crowd."""
+_SURE, _SAME_OBJECT = 0.25, 0.5
+"""The score from which a detection is usually shown, and the overlap from which it has found its object."""
 
 
 def mean_average_precision(samples: Sequence[ImageBoxes]) -> float:
@@ -48,6 +51,17 @@ def resampled_precision(samples: Sequence[ImageBoxes], draws: np.ndarray) -> np.
             total += (best_from_here * np.diff(levels, axis=1, prepend=0)).sum(1)
         classes += objects > 0
     return 100 * total / np.maximum(classes, 1) / len(evaluation.params.recThrs) / len(evaluation.params.iouThrs)
+
+
+def found_objects(scene: ImageBoxes, classes: int) -> np.ndarray:
+    """[classes, 3]: one image's right, sure and true boxes. A crowd is none of them."""
+    sure, true = scene[0][scene[0][:, 5] >= _SURE], scene[1][scene[1][:, 5] == 0]
+    right = np.zeros(len(true), bool)
+    if len(sure) and len(true):
+        boxes = (np.hstack([rows[:, 1:3], rows[:, 3:5] - rows[:, 1:3]]).astype(float) for rows in (sure, true))
+        overlaps = mask.iou(*boxes, [0] * len(true)) * (sure[:, :1] == true[:, 0])
+        right[overlaps.argmax(1)[overlaps.max(1) >= _SAME_OBJECT]] = True
+    return np.stack([np.bincount(rows[:, 0].astype(int), minlength=classes) for rows in (true[right], sure, true)], 1)
 
 
 def _match(samples: Sequence[ImageBoxes]) -> COCOeval:

@@ -1,8 +1,9 @@
 """What a task is: how outputs are scored against labels, and against the dense model's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +16,10 @@ from pruning.data.options import DataOptions
 from pruning.data.outputs import Shapes
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.source import LabelKind, Role, listed
+from pruning.tasks.losses import WORST
+from pruning.tasks.measures import CHANGED_SHARE, ChangedAnswer, Measures
+from pruning.tasks.parts import Tally
 
-WORST = 1e12
-"""The error recorded for a candidate whose outputs are not finite, because JSON has no infinity."""
 Items = Sequence[Any]
 Resampler = Callable[[np.ndarray], np.ndarray]
 
@@ -59,6 +61,13 @@ class Evidence:
     """The text of the model's tokenizer.json."""
     sample: Callable[[int, int], tuple[Tensor, np.ndarray | None]] | None = None
     """Runs the model: one output, by its index, on up to so many validation rows, and their saved labels."""
+    run_batches: Callable[[], list[tuple[Batch, list[Tensor]]]] | None = None
+    fixed_sizes: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """By output: the sizes of the axes that do not depend on the input."""
+
+    def dense_batches(self) -> list[tuple[Batch, list[Tensor]]]:
+        """Some hundred validation rows, with all of the model's outputs on them."""
+        return self.run_batches() if self.run_batches else [(self.batch, list(self.outputs.values()))]
 
     @property
     def shapes(self) -> Shapes:
@@ -99,6 +108,11 @@ class Task(ABC):
     scores_against_dense: ClassVar[bool] = False
     """Whether the dense model's outputs stand in for labels, so that no candidate can score better than it."""
 
+    beside: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
+    """How the outputs that the task does not score are compared with the dense model's. The job fills this in."""
+    beside_weight: float = field(default=1, kw_only=True)
+    """The task's own divergence for an error as large as the outputs' variance."""
+
     @classmethod
     @abstractmethod
     def configure(cls, evidence: Evidence) -> Self | None:
@@ -111,6 +125,22 @@ class Task(ABC):
     @abstractmethod
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         """How far the outputs are from the dense model's: differentiable, and without labels."""
+
+    def whole_divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
+        """With the outputs that the task does not score. The search and fine-tuning go by this."""
+        own = self.divergence(outputs, dense_outputs, batch)
+        if not self.beside:
+            return own
+        return own + self.beside_weight * self.other_outputs.divergence(outputs, dense_outputs, batch)
+
+    @cached_property
+    def other_outputs(self) -> Measures:
+        return Measures.from_settings(self.beside)
+
+    def scored_outputs(self, count: int) -> list[int]:
+        """Those that the metric covers, of a model with so many."""
+        output = getattr(self, "output", None)
+        return [output] if isinstance(output, int) else list(range(count))
 
     def label_loss(self, outputs: Sequence[Tensor], batch: Batch) -> Tensor | None:
         """A differentiable loss against `batch.target`, which fine-tuning may add to the divergence."""
@@ -126,6 +156,32 @@ class Task(ABC):
     def other_metrics(self, items: Items, dense_items: Items) -> dict[str, float]:
         """By name. They are reported beside the metric, and decide nothing."""
         return {}
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        """The classes and columns that are also scored alone."""
+        return []
+
+    def row_tallies(self, items: Items, dense_items: Items) -> list[Tally]:
+        """Scores with one part and an entry for each row, from which groups of rows are scored alone."""
+        return []
+
+    def changes(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[ChangedAnswer]:
+        """The rows whose answer is no longer the dense model's. By default, those whose own score has moved."""
+        found = []
+        for tally in self.row_tallies(items, dense_items):
+            before, after, name = tally.score(tally.dense), tally.score(tally.ours), tally.metric_name
+            moved = np.flatnonzero(np.abs(tally.drop(before, after)) > CHANGED_SHARE * tally.whole_drop).tolist()
+            found += [ChangedAnswer(row, f"{name} {before[row]:.4g}", f"{name} {after[row]:.4g}") for row in moved]
+        return found
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        """Those that each row is given, so that rows of a rare one can be trained on more often."""
+        return [set() for _ in range(len(batch.inputs[0]))]
+
+    def all_predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        """With those of the outputs that the task does not score."""
+        own, others = self.predicted_classes(outputs, batch), self.other_outputs.predicted_classes(outputs, batch)
+        return [mine | more for mine, more in zip(own, others, strict=True)]
 
     def resampler(self, items: Items, dense_items: Items) -> Resampler:
         """Maps [resamples, samples], how often each sample was drawn, to the metric of each resample."""
@@ -171,6 +227,23 @@ class SummedTask(Task):
 
     def metric(self, items: Items, dense_items: Items) -> float:
         return float(self.score(self.statistics(items, dense_items).sum(0)))
+
+    def row_tallies(self, items: Items, dense_items: Items) -> list[Tally]:
+        ours, dense = self.statistics(items, dense_items), self.statistics(dense_items, dense_items)
+        tally = Tally(
+            "rows",
+            self.metric_name,
+            [""],
+            np.zeros(len(items), int),
+            ours,
+            dense,
+            self.score,
+            np.vectorize(self.drop, [float]),
+            can_gain=not self.scores_against_dense,
+            whole_drop=self.whole_drop(float(self.score(dense.sum(0)))),
+            is_error=not self.higher_is_better,
+        )
+        return [tally]
 
 
 def near_chance(score: str, likely: str) -> InputError:

@@ -1,8 +1,9 @@
 """One class for each sample, scored by top-1 accuracy."""
 
 import math
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -16,9 +17,9 @@ from pruning.data.outputs import row_width
 from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole, match_names
 from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, indices_on, softened_kl
+from pruning.tasks.measures import CLASS_TEMPERATURE, ChangedAnswer
+from pruning.tasks.parts import Tally, class_tally, naming
 from pruning.tasks.registry import task
-
-TEMPERATURE = 4.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class ClassScores(SummedTask):
     classes: list[int] | None = None
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
-        return softened_kl(self._logits(outputs), self._logits(dense_outputs), TEMPERATURE).mean()
+        return softened_kl(self._logits(outputs), self._logits(dense_outputs), CLASS_TEMPERATURE).mean()
 
     def score(self, totals: np.ndarray) -> np.ndarray:
         return 100 * totals[..., 0] / totals[..., 1]
@@ -39,6 +40,21 @@ class ClassScores(SummedTask):
         logits = self._logits(outputs)
         best = (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.argmax(1)
         return [self.classes[place] for place in best.tolist()] if self.classes else best.tolist()
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        return [{number} for number in self.predictions(outputs)]
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        ours, dense = self.statistics(items, dense_items), self.statistics(dense_items, dense_items)
+        classes, name = self.true_classes(dense_items), self.naming(class_names)
+        metric_name = "agreement" if self.scores_against_dense else "recall"
+        return [class_tally(metric_name, classes, ours, dense, name, can_gain=not self.scores_against_dense)]
+
+    @abstractmethod
+    def true_classes(self, dense_items: Items) -> np.ndarray: ...
+
+    def naming(self, class_names: Sequence[str]) -> Callable[[int], str]:
+        return naming(class_names)
 
     def _logits(self, outputs: Sequence[Tensor]) -> Tensor:
         scores = outputs[self.output]
@@ -88,6 +104,20 @@ class Classification(ClassScores):
     def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
         predicted, labels = np.asarray(items).T
         return np.stack([predicted == labels, np.ones(len(items))], 1)
+
+    def true_classes(self, dense_items: Items) -> np.ndarray:
+        return np.asarray(dense_items)[:, 1]
+
+    def naming(self, class_names: Sequence[str]) -> Callable[[int], str]:
+        return naming(class_names, self.mapping)
+
+    def changes(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[ChangedAnswer]:
+        name, pairs = self.naming(class_names), enumerate(zip(items, dense_items, strict=True))
+        return [
+            ChangedAnswer(row, name(dense), name(ours), name(label))
+            for row, ((ours, label), (dense, _)) in pairs
+            if ours != dense
+        ]
 
     def check_dense(self, dense_items: Items) -> None:
         count, accuracy = len(dense_items), self.metric(dense_items, dense_items) / 100

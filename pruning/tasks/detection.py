@@ -11,15 +11,19 @@ from torch import Tensor
 
 from prunery.errors import InputError
 from pruning.data.batch import Batch
-from pruning.tasks.average_precision import mean_average_precision, resampled_precision
+from pruning.tasks.average_precision import found_objects, mean_average_precision, resampled_precision
 from pruning.tasks.base import Evidence, Items, Resampler, Task, near_chance
 from pruning.tasks.box_formats import BoxLayout, infer_box_layout
+from pruning.tasks.f1 import f1_score
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, match_names
 from pruning.tasks.losses import softened_kl
+from pruning.tasks.parts import Tally, counted_class_tally, naming
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
 _CHANCE = 1.0
+_PART_METRIC = "F1 of the objects found"
+"""Average precision is no sum over images, and on one class it is mostly noise."""
 
 
 @task(rank=10)
@@ -93,6 +97,24 @@ class Detection(Task):
 
     def resampler(self, items: Items, dense_items: Items) -> Resampler:
         return partial(resampled_precision, items)
+
+    def scored_outputs(self, count: int) -> list[int]:
+        """Queries come in no fixed order, so whatever else a DETR returns cannot be compared value by value."""
+        head = BoxLayout(**self.head)
+        return list(range(count)) if head.format.startswith("detr") else [head.output]
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        name = naming(class_names, self.mapping)
+        return [counted_class_tally(_PART_METRIC, *self._counts(items, dense_items), name, f1_score)]
+
+    def row_tallies(self, items: Items, dense_items: Items) -> list[Tally]:
+        ours, dense = (counts.sum(1).astype(float) for counts in self._counts(items, dense_items))
+        return [Tally("rows", _PART_METRIC, [""], np.zeros(len(items), int), ours, dense, f1_score)]
+
+    def _counts(self, items: Items, dense_items: Items) -> tuple[np.ndarray, np.ndarray]:
+        classes = 1 + int(max(rows[:, 0].max(initial=0) for scene in (*items, *dense_items) for rows in scene))
+        ours, dense = (np.stack([found_objects(scene, classes) for scene in side]) for side in (items, dense_items))
+        return ours, dense
 
     def check_dense(self, dense_items: Items) -> None:
         if (score := self.metric(dense_items, dense_items)) >= _CHANCE:

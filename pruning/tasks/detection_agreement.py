@@ -1,7 +1,7 @@
 """Agreement with the dense model for YOLO's raw predictions, with any masks, keypoints or angles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch import Tensor
 from pruning.data.batch import Batch
 from pruning.tasks.agreement import OutputAgreement
 from pruning.tasks.base import Evidence
+from pruning.tasks.measures import Numbers
 from pruning.tasks.registry import task
 
 _SCORES_KEPT = 1024
@@ -34,9 +35,13 @@ class DetectionAgreement(OutputAgreement):
             return None
         if options.box_format != "yolov8" or raw.ndim != 3 or not 0 < classes <= raw.shape[1] - 4:
             return None
-        parts = {str(place): part for place, part in enumerate(_parts([raw, *others], classes))}
-        apart = replace(evidence, outputs=parts, options=options.model_copy(update={"output": None}))
-        return replace(cls.of(apart), classes=classes)
+        names = ["scores", "centres", "sizes", *["extras"] * (raw.shape[1] > 4 + classes), *list(evidence.outputs)[1:]]
+        pieces = enumerate(zip(names, _parts([raw, *others], classes), strict=True))
+        measures = [Numbers(output=place, name=name, scales=[_deviation(piece)]) for place, (name, piece) in pieces]
+        return cls([measure.model_dump() for measure in measures], classes)
+
+    def scored_outputs(self, count: int) -> list[int]:
+        return list(range(count))
 
     def divergence(self, outputs: Sequence[Tensor], dense_outputs: Sequence[Tensor], batch: Batch) -> Tensor:
         return super().divergence(_parts(outputs, self.classes), _parts(dense_outputs, self.classes), batch)
@@ -45,6 +50,10 @@ class DetectionAgreement(OutputAgreement):
         scores, *others = _parts(outputs, self.classes)
         # Nearly all scores are zero, so a sample would miss the objects. Each class's best in a region does not.
         return super().collect([F.adaptive_max_pool1d(scores, max(1, _SCORES_KEPT // self.classes)), *others], batch)
+
+
+def _deviation(values: Tensor) -> float:
+    return float(values.float().std(correction=0).clamp_min(1e-6))
 
 
 def _parts(outputs: Sequence[Tensor], classes: int) -> list[Tensor]:

@@ -84,11 +84,6 @@ class Embedding(Vectors, SummedTask):
         classes = _classes(evidence)
         if not evidence.options.task and ((evidence.labels and not classes) or not _embeds(evidence, output, classes)):
             return None
-        if output != evidence.output:
-            evidence.warn(
-                f"Only the output {list(evidence.outputs)[output]!r} is scored, and the others may change more. "
-                "If you use them, set the task to output-agreement."
-            )
         return cls(output, bool(classes))
 
     def targets(self, labels: np.ndarray, names: list[str] | None) -> Tensor | None:

@@ -52,17 +52,19 @@ class Comparison:
         return replace(self, drop_interval=(low, high), drop_bound=high, drop_error=0.0)
 
     def settles(self, limit: float) -> bool:
-        """Whether the whole interval is on one side of the limit."""
-        low, high = self.drop_interval
-        return high <= limit or low > limit
+        """Whether the bound is within the limit, or the whole interval beyond it."""
+        return self.drop_bound <= limit or self.drop_interval[0] > limit
+
+    def margin(self, rows: np.ndarray | int, level: float = 0.05) -> np.ndarray:
+        """About how far a one-sided bound would lie from the drop, on so many rows."""
+        # The extra row moves the mean by one share of its drop. Its tail and the others' noise add in quadrature.
+        share, noise = self.worst_row / rows, self.drop_error * np.sqrt(self.rows / rows)
+        return share + np.hypot(NormalDist().inv_cdf(1 - level) * noise, (-math.log(level) - 1) * share)
 
     def rows_to_settle(self, limit: float) -> int | None:
         """About how many rows would, if the drop stayed as it is. None if it is too near the limit."""
         rows = np.geomspace(self.rows + 1, max(_MOST_ROWS_TO_SUGGEST, self.rows + 1), 2000)
-        # The extra row moves the mean by one share of its drop. Its tail and the others' noise add in quadrature.
-        share, noise = self.worst_row / rows, self.drop_error * np.sqrt(self.rows / rows)
-        reach = share + np.hypot(NormalDist().inv_cdf(0.975) * noise, (-math.log(0.025) - 1) * share)
-        enough = rows[reach <= abs(limit - self.drop)]
+        enough = rows[self.margin(rows, 0.05 if self.drop <= limit else 0.025) <= abs(limit - self.drop)]
         return _round_up(enough[0]) if len(enough) else None
 
 

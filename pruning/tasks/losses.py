@@ -5,6 +5,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+WORST = 1e12
+"""The error recorded for a candidate whose outputs are not finite, because JSON has no infinity."""
+
 
 def finite_logits(logits: Tensor) -> Tensor:
     """A model rules out a class with -inf. This value is as unlikely, but can be subtracted from itself."""
@@ -49,3 +52,10 @@ def indices_on(device: torch.device, indices: tuple[int, ...]) -> Tensor:
     """Indexing by a list would copy it to the device in every step, and wait for that."""
     with torch.inference_mode(False):
         return torch.tensor(indices, device=device)
+
+
+@lru_cache(maxsize=16)
+def constants_on(device: torch.device, values: tuple[float, ...]) -> Tensor:
+    """As `indices_on`, for real numbers."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=torch.float32, device=device)

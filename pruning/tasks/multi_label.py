@@ -1,6 +1,6 @@
 """Any number of classes for each sample, scored by the micro-averaged F1."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +14,9 @@ from pruning.tasks.base import Evidence, Items, SummedTask, near_chance
 from pruning.tasks.classification import class_count
 from pruning.tasks.f1 import f1_score
 from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, softened_kl
+from pruning.tasks.measures import ChangedAnswer
 from pruning.tasks.output_kinds import SAMPLE_ROWS
+from pruning.tasks.parts import Tally, counted_class_tally, naming
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
@@ -68,6 +70,25 @@ class MultiLabel(SummedTask):
 
     def score(self, totals: np.ndarray) -> np.ndarray:
         return f1_score(totals)
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        def counts(side: Items) -> np.ndarray:
+            predicted, true = np.stack(side, 1)
+            return np.stack([predicted & true, predicted, true], 2)
+
+        return [counted_class_tally("F1", counts(items), counts(dense_items), naming(class_names), f1_score)]
+
+    def changes(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[ChangedAnswer]:
+        name, (ours, true), (dense, _) = naming(class_names), np.stack(items, 1), np.stack(dense_items, 1)
+
+        def marked(marks: np.ndarray) -> str:
+            return ", ".join(map(name, np.flatnonzero(marks).tolist())) or "none"
+
+        changed = np.flatnonzero((ours != dense).any(1)).tolist()
+        return [ChangedAnswer(row, marked(dense[row]), marked(ours[row]), marked(true[row])) for row in changed]
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        return [set(np.flatnonzero(row).tolist()) for row in (self._logits(outputs)[..., 0] > 0).cpu().numpy()]
 
     def check_dense(self, dense_items: Items) -> None:
         predicted, true = np.stack(dense_items, 1).mean(1)

@@ -1,12 +1,13 @@
 """Whether a row of numbers holds class scores, an embedding or a signal."""
 
+import re
 from collections import Counter
 
 import numpy as np
 from scipy.stats import binom
 from torch import Tensor
 
-from pruning.data.outputs import is_embedding_width
+from pruning.data.outputs import is_embedding_width, row_width
 from pruning.tasks.base import Evidence
 from pruning.tasks.losses import are_probabilities, finite_logits
 
@@ -17,6 +18,7 @@ _LEAST_SIGNAL = 64
 _LEAST_UNIT_VECTOR = 8
 """A narrower row may have unit length by chance."""
 _MANY_CLASSES = 100
+_NOT_CLASSES = re.compile("embed|hidden|pool|feature")
 
 
 def has_unit_length(rows: Tensor) -> bool:
@@ -32,6 +34,14 @@ def is_signal(evidence: Evidence, width: int) -> bool:
         return False
     like_input = any(x.is_floating_point() and x[0].numel() == width for x in evidence.batch.inputs if x.ndim)
     return like_input or (evidence.widths is not None and width not in evidence.widths)
+
+
+def could_be_class_scores(evidence: Evidence) -> bool:
+    """Whether the prediction is one row of several numbers, and nothing shows that they are something else."""
+    width, name = row_width(evidence.prediction.shape) or 0, list(evidence.outputs)[evidence.output]
+    return width > 1 and not (
+        _NOT_CLASSES.search(name) or is_signal(evidence, width) or has_unit_length(evidence.prediction)
+    )
 
 
 def are_class_scores(evidence: Evidence, width: int) -> bool:

@@ -1,6 +1,6 @@
 """One class for each pixel, voxel or token, scored by the mean intersection over union."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from pruning.data.source import NO_LABEL
 from pruning.tasks.base import Evidence, Items, SummedTask, near_chance
 from pruning.tasks.label_mapping import class_numbers, classes_in_use, is_whole
 from pruning.tasks.losses import are_probabilities, as_logits, finite_logits, indices_on, softened_kl, token_mean
+from pruning.tasks.parts import Tally, counted_class_tally, naming
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
@@ -90,6 +91,14 @@ class Segmentation(SummedTask):
         """The mean is over the classes that the masks hold, so that it is the same mean for every candidate."""
         both, predicted, true = np.moveaxis(totals.reshape(*totals.shape[:-1], 3, -1), -2, 0)
         return 100 * (both / np.maximum(predicted + true - both, 1)).sum(-1) / np.maximum((true > 0).sum(-1), 1)
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        ours, dense = (np.stack(side).swapaxes(1, 2) for side in (items, dense_items))
+        return [counted_class_tally("IoU", ours, dense, naming(class_names), self.score)]
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        logits = self._logits(outputs)
+        return [set(row.unique().tolist()) for row in (logits[:, 0] > 0 if self.width == 1 else logits.argmax(1))]
 
     def check_dense(self, dense_items: Items) -> None:
         both, predicted, true = self.statistics(dense_items, dense_items).sum(0).reshape(3, -1)

@@ -1,7 +1,7 @@
 """A tag for each word, scored by the F1 over whole entities, as CoNLL's evaluation counts them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +16,8 @@ from pruning.tasks.base import Evidence, Items, Labels, SummedTask, near_chance
 from pruning.tasks.f1 import f1_score
 from pruning.tasks.label_mapping import class_numbers, match_names
 from pruning.tasks.losses import are_probabilities, as_logits, softened_kl, token_mean
+from pruning.tasks.measures import ChangedAnswer
+from pruning.tasks.parts import Tally, counted_class_tally
 from pruning.tasks.registry import task
 
 TEMPERATURE = 2.0
@@ -92,11 +94,43 @@ class TokenClassification(SummedTask):
         for best, labels in zip(outputs[self.output].argmax(2).tolist(), batch.target.tolist(), strict=True):
             words = [place for place, label in enumerate(labels) if label >= 0]
             predicted, true = (entities([self.tags[row[place]] for place in words]) for row in (best, labels))
-            items.append((len(predicted & true), len(predicted), len(true)))
+            items.append((predicted, true))
         return items
+
+    def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
+        return np.array([(len(predicted & true), len(predicted), len(true)) for predicted, true in items], float)
 
     def score(self, totals: np.ndarray) -> np.ndarray:
         return f1_score(totals)
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        kinds = sorted({kind for tag in self.tags for kind, _, _ in entities([tag])})
+        places, counts = (
+            {kind: place for place, kind in enumerate(kinds)},
+            np.zeros((2, len(items), len(kinds), 3), int),
+        )
+        for side, own in zip(counts, (items, dense_items), strict=True):
+            for row, (predicted, true) in enumerate(own):
+                for column, found in enumerate((predicted & true, predicted, true)):
+                    for kind, _, _ in found:
+                        side[row, places[kind], column] += 1
+        return [counted_class_tally(self.metric_name, counts[0], counts[1], kinds.__getitem__, f1_score)]
+
+    def changes(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[ChangedAnswer]:
+        def spans(found: set[tuple[str, int, int]]) -> str:
+            ordered = sorted(found, key=lambda entity: entity[1])
+            return ", ".join(f"{kind} (words {first + 1}-{last + 1})" for kind, first, last in ordered) or "none"
+
+        return [
+            ChangedAnswer(row, spans(dense), spans(ours), spans(true))
+            for row, ((ours, true), (dense, _)) in enumerate(zip(items, dense_items, strict=True))
+            if ours != dense
+        ]
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        best = outputs[self.output].argmax(2)
+        real = torch.ones_like(best).bool() if batch.mask is None else batch.mask
+        return [set(row[tokens].tolist()) for row, tokens in zip(best, real, strict=True)]
 
     def check_dense(self, dense_items: Items) -> None:
         if (score := self.metric(dense_items, dense_items)) < _CHANCE:

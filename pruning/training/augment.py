@@ -44,9 +44,11 @@ def harmless_changes(dense: Network, task: Task, batch: Batch, images: Sequence[
     if len(images) != 1 or not batch.inputs[images[0]].is_floating_point():
         return []
     outputs, generator = dense(*batch.inputs), torch.Generator().manual_seed(0)
-    unrelated = task.divergence([output.roll(1, 0) if output.ndim else output for output in outputs], outputs, batch)
+    unrelated = task.whole_divergence(
+        [output.roll(1, 0) if output.ndim else output for output in outputs], outputs, batch
+    )
 
     def moves(change: Change) -> Tensor:
-        return task.divergence(dense(*augment(batch, images, [change], generator).inputs), outputs, batch)
+        return task.whole_divergence(dense(*augment(batch, images, [change], generator).inputs), outputs, batch)
 
     return [name for name, change in CHANGES.items() if moves(change) < _TOLERATED * unrelated]

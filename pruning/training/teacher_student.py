@@ -13,7 +13,7 @@ from pruning.data.batch import Batch
 from pruning.graph.analysis import Analysis
 from pruning.graph.arguments import has_argument, operator_name, set_argument
 from pruning.graph.branches import find_branches
-from pruning.graph.network import Network
+from pruning.graph.network import Network, TensorInfo
 from pruning.graph.shrink import Cut
 from pruning.tasks.base import Task
 from pruning.training.compiling import Forward, compiled, repays_a_build
@@ -83,11 +83,11 @@ class TeacherStudent:
     def loss(self, batch: Batch, teacher_outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """What to minimise, and the part of it that is the outputs' divergence."""
         shown, count = self._run(self._compiled or self.student, batch), self._outputs
-        divergence = self._task.divergence(shown[:count], teacher_outputs[:count], batch)
+        divergence = self._task.whole_divergence(shown[:count], teacher_outputs[:count], batch)
         extras = []
         if self._kept:
             pairs = zip(shown[count:], teacher_outputs[count:], strict=True)
-            errors = [_relative_error(ours, theirs, batch.mask) for ours, theirs in pairs]
+            errors = [_relative_error(ours, theirs, batch.scored) for ours, theirs in pairs]
             extras.append((torch.stack(errors).mean(), self.recipe.features, math.inf))
         if self._labels and (label_loss := self._task.label_loss(shown[:count], batch)) is not None:
             extras.append((label_loss, self._labels, _MOST_LABEL_WEIGHT))
@@ -167,7 +167,24 @@ def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
         and name not in analysis.coupling.weights
         and not any(axis.dynamic and analysis.groups_on(axis) for axis in axes[name])
     ]
-    return names[:: -max(1, math.ceil(len(names) / _MOST_FEATURES))]
+    chosen = names[:: -max(1, math.ceil(len(names) / _MOST_FEATURES))]
+    return list(dict.fromkeys(chosen + [name for name in _before_choices(analysis.network) if name in present]))
+
+
+def _before_choices(network: Network) -> list[str]:
+    """The real values that integer and boolean outputs are chosen from. No gradient passes an argmax."""
+    waiting = [node for node in network.graph.output_node().all_input_nodes if not _is_real(node)]
+    seen, found = set(waiting), list[fx.Node]()
+    while waiting:
+        for source in waiting.pop().all_input_nodes:
+            if source not in seen and source.op == "call_function":
+                seen.add(source)
+                (found if _is_real(source) else waiting).append(source)
+    return [node.name for node in found]
+
+
+def _is_real(node: fx.Node) -> bool:
+    return isinstance(info := node.meta.get("info"), TensorInfo) and info.dtype.is_floating_point
 
 
 def _showing(network: Network, features: list[str]) -> Network:

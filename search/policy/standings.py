@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from search.fine_tunes import fine_tunes, passed_over
 from search.goals import GoalCheck, knee_score
+from search.policy.drop_estimates import drop_bounds
 from search.records import Preparation, Run, RunRequest, Timing, Trial, TrialScore
 from search.spec import JobSpec
+
+_FIGURES = ("metric", "drop", "divergence", "macs", "params", "quantisation", "harmed")
 
 
 def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Trial:
@@ -33,9 +36,7 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
     if not done or outcome is None:
         return trial
     goal_check, timing = GoalCheck.of(spec, preparation), latest_timings(done)[order.trial]
-    figures = {
-        name: getattr(outcome, name) for name in ("metric", "drop", "divergence", "macs", "params", "quantisation")
-    }
+    figures = {name: getattr(outcome, name) for name in _FIGURES}
     score = standings(goal_check, done)[order.index]
     tunes = [tune for tune in fine_tunes(done) if tune.curve]
     # The curve is that of the fine-tune under way, or else of the one that gave the figures.
@@ -83,16 +84,19 @@ def latest_sizes(runs: Iterable[Run]) -> dict[int, float]:
 def standings(goal_check: GoalCheck, runs: Sequence[Run]) -> dict[int, TrialScore]:
     """By run index, for the runs that are results."""
     timings, sizes, passed = latest_timings(runs), latest_sizes(runs), passed_over(runs)
+    results = [run for run in runs if run.status == "succeeded" and run.outcome and run.order.index not in passed]
+    estimates = {} if goal_check.goal.max_drop is None else drop_bounds(results, goal_check.goal.max_drop)
     return {
         run.order.index: TrialScore(
             goal_check.cost(result.macs, result.params, timings[run.order.trial], sizes.get(run.order.trial)),
             result.loss,
             result.drop,
-            result.drop_bound,
+            estimates.get(run.order.index, result.drop_bound),
             sizes.get(run.order.trial),
+            bool(result.harmed),
         )
-        for run in runs
-        if run.status == "succeeded" and (result := run.outcome) and run.order.index not in passed
+        for run in results
+        if (result := run.outcome)
     }
 
 
@@ -103,7 +107,9 @@ def best_run(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> in
     if not orders:
         return None
     if goal_check.target or spec.goal.max_drop is not None:
-        return min((order.index for order in reversed(orders)), key=lambda index: goal_check.rank(table[index]))
+        # A file that harms a part is of no use, however near it comes to the cost goal.
+        indices = (order.index for order in reversed(orders))
+        return min(indices, key=lambda index: (table[index].is_harmful, goal_check.rank(table[index])))
     # The knee is chosen among the trials that were trained furthest, each with its best files.
     latest = _best_by_trial(orders, table)
     rungs = dict(sorted((run.order.trial, run.order.rung) for run in runs if run.order.index in table))

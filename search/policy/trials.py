@@ -48,6 +48,8 @@ def _rivals(round_: Round) -> list[TrialScore]:
     runs = round_.runs
     table = {index: score for index, score in round_.table.items() if (own := runs[index].outcome) and own.has_files}
     chosen = set(undominated({index: (entry.cost, entry.drop) for index, entry in table.items()}))
+    if round_.goal_check.limit is not None:
+        chosen |= set(undominated({index: (entry.cost, entry.divergence) for index, entry in table.items()}))
     if table:
         chosen.add(min(table, key=lambda index: round_.goal_check.rank(table[index])))
     return [table[index] for index in sorted(chosen)]

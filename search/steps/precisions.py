@@ -9,13 +9,13 @@ import numpy as np
 
 from prunery._export import first_lines
 from prunery.errors import InputError, PruneryError
-from pruning.graph.counting import node_macs
-from pruning.plan import Method, Precision
+from pruning.plan import Precision
 from pruning.ranking.rounding import rounding_harm
 from pruning.timing.hardware import int8_saturates
 from search.records import Baseline
 from search.space import PrecisionOption
 from search.steps import shipping
+from search.steps.int8_methods import int8_methods
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob
 from search.steps.stopwatch import LONG
 
@@ -25,11 +25,9 @@ _HARMLESS, _NEGLIGIBLE = 0.02, 0.005
 _HARMLESS_DROP = 1.0
 _HARM_REMOVED = (0.6, 0.9)
 """For each of these shares of the harm, the layers that cause it are tried in float."""
-_HARM_ROWS = 16
+_HARM_ROWS, _UNRELATED_ROWS = 16, 32
 _THIN = 8
 """A convolution with fewer input channels in a group cannot fill an int8 kernel's vectors."""
-_MUCH = 0.1
-"""A method is tried if the layers that it suits hold this share of the MACs or the parameters."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class Measured:
     is_faithful: bool
     """Its damage is too small to be worth any speed."""
     int8_layers: list[str]
+    harms_a_part: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Precisions:
 
 def possible_precisions(job: PreparedJob) -> list[Precision]:
     """One for each method. The first is what people use: static for a convolutional network, dynamic for others."""
-    return [Precision(method=method, reduce_range=int8_saturates()) for method in _methods(job)]
+    return [Precision(method=method, reduce_range=int8_saturates()) for method in int8_methods(job.cutter, job.runtime)]
 
 
 def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:
@@ -117,7 +116,9 @@ def _improves(new: Measured, earlier: Measured, job: PreparedJob) -> bool:
 
 def worth_searching(found: Precisions, job: PreparedJob, speed_target: float | None) -> list[PrecisionOption]:
     """Those that no other beats on cost and on damage, the cheapest first."""
-    by_size, entries = job.spec.goal.size_mb is not None, found.measured
+    by_size = job.spec.goal.size_mb is not None
+    # Fine-tuning cannot make good what rounding does afterwards.
+    entries = [entry for entry in found.measured if not entry.harms_a_part] or found.measured
     alone = found.alone.option.latency_share
     if found.alone.is_harmless and speed_target and alone < speed_target:
         # int8 alone is good enough, so nobody would thank us for a result that is slower.
@@ -139,7 +140,9 @@ def worth_searching(found: Precisions, job: PreparedJob, speed_target: float | N
 class _Probe:
     def __init__(self, job: PreparedJob) -> None:
         self._job = job
-        self._unrelated = job.scorer.unrelated_divergence()
+        # It takes two rows in a batch, which the job's own scorer may not have.
+        batched = job.scorer_on(job.splits.validation, _UNRELATED_ROWS) if job.may_ship_dynamic_int8 else job.scorer
+        self._unrelated = batched.unrelated_divergence()
 
     def measure(self, precision: Precision, folder: Path, is_draft: bool = False) -> tuple[Measured, Baseline]:
         job, limit = self._job, self._job.spec.goal.max_drop
@@ -158,24 +161,11 @@ class _Probe:
             f"{precision.method.capitalize()} int8 in {len(layers)} layers of the dense model: "
             f"{timing.speedup:.2f}x, {job.splits.task.metric_name} {score.comparison.metric:.2f}"
         )
-        is_harmless &= limit is None or drop <= limit
-        measured = Measured(
-            option, is_harmless, is_harmless and score.divergence < _NEGLIGIBLE * self._unrelated, layers
-        )
-        return measured, shipping.as_baseline(score, timing, shipped.size_mb)
-
-
-def _methods(job: PreparedJob) -> list[Method]:
-    """The likeliest first. Dynamic quantisation leaves convolutions alone, and static leaves embeddings and LSTMs."""
-    costs = job.cutter.costs
-    macs, tensors = node_macs(job.analysis), job.dense.tensors
-    convolutions = [layer for layer in job.analysis.layers if layer.operator.startswith("conv")]
-    work = sum(macs[node] for node in {layer.node for layer in convolutions}) / max(float(costs.macs(*costs.dense)), 1)
-    weights = sum(tensors[layer.weight].numel() for layer in convolutions) / max(job.dense.count_parameters(), 1)
-    methods: list[Method] = ["static", "dynamic"] if work > 0.5 else ["dynamic", "static"]
-    if work > 1 - _MUCH and weights > 0.5:
-        methods.remove("dynamic")
-    return [method for method in methods if method in job.runtime.int8_methods]
+        harmed = [] if limit is None else [part.name for part in score.parts if part.is_harmed(limit)]
+        is_harmless &= limit is None or (drop <= limit and not harmed)
+        is_faithful = is_harmless and score.divergence < _NEGLIGIBLE * self._unrelated
+        measured = Measured(option, is_harmless, is_faithful, layers, bool(harmed))
+        return measured, shipping.as_baseline(score.comparison, timing, shipped.size_mb)
 
 
 def _often_slower(job: PreparedJob) -> dict[str, list[str]]:

@@ -17,13 +17,14 @@ from pruning.graph.rescale import rescale
 from pruning.plan import FLOAT, Precision
 from pruning.repair.calibration import Calibration
 from pruning.runtimes.base import Runtime, Source
-from pruning.scoring import Rows, Scorer
+from pruning.scoring import Rows, Scorer, scorer_for
 from pruning.tasks.prepared_data import Splits, open_splits
 from pruning.training.batches import BatchCache
 from search.records import Preparation
 from search.space import Effort
 from search.spec import JobSpec
 from search.steps.context import StepContext
+from search.steps.int8_methods import int8_methods
 from search.steps.sample_sizes import divided, on_device
 from search.steps.stopwatch import Stopwatch, typical_inputs
 
@@ -69,7 +70,12 @@ class PreparedJob:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return self.scorer_on(self.splits.validation, self.effort.validation, self.spec.goal.max_drop)
+        return self.scorer_on(self.splits.validation, self.effort.validation, as_served=self.may_ship_dynamic_int8)
+
+    @cached_property
+    def may_ship_dynamic_int8(self) -> bool:
+        """Such a file takes its ranges from each batch, so a row's answer depends on the rows beside it."""
+        return self.spec.precision != "float" and "dynamic" in int8_methods(self.cutter, self.runtime)
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
@@ -94,10 +100,10 @@ class PreparedJob:
     def _timed_inputs(self) -> tuple[Tensor, ...]:
         return typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or self.spec.latency.batch)
 
-    def scorer_on(self, data: Dataset, count: int, limit: float | None = None) -> Scorer:
-        rows = self.rows(data, count)
-        rows = rows.unpadded() if self.dense.signature.least_batch == 1 else rows
-        return Scorer(self.dense, self.splits.task, rows, self.context.device, self.spec.seed, limit)
+    def scorer_on(self, data: Dataset, count: int, as_served: bool = False) -> Scorer:
+        """`as_served` scores in batches of the size that is timed."""
+        batch, device = self.spec.latency.batch if as_served else None, self.context.device
+        return scorer_for(self.dense, self.splits.task, self.rows(data, count), device, self.spec.seed, batch)
 
     def rows(self, data: Dataset, count: int) -> Rows:
         return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)

@@ -33,6 +33,7 @@ from search.steps.prepared_job import (
     PreparedJob,
     sample_of,
 )
+from search.steps.rare_classes import repeat_rare_rows
 from search.steps.reachable import check_counted_goal, check_size_goal
 from search.steps.sample_sizes import Workload, divided, gain_of, plan_effort, rows_wanted
 from search.steps.scales import measure_scales, possible_scales
@@ -87,7 +88,7 @@ def prepare(
     inputs = typical_inputs(splits.validation, network.signature.fixed_batch or 2)
     cutter = cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed)
     check_counted_goal(spec, cutter, scales)
-    job = PreparedJob(spec, context, splits, cutter, _effort(spec, context, cards, splits, cutter), out)
+    job = PreparedJob(spec, context, splits, cutter, effort_for(spec, context, cards, splits, cutter), out)
     job = without_nan_training_rows(job)
     least_graph_mb = check_size_goal(job)
 
@@ -98,6 +99,8 @@ def prepare(
     note_nan_rows(job.scorer, "validation")
     check_test_data(job)
     check_resolution(job)
+    training_rows = len(job.splits.train)
+    repeat_rare_rows(job)
     build_start, stopwatch = time.monotonic(), job.stopwatch
     dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
     build_seconds = time.monotonic() - build_start
@@ -140,7 +143,7 @@ def prepare(
         ),
         baselines={"int8": precisions.baseline} if precisions else {},
         hardware=timing.hardware,
-        samples={"train": len(job.splits.train), "validation": len(job.scorer.rows), "test": job.test_rows},
+        samples={"train": training_rows, "validation": len(job.scorer.rows), "test": job.test_rows},
         sensitivity={
             dimension.name: sensitivity.damage(dimension, [math.ceil(dimension.width / 2)])[0]
             for dimension in job.cutter.dimensions
@@ -162,7 +165,7 @@ def prepare(
     return preparation
 
 
-def _effort(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits, cutter: Cutter) -> Effort:
+def effort_for(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits, cutter: Cutter) -> Effort:
     macs = round(float(cutter.costs.macs(*cutter.costs.dense)))
     sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
     sites = find_sites(cutter.analysis)

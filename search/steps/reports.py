@@ -18,7 +18,7 @@ from pruning.graph.network import Network
 from pruning.skips import noted_skips
 from pruning.tasks import Task
 from pruning.tasks.intervals import Comparison
-from search.records import Figures, Report, Sparsity, Timing
+from search.records import Figures, Report, Sparsity, Timing, Verdict
 
 REPORT_FILE = "report.json"
 
@@ -38,11 +38,15 @@ def write_report(
     scored: Comparison | None = None,
     task: Task | None = None,
     *,
+    verdict: Verdict | None = None,
     warnings: Sequence[str],
     **fields: Any,
 ) -> Report:
     """Every report is built here. `fields` are those of `Report` that follow from no measurement."""
+    fields.pop("goal_met", None)
     report = Report(
+        verdict=verdict,
+        goal_met=verdict == "met",
         metric_name=task.metric_name if task else None,
         higher_is_better=task.higher_is_better if task else True,
         dense=Figures(
@@ -62,6 +66,7 @@ def write_report(
         ),
         drop=scored.drop if scored else None,
         drop_interval=scored.drop_interval if scored else None,
+        drop_bound=scored.drop_bound if scored else None,
         speedup=timing.speedup,
         speedup_interval=timing.speedup_interval,
         hardware=timing.hardware,

@@ -9,18 +9,21 @@ from pruning.checkpoint import MODEL_FILE, load_weights, write_checkpoint
 from pruning.graph.shrink import Cut
 from pruning.libraries.source_dtype import round_to_source
 from pruning.scoring import Score
+from pruning.tasks.parts import worst_part
 from pruning.timing.lock import seconds_waited
 from search.goals import GoalCheck, dominates
-from search.records import STATE_FILE, Preparation, RunRequest, RunResult, Timing, TrialScore
+from search.records import STATE_FILE, Noise, Preparation, RunRequest, RunResult, Timing, TrialScore
 from search.steps import shipping
 from search.steps.fine_tuning import train_slice
 from search.steps.prepared_job import PreparedJob
 from search.steps.reports import Counts, write_report
 from search.steps.shipping import Shipped
 from search.steps.stopwatch import LONG, length_after
+from search.steps.verdicts import Judgement
 
 _UNVERIFIED = "These figures are the search's own, on the validation data. They have not been verified on test data."
 _PREDICTED = "The latency is the cost model's prediction: this trial was not built and timed."
+_MOST_NAMED = 10
 _LABEL_NOISE = 10.0
 """The summed loss of about three confident mistakes. A change that is small beside it counts for little."""
 
@@ -91,13 +94,15 @@ class _Rung:
             score = self._score(cut, is_timed)
         timing = self._time(cut, score) if is_timed or notes.timing is None else notes.timing
         ours, scored = self._standing(score, timing), score.comparison
-        has_files = order.rung > 0 or _is_best(self._goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
+        has_files = order.rung > 0 or _may_win(self._goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
         if has_files:
             self._write(cut, score, timing)
         return RunResult(
             metric=scored.metric,
             drop=scored.drop,
             drop_bound=scored.drop_bound,
+            noise=self._noise(score),
+            harmed=self._harmed(score),
             divergence=score.divergence,
             macs=self._counts.macs,
             params=self._counts.params,
@@ -114,6 +119,22 @@ class _Rung:
         assert self._order.notes.earlier
         self._remove_model_files()
         return self._order.notes.earlier.model_copy(update={"has_files": False, "timing": timing})
+
+    def _noise(self, score: Score) -> Noise | None:
+        if self._goal_check.goal.max_drop is None:
+            return None
+        scored, (part_drop, part_error) = score.comparison, worst_part(score.parts)
+        return Noise(
+            # Even where no row changed, one that was not seen may.
+            drop_error=math.hypot(scored.drop_error, scored.worst_row / scored.rows),
+            test_margin=float(scored.margin(self._job.test_rows)),
+            part_drop=part_drop,
+            part_error=part_error,
+        )
+
+    def _harmed(self, score: Score) -> list[str]:
+        max_drop = self._goal_check.goal.max_drop
+        return [] if max_drop is None else [part.name for part in score.parts if part.is_harmed(max_drop)][:_MOST_NAMED]
 
     def _label_factor(self, score: Score) -> float:
         """Labels buy accuracy with likeness to the dense model, which divergence alone would count as harm."""
@@ -137,7 +158,7 @@ class _Rung:
         """Or the timing that came with the request, if no new one could change anything."""
         job, order, known, start = self._job, self._order, self._order.notes.timing, time.monotonic()
         if known and not self._shipped:
-            is_contender = order.rung or _is_best(self._goal_check, self._standing(score, known), order.notes.rivals)
+            is_contender = order.rung or _may_win(self._goal_check, self._standing(score, known), order.notes.rivals)
             if not is_contender or self._space.cost != "latency":
                 return known
         # A contender's speed decides the job, so it is timed on the file to ship and not on a draft.
@@ -155,12 +176,13 @@ class _Rung:
     def _standing(self, score: Score, timing: Timing) -> TrialScore:
         size_mb = self._shipped.size_mb if self._shipped else self._order.notes.size_mb
         cost = self._goal_check.cost(self._counts.macs, self._counts.params, timing, size_mb)
-        return TrialScore(cost, score.divergence, score.comparison.drop, score.comparison.drop_bound, size_mb)
+        scored = score.comparison
+        return TrialScore(cost, score.divergence, scored.drop, scored.drop_bound, size_mb, bool(self._harmed(score)))
 
     def _write(self, cut: Cut, score: Score, timing: Timing) -> None:
         job, order, preparation, out = self._job, self._order, self._preparation, self._out
         write_checkpoint(cut, job.dense, job.spec.cuts.sparsity, out, order.scale, job.splits.train.image_inputs)
-        is_shipped = (out / job.runtime.shipped).exists()
+        is_shipped, ours = (out / job.runtime.shipped).exists(), self._standing(score, timing)
         write_report(
             out,
             Counts(preparation.dense.macs, preparation.dense.params, preparation.dense.size_mb),
@@ -169,7 +191,7 @@ class _Rung:
             score.comparison,
             job.splits.task,
             trial=order.trial,
-            goal_met=self._goal_check.meets(self._standing(score, timing)),
+            **Judgement(self._goal_check, score.comparison, score.parts, ours.cost, ours.size_mb).report_fields(),
             verified=False,
             samples=len(job.scorer.rows),
             shipped=job.runtime.shipped if is_shipped else None,
@@ -186,8 +208,12 @@ class _Rung:
                 path.unlink()
 
 
-def _is_best(goal_check: GoalCheck, ours: TrialScore, rivals: list[TrialScore]) -> bool:
-    return all(goal_check.rank(ours) < goal_check.rank(rival) for rival in rivals)
+def _may_win(goal_check: GoalCheck, ours: TrialScore, rivals: list[TrialScore]) -> bool:
+    """With `max_drop` alone, later results change which is best, but it will diverge least for its cost."""
+    if goal_check.limit is not None:
+        return not any(dominates((rival.cost, rival.divergence), (ours.cost, ours.divergence)) for rival in rivals)
+    is_only_unharmed = not ours.is_harmful and all(rival.is_harmful for rival in rivals)
+    return is_only_unharmed or all(goal_check.rank(ours) < goal_check.rank(rival) for rival in rivals)
 
 
 def _is_on_front(ours: TrialScore, rivals: list[TrialScore]) -> bool:

@@ -104,22 +104,29 @@ def check_test_data(job: PreparedJob) -> None:
 
 
 def check_resolution(job: PreparedJob) -> None:
-    """Say at the start if the validation rows are too few to hold a trial to `max_drop`."""
-    scorer, limit = job.scorer, job.spec.goal.max_drop
-    if limit is None or scorer.resolves_limit:
+    """Say at the start if the validation or test rows are too few to hold a model to `max_drop`."""
+    if (max_drop := job.spec.goal.max_drop) is None:
         return
-    needed, available = rows_to_resolve(limit, scorer.dense_score.worst_row), len(job.splits.validation)
-    if not limit:
-        remedy = "No number of samples can. Allow a small drop."
-    elif available < needed:
-        remedy = f"That takes about {needed:,}: give more validation data, or allow a larger drop."
-    else:
-        remedy = f"That takes about {needed:,}, more than the budget lets each trial score: allow more time or drop."
-    _warn_now(
-        job,
-        f"{len(scorer.rows):,} validation samples cannot resolve a drop of {limit:g}, so the search goes by a rough "
-        f"estimate and its choice may miss the limit. {remedy}",
-    )
+    unchanged = job.scorer.dense_score
+    if not max_drop:
+        _warn_now(job, "No number of samples can show that a changed model loses nothing. Allow a small drop.")
+        return
+    needed = rows_to_resolve(max_drop, unchanged.worst_row)
+    if (rows := unchanged.rows) < needed:
+        remedy = "give more validation data" if len(job.splits.validation) < needed else "allow more time to score them"
+        _warn_now(
+            job,
+            f"{rows:,} validation samples cannot resolve a drop of {max_drop:g}, so the search goes by a rough "
+            f"estimate and its choice may miss the limit. About {needed:,} would: {remedy}, or allow a larger drop.",
+        )
+    if (rows := job.test_rows) < needed:
+        outlook = "cannot settle" if unchanged.margin(rows) > max_drop else "are unlikely to settle"
+        remedy = "give more test data" if len(job.splits.test) < needed else "give test data, all of which is scored"
+        _warn_now(
+            job,
+            f"{rows:,} test samples {outlook} a drop of {max_drop:g}, so the verdict may well be unsettled. "
+            f"About {needed:,} would, or more if many answers change: {remedy}, or allow a larger drop.",
+        )
 
 
 def _warn_now(job: PreparedJob, warning: str) -> None:

@@ -8,6 +8,7 @@ import torch
 from pruning.graph.network import Network
 from pruning.plan import Precision
 from pruning.scoring import Score, Scorer
+from pruning.tasks.intervals import Comparison
 from search.records import Baseline, Quantisation, Timing
 from search.steps.prepared_job import PreparedJob
 
@@ -40,8 +41,7 @@ def score_files(job: PreparedJob, folder: Path, scorer: Scorer) -> Score:
     return runtime.score(runtime.load(folder, job.dense.signature), scorer)
 
 
-def as_baseline(score: Score, timing: Timing, size_mb: float) -> Baseline:
-    scored = score.comparison
+def as_baseline(scored: Comparison, timing: Timing, size_mb: float) -> Baseline:
     return Baseline(
         metric=scored.metric, drop=scored.drop, speedup=timing.speedup, latency_ms=timing.latency_ms, size_mb=size_mb
     )

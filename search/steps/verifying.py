@@ -16,25 +16,23 @@ from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import write_pretrained
 from pruning.onnx.export import largest_difference
 from pruning.resources import yield_resources
-from pruning.runtimes.base import Artifact, Source
+from pruning.runtimes.base import Source
 from pruning.runtimes.eager import Eager
 from pruning.runtimes.onnx_runtime import OnnxRuntime
-from pruning.scoring import Score, Scorer
+from pruning.scoring import Scorer
 from pruning.skips import note_skip
-from pruning.tasks.intervals import Comparison
-from pruning.tasks.sequences import SequenceTask
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
-from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing, TrialScore
+from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing
 from search.spec import JobSpec
 from search.steps import shipping
 from search.steps.dynamic_axes import check_dynamic_axes
 from search.steps.generation import measure_generation
 from search.steps.precisions import possible_precisions
-from search.steps.prepared_job import INT8_FOLDER, PreparedJob, sample_of
-from search.steps.reports import REPORT_FILE, Counts, count_file, write_report
-from search.steps.screening import note_nan_rows
-from search.steps.stopwatch import BASELINE, final_length, typical_inputs
+from search.steps.prepared_job import INT8_FOLDER, PreparedJob
+from search.steps.reports import REPORT_FILE, Counts
+from search.steps.stopwatch import BASELINE, typical_inputs
+from search.steps.testing import measure_shipped, scorer_on_test
 
 _LARGE_GRAPH = 1500
 """Nodes. Beyond them torch's current ONNX exporter takes minutes: too long for a file that is only an extra."""
@@ -80,7 +78,7 @@ def _report(
     """`spec` is what was asked for. `job` may measure in another runtime."""
     order, outcome, runtime = runs[winner].order, runs[winner].outcome, job.runtime
     is_as_asked = runtime.name == spec.latency.runtime
-    pruned, scorer = read(out / MODEL_FILE), job.scorer_on(job.splits.test, job.test_rows)
+    pruned, scorer = read(out / MODEL_FILE), scorer_on_test(job)
     onnx = _check_onnx(job.source(network), pruned, out)
     pair = typical_inputs(job.splits.validation, pruned.signature.fixed_batch or 2)
     pretrained = write_pretrained(job.dense, pruned, pair, out)
@@ -90,37 +88,25 @@ def _report(
     yield_resources()
     shipped = runtime.load(out, job.dense.signature)
     axis_warnings = check_dynamic_axes(job, shipped, out)
-    job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
-    scored = _score(job, scorer, shipped, pruned, out)
-    if preparation.space.is_uncut(order) and not order.precision.is_int8:
-        scored = scored.of_same_model()
-    note_nan_rows(scorer, "test")
+    measured = measure_shipped(job, scorer, pruned, shipped, out)
     if job.test_rows < (held := len(job.splits.test)):
         note_skip(f"To fit the budget, only {job.test_rows:,} of the {held:,} test samples were scored.")
-    timing = job.stopwatch.compare(job.stopwatch.dense_file, shipped, final_length(spec))
-
-    counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
-    size_mb, goal_check = runtime.size_mb(out), GoalCheck.of(spec, preparation)
-    ours = TrialScore(
-        goal_check.cost(counts.macs, counts.params, timing, size_mb), 0, scored.drop, scored.drop, size_mb
-    )
+    timing, judgement = measured.timing, measured.judged(GoalCheck.of(spec, preparation))
+    judgement = replace(judgement, is_as_asked=is_as_asked)
+    if preparation.space.is_uncut(order) and not order.precision.is_int8:
+        judgement = replace(judgement, scored=judgement.scored.of_same_model())
     warnings = [
         *preparation.warnings,
         *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
         *(fine_tune_warnings(runs, order) if spec.fine_tune and not preparation.space.is_uncut(order) else ()),
         *_failure_warnings(runs),
-        *_goal_warnings(goal_check, ours, timing),
         *_plan_warnings(preparation, order, timing),
         *axis_warnings,
         *pretrained.warnings,
     ]
-    conclusive, samples_to_settle = True, None
-    if (limit := spec.goal.max_drop) is not None and not scored.settles(limit):
-        conclusive, samples_to_settle = False, scored.rows_to_settle(limit)
-        warnings.append(_inconclusive_warning(scored, limit, samples_to_settle))
     baselines, with_int8 = {}, None
     if order.origin == "int8":
-        baselines["int8"] = shipping.as_baseline(Score(scored, 0), timing, size_mb)
+        baselines["int8"] = shipping.as_baseline(judgement.scored, timing, runtime.size_mb(out))
     elif preparation.baselines and is_as_asked:
         baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer, timing)
     elif runtime.int8_methods and runtime.device == "cpu":
@@ -128,20 +114,11 @@ def _report(
             with_int8 = _quantised(job, network, scorer, timing)
         except Exception as error:  # An aside must not cost the result.
             warnings.append(f"What int8 would add is not known. {first_lines(error)}")
-    return write_report(
+    return measured.write(
         out,
         Counts(preparation.dense.macs, preparation.dense.params, job.stopwatch.dense_size_mb),
-        replace(counts, size_mb=size_mb),
-        timing,
-        scored,
-        job.splits.task,
+        judgement,
         trial=order.trial,
-        goal_met=is_as_asked and goal_check.meets(ours),
-        verified=True,
-        conclusive=conclusive,
-        samples_to_settle=samples_to_settle,
-        timed_shapes=[list(tensor.shape) for tensor in job.stopwatch.inputs],
-        samples=scored.rows,
         uniform=_against_uniform(runs, order.trial),
         shipped=runtime.shipped,
         quantisation=outcome and outcome.quantisation,
@@ -149,7 +126,6 @@ def _report(
         baselines=baselines,
         with_int8=with_int8,
         generation=generation,
-        sparsity=sparsity,
         onnx=onnx,
         pretrained=pretrained.kind,
         spec=spec.model_dump(mode="json"),
@@ -157,24 +133,11 @@ def _report(
     )
 
 
-def _score(job: PreparedJob, scorer: Scorer, shipped: Artifact, pruned: Network, out: Path) -> Comparison:
-    """Torch scores on this worker's device, wherever it is timed."""
-    runtime, device = job.runtime, job.context.device
-    if runtime.shipped != MODEL_FILE:
-        return shipping.score_files(job, out, scorer).comparison
-    if isinstance(job.splits.task, SequenceTask) and runtime.dtype == "float32":
-        # The same file, read as a graph, need not run its encoder again for each token.
-        return scorer.compare(pruned if device == "cpu" else pruned.to(device))
-    if runtime.device != device:
-        shipped = replace(runtime, device=device).load(out, job.dense.signature)
-    return scorer.compare(shipped)
-
-
 def _measure(job: PreparedJob, folder: Path, scorer: Scorer, main: Timing) -> Baseline:
     """Its latency is scaled to the dense latency of the `main` timing, since the load may differ between the two."""
     score, timing = shipping.score_files(job, folder, scorer), job.stopwatch.time_files(folder, BASELINE)
     timing = timing.model_copy(update={"latency_ms": main.dense_latency_ms / timing.speedup})
-    return shipping.as_baseline(score, timing, job.runtime.size_mb(folder))
+    return shipping.as_baseline(score.comparison, timing, job.runtime.size_mb(folder))
 
 
 def _quantised(job: PreparedJob, network: Network, scorer: Scorer, main: Timing) -> Baseline | None:
@@ -218,35 +181,6 @@ def _failure_warnings(runs: Sequence[Run]) -> list[str]:
     if not (errors := [run.error for run in trials if run.status == "failed" and run.error]):
         return []
     return [f"The search went without {len(errors)} of its {len(trials)} trials, which failed. {errors[-1].detail}"]
-
-
-def _inconclusive_warning(scored: Comparison, limit: float, enough: int | None) -> str:
-    low, high = scored.drop_interval
-    remedy = f"About {enough:,} would." if enough else "The drop is too near the limit for any practical number to."
-    return (
-        f"Not conclusive: the drop is between {low:z.2f} and {high:z.2f} with 95% confidence, so {scored.rows:,} test "
-        f"sample{'s' * (scored.rows != 1)} cannot settle whether it is within {limit:g}. {remedy}"
-    )
-
-
-def _goal_warnings(goal_check: GoalCheck, ours: TrialScore, timing: Timing) -> list[str]:
-    goal, found = goal_check.goal, []
-    if goal_check.target and ours.cost > goal_check.target:
-        if goal.speedup:
-            found.append(f"The goal was {goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x.")
-        elif goal.latency_ms:
-            found.append(
-                f"The goal was {goal.latency_ms:g} ms, but the nearest model takes {timing.latency_ms:.3g} ms."
-            )
-        elif goal.macs or goal.params:
-            found.append(f"The goal was to keep {goal_check.target:g}, but the nearest model keeps {ours.cost:.3g}.")
-    if goal_check.excess_mb(ours.size_mb):
-        found.append(f"The goal was {goal.size_mb:g} MB, but the nearest model's file has {ours.size_mb:.4g} MB.")
-    if goal_check.excess(ours.drop):
-        found.append(f"The drop on the test data is {ours.drop:.2f}, above the limit of {goal.max_drop:g}.")
-    if timing.speedup_interval[0] <= 1 and not goal.is_timed and goal_check.cost_name not in ("params", "size"):
-        found.append("The pruned model is not measurably faster at this batch size. A speedup goal searches for speed.")
-    return found
 
 
 def _plan_warnings(preparation: Preparation, order: RunRequest, timing: Timing) -> list[str]:

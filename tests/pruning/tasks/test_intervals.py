@@ -35,6 +35,9 @@ def accuracies(rows, lost, won, is_own=False):
     return compare(OwnAccuracy() if is_own else Classification(0, False), ours.tolist(), dense.tolist(), seed=0)
 
 
+REGRESSION = Regression({"output": 0, "name": "0", "scales": [1]})
+
+
 def coverage(rows, drop, won_share, is_own=False):
     """The share of 20,000 test sets whose bound is at least the true drop. Both arguments are in points."""
     shares = np.array([drop + won_share, won_share, 100 - drop - 2 * won_share]) / 100
@@ -81,7 +84,7 @@ def pixel_counts(random, rows):
 @pytest.mark.parametrize(
     ("task", "draw"),
     [
-        (Regression(0, 1), squared_errors),
+        (REGRESSION, squared_errors),
         (LanguageModelling(0, 0, 100), token_losses),
         (Segmentation(0, 1, 2, 2, False), pixel_counts),
     ],
@@ -137,9 +140,9 @@ def test_the_rows_that_resolve_a_limit_leave_most_of_it_to_the_cut():
 def test_an_error_drops_in_percent_and_one_outlier_unsettles_it():
     errors = np.random.default_rng(0).exponential(size=2000)
     dense, ours = ([[scale * error, 1, 0, 0] for error in errors] for scale in (1, 1.21))
-    clean = compare(Regression(0, 1), ours, dense, seed=0)
+    clean = compare(REGRESSION, ours, dense, seed=0)
     # A row of totals, on which the candidate happens to be nearer.
-    spoilt = compare(Regression(0, 1), [*ours, [4e5, 1, 0, 0]], [*dense, [1e6, 1, 0, 0]], seed=0)
+    spoilt = compare(REGRESSION, [*ours, [4e5, 1, 0, 0]], [*dense, [1e6, 1, 0, 0]], seed=0)
 
     assert clean.drop == pytest.approx(10) and clean.settles(5)
     assert spoilt.drop < -30 and not spoilt.settles(5)

@@ -1,0 +1,166 @@
+"""Choosing how each output is compared with the dense model's, from what it does on some validation rows."""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy.stats import chi2
+from torch import Tensor
+
+from pruning.data.batch import Batch
+from pruning.data.outputs import row_width
+from pruning.data.preprocessing import Preprocessing
+from pruning.tasks.base import Evidence
+from pruning.tasks.losses import WORST, are_probabilities, as_logits, softened_kl
+from pruning.tasks.measures import CLASS_TEMPERATURE, Choices, Measure, Numbers, row_spread
+from pruning.tasks.output_kinds import are_class_scores, could_be_class_scores
+
+_FEW_COLUMNS, _MOST_COLUMNS, _MOST_LAST_CHANNELS = 32, 2048, 8
+"""Few columns always count apart, and many if their scales differ. The last axis of a wider map is its width."""
+UNLIKE_SCALES = 3.0
+"""The ratio of two standard deviations from which one column or row would hide another."""
+_POOLING_OVERSTATES = 2.0
+_LEAST_VARYING_VALUES = 4
+"""A column whose variance comes from fewer values has not shown its scale."""
+_ENOUGH_FOR_A_MEAN = 16
+_SMALL_ROWS, _LARGE_ROWS = 0.02, 0.9
+_HEAD, _STEP_ON_THE_WAY = (
+    re.compile("logits$|^sentence_embedding$"),
+    re.compile("last_hidden_state|hidden_states|token_embeddings"),
+)
+"""transformers and sentence-transformers return what their heads read, beside the answer."""
+
+
+def outputs_beside(evidence: Evidence, scored: Collection[int]) -> list[int]:
+    """Those that a user may rely on, other than the `scored` ones."""
+    names = list(evidence.outputs)
+    has_head = any(_HEAD.search(names[place]) for place in scored)
+    return [
+        place
+        for place, (name, output) in enumerate(evidence.outputs.items())
+        if place not in scored and output.numel() and not (has_head and _STEP_ON_THE_WAY.search(name))
+    ]
+
+
+def measure_of(evidence: Evidence, place: int, may_be_classes: bool) -> Measure:
+    name, output = list(evidence.outputs.items())[place]
+    if not output.is_floating_point():
+        return Choices(output=place, name=name)
+    if may_be_classes and output.shape[:1] == (len(evidence.batch.inputs[0]),) and _holds_class_scores(evidence, name):
+        scores = torch.cat([outputs[place].flatten(1) for _, outputs in evidence.dense_batches()])
+        logits = as_logits(scores, probabilities := are_probabilities(scores))
+        unrelated = float(softened_kl(logits.roll(1, 0), logits, CLASS_TEMPERATURE).mean())
+        return Choices(output=place, name=name, scale=max(unrelated / 2, 1e-6), probabilities=probabilities)
+    return numbers_of(evidence, place)
+
+
+def numbers_of(evidence: Evidence, place: int) -> Numbers:
+    name, batches = list(evidence.outputs)[place], evidence.dense_batches()
+    pooled = Numbers(output=place, name=name, scales=[1])
+    shapes = [
+        (batch, outputs[place].shape)
+        for batch, outputs in [(evidence.batch, list(evidence.outputs.values())), *batches]
+    ]
+    has_rows = all(shape[:1] == (len(batch.inputs[0]),) for batch, shape in shapes)
+
+    def fitted(axis: int | None) -> tuple[Numbers, list[np.ndarray]]:
+        layout = (
+            pooled if axis is None else pooled.model_copy(update={"axis": axis, "scales": [1] * shapes[0][1][axis]})
+        )
+        rows = [row for batch, outputs in batches for row in layout.collect(outputs[place], batch)]
+        return _with_scales(layout, np.concatenate(rows, 1).astype(float), has_rows), rows
+
+    candidates = [fitted(axis) for axis in _column_axes(shapes, evidence.fixed_sizes.get(name, ()))] if has_rows else []
+    found, rows = max(candidates, key=lambda each: _unlikeness(each[0]), default=(pooled, []))
+    if not rows or _unlikeness(found) < _POOLING_OVERSTATES:
+        few = [each for each in candidates if _are_few_columns(shapes[0][1], each[0])]
+        found, rows = few[0] if few else fitted(None)
+    return found.model_copy(update={"levels": _levels(found, rows, batches) if has_rows else None})
+
+
+def _holds_class_scores(evidence: Evidence, name: str) -> bool:
+    """The labels and the names of classes are those of the main output, so they say nothing here."""
+    options = evidence.options.model_copy(update={"output": name, "label_map": {}, "classes": None})
+    own = replace(evidence, options=options, preprocessing=Preprocessing())
+    return could_be_class_scores(own) and are_class_scores(own, row_width(own.prediction.shape) or 0)
+
+
+def _column_axes(shapes: list[tuple[Batch, torch.Size]], fixed_sizes: Collection[int]) -> list[int]:
+    """The first and the last, as for channels first and last."""
+    shape = shapes[0][1]
+    axes = [axis for axis in range(1, len(shape)) if shape[axis] > 1]
+    return [
+        axis
+        for axis in dict.fromkeys(axes[:1] + axes[-1:])
+        if shape[axis] in fixed_sizes and shape[axis] <= _MOST_COLUMNS
+        if all(other[axis] == shape[axis] for _, other in shapes)
+        if len(shape) < 4
+        or axis == 1
+        or len(axes) == 1
+        or (axis == len(shape) - 1 and shape[axis] <= _MOST_LAST_CHANNELS)
+        if not (axis == 1 and len(shape) > 2 and all(x.mask is not None and x.mask.shape == y[:2] for x, y in shapes))
+    ]
+
+
+def _are_few_columns(shape: torch.Size, numbers: Numbers) -> bool:
+    others = [size for axis, size in enumerate(shape) if axis not in (0, numbers.axis) and size > 1]
+    return len(numbers.scales) <= min([_FEW_COLUMNS, *(size - 1 for size in others)])
+
+
+def _with_scales(layout: Numbers, values: np.ndarray, has_rows: bool) -> Numbers:
+    """`values` is [columns, values]."""
+    centres = values.mean(1)
+    squares = np.square(values - centres[:, None])
+    variances = squares.mean(1)
+    varying = squares.sum(1) ** 2 / np.maximum(np.square(squares).sum(1), 1e-300)
+    # Rounding alone moves a constant by about 1e-7 of its size.
+    varies = (variances > 1e-12 * centres**2) & (has_rows or len(np.unique(values)) >= _ENOUGH_FOR_A_MEAN)
+    usual = np.median(variances[varies]) if varies.any() else np.square(values).mean() or 1
+    scaled = np.where(varies & (varying >= _LEAST_VARYING_VALUES), variances, np.maximum(variances, usual))
+    scaled = scaled.clip(1e-30, WORST**2)
+    changes = {"centres": centres, "scales": np.sqrt(scaled), "slack": (1 - variances / scaled).clip(0)}
+    return layout.model_copy(update={name: values.tolist() for name, values in changes.items()})
+
+
+def _unlikeness(numbers: Numbers) -> float:
+    """By what factor pooling would overstate the smallest scale."""
+    scales = np.array(numbers.scales)
+    return math.sqrt(np.square(scales).mean() + np.var(numbers.centres)) / scales.min()
+
+
+def _levels(
+    numbers: Numbers, rows: list[np.ndarray], batches: list[tuple[Batch, list[Tensor]]]
+) -> Literal["spread", "size"] | None:
+    kind: Literal["spread", "size"] = "spread" if min(row.shape[1] for row in rows) >= _ENOUGH_FOR_A_MEAN else "size"
+    scales = np.array(numbers.scales)[:, None]
+    levels = np.array([row_spread((row / scales)[None], kind).mean() for row in rows])
+    if not _differ_beyond_chance(levels, min(row.size for row in rows)):
+        return None
+    if all(row.min() >= 0 and row.max() <= 1 for row in rows):
+        # A probability near zero is an answer, and no quiet signal, unless the input is quiet too.
+        inputs = np.concatenate([input_magnitudes(batch) for batch, _ in batches])
+        return kind if _differ_beyond_chance(inputs**2, batches[0][0].inputs[0][0].numel()) else None
+    return kind
+
+
+def _differ_beyond_chance(levels: np.ndarray, values: int) -> bool:
+    """A mean of the squares of a few `values` is small now and then, though all rows have one scale."""
+    levels = levels[levels > 1e-12 * levels.mean()]
+    if len(levels) < _ENOUGH_FOR_A_MEAN:
+        return False
+    ends = _SMALL_ROWS, _LARGE_ROWS
+    (small, large), (expected_small, expected_large) = np.quantile(levels, ends), chi2.ppf(ends, values)
+    return bool(small / large * UNLIKE_SCALES**2 < expected_small / expected_large)
+
+
+def input_magnitudes(batch: Batch) -> np.ndarray:
+    """Each row's length in tokens, or the root mean square of its first float input."""
+    if batch.mask is not None:
+        return batch.mask.sum(1).cpu().numpy()
+    rows = len(batch.inputs[0])
+    values = next((x for x in batch.inputs if x.is_floating_point() and x.shape[:1] == (rows,)), torch.zeros(rows))
+    return values.reshape(rows, -1).float().square().mean(1).sqrt().cpu().numpy()
