@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -52,7 +52,7 @@ def prune(
     require_runtime(options)
     destination = Destination(out, overwrite, [model])
     destination.check(expected_files(model, options.latency.runtime))
-    with _model_file(model, input_shape) as path, destination.staged() as scratch:
+    with model_file(model, input_shape) as path, destination.staged() as scratch:
         from search.steps.offline import prune_once
 
         report = prune_once(path, ratio, options.cuts, options.latency, scratch)
@@ -79,7 +79,7 @@ def inspect(
 ) -> None:
     """Show what can be cut, what cannot and why, and the cost of each layer."""
     options = build_spec(JobSpec, spec, context.params)
-    with _model_file(model, input_shape) as path:
+    with model_file(model, input_shape) as path:
         from search.steps.offline import inspect_model
 
         summary = inspect_model(path, options.cuts)
@@ -90,12 +90,16 @@ def inspect(
 
 
 @contextmanager
-def _model_file(model: str, input_shape: str | None) -> Iterator[Path]:
-    """While it is open, whatever a library prints goes to standard error."""
+def model_file(
+    model: str, input_shape: str | None, data: Path | None = None, size: Sequence[int] | None = None
+) -> Iterator[Path]:
+    """While it is open, whatever a library prints goes to standard error. `size` is that of a detector's images."""
     with tempfile.TemporaryDirectory(prefix="prunery-") as scratch, redirect_stdout(sys.stderr):
-        source = resolve_model(model, Path(scratch), input_shape)
+        source = resolve_model(model, Path(scratch), input_shape, data)
         if checkpoint := yolo.checkpoint_of(source):
-            source = export_yolo(checkpoint, Path(scratch, "yolo.pt2"), input_shape)
+            source = export_yolo(
+                checkpoint, Path(scratch, "yolo.pt2"), input_shape or (size and ",".join(map(str, size))) or None
+            )
         elif isinstance(source, str):
             echo_stderr(f"Fetching {source}")
         yield as_archive(source, Path(scratch, "model.pt2"))

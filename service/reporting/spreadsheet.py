@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
+from search.csv_cells import as_text
 from search.records import Part, Preparation
 from service.reporting.trial_columns import optional_columns
 from service.reporting.winner import ExportedFields, exported_fields
@@ -25,7 +26,6 @@ _COLUMNS = (
     "on_front",
     "seconds",
 )
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def trials_csv(job: JobSummary, trials: Sequence[JobTrial], preparation: Preparation | None) -> str:
@@ -41,7 +41,7 @@ def parts_csv(parts: Sequence[Part]) -> str:
 
 def _as_csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, rows))
+    csv.writer(text).writerows(map(as_text, rows))
     return text.getvalue()
 
 
@@ -61,10 +61,3 @@ def _trial_rows(job: JobSummary, trials: Sequence[JobTrial], preparation: Prepar
             *(fields[column] for column in added),
             *(trial.ratios.get(group) for group in groups),
         ]
-
-
-def _as_text(row: Iterable[object]) -> list[object]:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    return [
-        f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell for cell in row
-    ]
