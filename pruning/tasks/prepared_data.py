@@ -19,6 +19,7 @@ from pruning.graph.state import check_stateless
 from pruning.tasks.base import Task
 from pruning.tasks.choice import describe_choice
 from pruning.tasks.evidence import gather_evidence
+from pruning.tasks.other_outputs import in_todays_form, with_dense_batches, with_other_outputs
 from pruning.tasks.pixel_scale import settle_pixel_scale
 from pruning.tasks.registry import choose_task, task_named
 from pruning.tasks.user_functions import UserFunctions
@@ -75,7 +76,9 @@ def prepare_splits(
     evidence = gather_evidence(splits, context)
     if settle_pixel_scale(splits, context, evidence):
         evidence = gather_evidence(splits, context)
-    task = (functions.choose_task if functions else choose_task)(evidence)
+    drawn = splits["validation"]
+    evidence = with_dense_batches(evidence, network, Dataset(folder, drawn.decoded, drawn.rows, None))
+    task = with_other_outputs((functions.choose_task if functions else choose_task)(evidence), evidence)
     if context.unread_labels and options.task is None and task.scores_against_dense:
         raise context.unread_labels
     say(describe_choice(task, evidence, functions.metric if functions else None))
@@ -100,7 +103,7 @@ def prepare_splits(
 
 def open_splits(folder: Path) -> Splits:
     manifest = _Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
-    task = task_named(manifest.task)(**manifest.settings)
+    task = task_named(manifest.task)(**in_todays_form(manifest.task, manifest.settings))
     task = manifest.functions.added_to(task) if manifest.functions else task
     train, validation, test = (
         Dataset(folder, split.decoded, split.rows, task.targets) for split in stored_rows(folder).values()

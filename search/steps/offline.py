@@ -73,7 +73,6 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         timing,
         shipped=runtime.shipped,
         trial=None,
-        goal_met=True,
         verified=False,
         timed_shapes=[list(tensor.shape) for tensor in original_inputs(dense.signature, inputs)],
         sparsity=sparsity,
