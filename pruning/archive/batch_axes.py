@@ -83,7 +83,7 @@ def _axis_of(node: fx.Node, batch: list[Size], usual: int) -> int | None:
 def _is_recurrent_state(node: fx.Node) -> bool:
     """It has its layers first, even in a layer that is `batch_first`."""
     if node.target is operator.getitem:
-        return has_argument(node.all_input_nodes[0], "batch_first") and node.args[1] != 0
+        return has_argument(node.all_input_nodes[0], "batch_first") and bool(node.args[1])
     return any(has_argument(user, "batch_first") and user.args[0] is not node for user in node.users)
 
 

@@ -32,14 +32,17 @@ def settle_pixel_scale(splits: dict[Role, SplitRows], context: DecodeContext, ev
         sources.setdefault(id(splits[role].decoded), (role, splits[role]))
     signature, options, has_changed = context.network.signature, context.options, False
     for place, info in enumerate(signature.inputs.values()):
-        scale, axis = None, channel_axis(info)
+        scale: PixelScale | None = None
+        axis = channel_axis(info)
         for role, split in sources.values() if info.dtype.is_floating_point else ():
             clues, feed = _Clues(split, place, axis, context, evidence, role != "test"), split.decoded.feeds[place]
             are_bytes = np.dtype(feed.column.dtype) == np.uint8 and takes_unshaped_pixels(info, signature)
             if feed.kind == "values" and (axis or are_bytes) and not options.input_range:
                 _check_values(clues)
-            is_unstated = feed.kind == "pixels" and not (feed.mean or feed.std or options.input_range)
-            if is_unstated and (scale := scale or _choose(clues)) != UNIT:
+            if feed.kind != "pixels" or feed.mean or feed.std or options.input_range:
+                continue
+            scale = scale or _choose(clues)
+            if scale != UNIT:
                 settled, has_changed = {"mean": list(scale.mean), "std": list(scale.std)}, True
                 split.decoded.feeds[place] = feed.model_copy(update=settled)
                 context.preprocessing = context.preprocessing.model_copy(update=settled)
@@ -79,7 +82,7 @@ class _Clues:
             "the labels": lambda scales: self._by_labels(scales) if with_labels and self.may_use_labels else [],
             "the export's example": lambda scales: by_example(network.signature.pixels.get(self.name), scales),
         }
-        scales, used = images.usual_scales(), []
+        scales, used = images.usual_scales(), list[str]()
         for name, clue in clues.items():
             left = [scale for scale in clue(scales) if scale in scales] if len(scales) > 1 else []
             if 0 < len(left) < len(scales):

@@ -5,6 +5,7 @@ Each clue returns the scales that it leaves possible: none if it has nothing to 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -93,7 +94,7 @@ def by_first_steps(network: Network, images: Images) -> list[PixelScale]:
 def by_first_norm(network: Network, images: Images, scales: Sequence[PixelScale]) -> list[PixelScale]:
     """A batch norm remembers what reached it in training. Data of another kind fits worse, so the margin grows."""
     norm = next((node for node in _reached(network.graph, images.place) if "batch_norm" in operator_name(node)), None)
-    stored = [argument(norm, name) for name in ("running_mean", "running_var")] if norm else [None]
+    stored: list[Any] = [argument(norm, name) for name in ("running_mean", "running_var")] if norm else [None]
     if norm is None or any(node is None or node.op != "get_attr" for node in stored):
         return []
     mean, variance = (network.tensors[node.target].float() for node in stored)
