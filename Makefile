@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEV := .[hub,openvino,postgres,s3,dev]
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
-.PHONY: demo test test-service test-engine test-yolo lint
+.PHONY: demo test test-service test-engine test-yolo test-lowest lint
 
 demo: .venv/.product
 	$(BIN)/prunery demo --home .demo
@@ -20,6 +20,10 @@ test-engine: .venv/.dev
 
 test-yolo: .venv/yolo/.installed
 	OMP_NUM_THREADS=1 .venv/yolo/bin/python -m pytest tests/yolo
+
+test-lowest: .venv/lowest/.installed
+	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest tests/lowest_versions.py \
+		$(addprefix tests/pruning/,test_int8_range.py test_openvino.py test_inductor.py)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -53,4 +57,12 @@ $(BIN)/pip:
 		> "$$(echo .venv/yolo/lib/python*/site-packages)/shared.pth"
 	.venv/yolo/bin/python -m pip install --quiet --no-compile matplotlib opencv-python-headless polars
 	.venv/yolo/bin/python -m pip install --quiet --no-compile --no-deps ultralytics==8.4.190
+	touch $@
+
+# The lowest version of each dependency that pyproject.toml allows.
+.venv/lowest/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct -e ".[hub,openvino,postgres,s3]"
+	$(BIN)/uv pip install --quiet --python .venv/lowest pytest pytest-timeout
 	touch $@
