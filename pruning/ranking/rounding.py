@@ -56,7 +56,7 @@ def rounding_harm(
             stepper = Stepper(network, [[tensor.clone() for tensor in batch.inputs]])
             for node in stepper:
                 stepper.run(node, partial(rounded, layers.get(node.name)))
-            divergence = task.divergence(stepper[network.graph.output_node().name][0], exact, batch)
+            divergence = task.whole_divergence(stepper[network.graph.output_node().name][0], exact, batch)
             gradients = torch.autograd.grad(divergence, list(gates.values()), materialize_grads=True)
         harm += torch.stack(gradients).nan_to_num(0, 0, 0).cpu()
     harm = harm.clamp_min(0)

@@ -30,4 +30,4 @@ def rounding_is_harmless(dense: Network, pruned: Network, task: Task, batch: Bat
         if not refuses_bfloat16(error):
             raise
         return False
-    return bool(task.divergence(rounded, exact, batch) < _TOLERATED * task.divergence(cut, exact, batch))
+    return bool(task.whole_divergence(rounded, exact, batch) < _TOLERATED * task.whole_divergence(cut, exact, batch))
