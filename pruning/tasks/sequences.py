@@ -20,6 +20,7 @@ from pruning.libraries import require
 from pruning.tasks.base import Evidence, Items, SummedTask, Task, near_chance
 from pruning.tasks.greedy import Model, Steps, decode
 from pruning.tasks.losses import softened_kl, token_mean
+from pruning.tasks.measures import ChangedAnswer
 from pruning.tasks.registry import task
 
 _SPARE_TOKENS = 16
@@ -87,6 +88,14 @@ class SequenceTask(SummedTask):
             reference = None if label is None else bytes(label[label != NO_LABEL].tolist()).decode()
             written.append(Written(tokens, self.text_of(tokens), reference))
         return written
+
+    def scored_outputs(self, count: int) -> list[int]:
+        return list(range(count))
+
+    def changes(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[ChangedAnswer]:
+        pairs = enumerate(zip(items, dense_items, strict=True))
+        changed = ((row, ours, dense) for row, (ours, dense) in pairs if ours.text != dense.text)
+        return [ChangedAnswer(row, dense.text, ours.text, dense.reference) for row, ours, dense in changed]
 
     def text_of(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(tokens[len(self.rules.opening) :]).strip()
