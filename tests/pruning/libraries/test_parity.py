@@ -100,6 +100,8 @@ def sentence_folder(tmp_path):
 def test_a_sentence_transformer_is_fed_and_read_as_encode_does(sentence_folder, tmp_path):
     from sentence_transformers import SentenceTransformer
 
+    from benchmarks.architectures import cut_and_write
+
     prompts = {"prompts": {"query": "good film ", "other": "bad "}, "default_prompt_name": "query"}
     edit(sentence_folder / "config_sentence_transformers.json", **prompts, truncate_dim=4)
     edit(sentence_folder / "sentence_bert_config.json", max_seq_length=30, do_lower_case=True)
@@ -109,6 +111,12 @@ def test_a_sentence_transformer_is_fed_and_read_as_encode_does(sentence_folder, 
     inputs = batch_of(network, tmp_path).inputs
     assert expected.shape == (4, 4) and inputs[0].shape == (4, 30)
     assert_close(network(*inputs)[-1], expected)
+
+    cut_and_write(network, True, tmp_path / "out")
+    back = SentenceTransformer(str(tmp_path / "out/pretrained"), device="cpu")
+    assert (back.prompts[back.default_prompt_name], back.max_seq_length) == ("good film ", 30)
+    assert torch.equal(back.preprocess(TEXTS, prompt="good film ")["input_ids"], inputs[0])
+    assert back.encode(TEXTS).shape == (4, 4) and back[0].auto_model.config.intermediate_size < 8
 
 
 def test_a_setting_of_text_that_we_do_not_know_stops_a_job_on_text_but_not_on_token_ids(sentence_folder, tmp_path):
@@ -147,6 +155,9 @@ def test_a_setting_of_images_that_we_do_not_know_stops_a_job_unless_the_user_cho
     with pytest.raises(InputError, match=r"differ in the pixels: pixel_values differs by [\d.]+% of the range"):
         prepare(network, images)
     assert everything(prepare(network, images, resize="pad").test).inputs[0].shape == (1, 3, 64, 64)
+    pixels = processor(list(torch.randint(256, (20, 3, 50, 70), dtype=torch.uint8)), return_tensors="pt").pixel_values
+    np.savez(tmp_path / "pixels.npz", x=pixels)
+    assert_close(everything(prepare_whole(network, tmp_path / "pixels.npz").test).inputs[0], pixels)
 
 
 def test_a_model_of_two_towers_is_refused_for_that_reason(tmp_path):
