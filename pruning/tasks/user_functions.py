@@ -1,7 +1,7 @@
 """Scoring and fine-tuning with the metric and loss that the caller of `prunery.prune` holds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -19,7 +19,10 @@ from pruning.data.options import DataOptions
 from pruning.graph.network import Network, Signature
 from pruning.tasks.agreement import OutputAgreement
 from pruning.tasks.base import WORST, Evidence, Items, Resampler, Task
+from pruning.tasks.measures import ChangedAnswer
+from pruning.tasks.parts import Tally
 from pruning.tasks.registry import choose_task
+from pruning.tasks.sequences import SequenceTask
 
 _PADDED_TARGET = -100
 """What torch's losses ignore."""
@@ -52,7 +55,7 @@ class UserFunctions(BaseModel):
         key, paths = str(options.task), list(signature.outputs)
         leaves, layout = pytree.tree_flatten(signature.call.nest_outputs(paths))
         axes = (signature.original or signature).batch_axes
-        result = {"layout": pytree.treespec_dumps(layout), "leaves": leaves, "paths": paths}
+        result: dict[str, Any] = {"layout": pytree.treespec_dumps(layout), "leaves": leaves, "paths": paths}
         return cls(key=key, **result, batch_axes=list(axes.outputs) if axes else [], **call(key, "describe"))
 
     def choose_task(self, evidence: Evidence) -> Task:
@@ -135,7 +138,7 @@ class UserFunctions(BaseModel):
 
     def scores(self, items: Items, draws: np.ndarray | None = None) -> np.ndarray:
         """NaN where the metric is undefined."""
-        *columns, labels = zip(*items, strict=True)
+        *columns, labels, _ = zip(*items, strict=True)
         outputs = [_stacked(column, 0) for column in columns]
         if any(output.isnan().any() for output in outputs):
             return np.full(1 if draws is None else len(draws), math.nan)
@@ -159,6 +162,7 @@ class UserMetric(Task):
 
     def __post_init__(self) -> None:
         vars(self).update(metric_name=self.functions.metric, always_uses_labels=bool(self.functions.loss))
+        vars(self).update(beside=self.task.beside, beside_weight=self.task.beside_weight)
 
     @classmethod
     def configure(cls, evidence: Evidence) -> None:
@@ -177,14 +181,37 @@ class UserMetric(Task):
 
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         labels = [None] * len(batch.inputs[0]) if batch.target is None else batch.target.cpu()
-        return list(zip(*(output.detach().to("cpu", copy=True) for output in outputs), labels, strict=True))
+        copies = (output.detach().to("cpu", copy=True) for output in outputs)
+        # The last is the underlying task's own item, by which the classes and columns are scored.
+        own = self.task.collect(outputs, self.functions.batch_for(self.task, batch)) if self._has_parts else labels
+        return list(zip(*copies, labels, own, strict=True))
+
+    def scored_outputs(self, count: int) -> list[int]:
+        return self.task.scored_outputs(count)
+
+    def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        return self.task.tallies(_own(items), _own(dense_items), class_names) if self._has_parts else []
+
+    def row_tallies(self, items: Items, dense_items: Items) -> list[Tally]:
+        return self.task.row_tallies(_own(items), _own(dense_items)) if self._has_parts else []
+
+    def changes(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[ChangedAnswer]:
+        return self.task.changes(_own(items), _own(dense_items), class_names) if self._has_parts else []
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        return self.task.predicted_classes(outputs, batch)
+
+    @property
+    def _has_parts(self) -> bool:
+        """A metric gets an encoder-decoder's logits, so no text is generated."""
+        return not isinstance(self.task, SequenceTask)
 
     def metric(self, items: Items, dense_items: Items) -> float:
         (score,) = self.functions.scores(items)
         if math.isfinite(score):
             return float(score)
         if dense_items and math.isfinite(self.functions.scores(dense_items)[0]):
-            has_nan = any(output.isnan().any() for *outputs, _ in items for output in outputs)
+            has_nan = any(output.isnan().any() for *outputs, _, _ in items for output in outputs)
             what = (
                 "A pruned model's outputs hold NaN" if has_nan else f"Your metric returned {score} for a pruned model"
             )
@@ -206,6 +233,10 @@ class UserMetric(Task):
         if self.metric(dense_items, []) == -WORST:
             detail = f"Your metric is not finite for the dense model on {len(dense_items):,} rows."
             raise InputError("metric_failed", detail, "Check it on the model's own outputs.")
+
+
+def _own(items: Items) -> list[Any]:
+    return [item[-1] for item in items]
 
 
 def _stacked(rows: Sequence[Tensor], padding: int) -> Tensor:

@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -66,7 +67,7 @@ def test_a_function_that_hangs_or_exits_is_an_error_and_is_not_called_again(name
 
 def test_the_limit_is_for_one_call_and_not_for_all_the_resamples(served, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr(_functions, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(_functions, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def slow(*_):
         clock[0] += 0.9 * _functions.CALL_SECONDS
@@ -141,7 +142,11 @@ def test_a_metric_with_no_value_for_the_pruned_model_alone_is_an_error(score, ou
         reach = UserFunctions(
             key=address.name, metric="m", loss=None, task=None, layout=layout, leaves=["0"], paths=["0"]
         )
-        task, dense, pruned = UserMetric(None, reach), [(torch.ones(1), None)], [(torch.tensor([output]), None)]
+        task, dense, pruned = (
+            UserMetric(SimpleNamespace(beside=(), beside_weight=0), reach),
+            [(torch.ones(1), None, None)],
+            [(torch.tensor([output]), None, None)],
+        )
         assert task.metric(dense, dense) == 90
         with pytest.raises(prunery.InputError, match="not finite for the dense model"):
             task.check_dense(pruned)
