@@ -1,7 +1,6 @@
 """A pruned model as a module that trains and moves like any other."""
 
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,6 @@ from torch import Tensor, fx, nn
 
 from prunery._archive import read_model
 from prunery._modes import set_training
-from prunery.errors import InputError
 
 
 class PrunedModule(fx.GraphModule):
@@ -41,17 +39,3 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
     """
     graph_module = read_model(Path(path)).module()
     return PrunedModule(graph_module, graph_module.graph, "PrunedModule").eval()
-
-
-def load_program(path: Path) -> torch.export.ExportedProgram:
-    file = path / "model.pt2" if path.is_dir() else path
-    if not file.is_file():
-        raise InputError("file_not_found", f"There is no file {file}.", "Give the folder that a result went into.")
-    try:
-        with file.open("rb") as content, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return torch.export.load(content)
-    except Exception as error:
-        detail = f"torch {torch.__version__} cannot load {file}."
-        remedy = "Download it again, and use a torch at least as new as the one named in report.json."
-        raise InputError("model_damaged", detail, remedy) from error
