@@ -29,14 +29,14 @@ class _Judged(Protocol):
 
 
 def verdict_text(result: _Judged) -> str:
-    """Such as "met" or "missed; class 7 is harmed". What follows the semicolon explains. Empty without a goal."""
+    """Such as "met" or "missed; pruning harms class 7". What follows the semicolon explains. Empty without a goal."""
     said: str = result.verdict or ""
     if not said:
         return ""
     if not result.verified:
         said += " on the validation data"
     if harmed := [part.name for part in result.parts if part.harmed]:
-        return f"{said}; {harmed[0]} {'and other parts are' if len(harmed) > 1 else 'is'} harmed"
+        return f"{said}; pruning harms {harmed[0]}{' and other parts' * (len(harmed) > 1)}"
     if said == "met" and result.conclusive is False:
         # Only a report that was stored without a verdict says this.
         said = "met, but not conclusive"

@@ -39,6 +39,9 @@ def why_it_won(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTria
         )
     if check.target and winner in reaching:
         among, which = (meeting, "meet the goal") if winner in meeting else (reaching, f"reach the {cost} asked for")
+        harmful = {trial.number for trial in trials if trial.harmed}
+        if winner not in harmful and harmful.intersection(among):
+            among, which = [number for number in among if number not in harmful], f"{which} and harm no part"
         return (
             f"Among the trials that {which} on the validation data, the lowest divergence from the dense model's "
             f"outputs wins, since it is far less noisy than {preparation.metric_name}. "

@@ -28,7 +28,7 @@ def table(api, job_id, name):
     ("script", "goal", "verdict", "code", "lines"),
     [
         ({}, ("--max-drop", 9), "met", 0, ["Goal met."]),
-        ({"harms": ["=class 7"]}, ("--max-drop", 9), "missed", 3, [HARMED, "Goal missed; =class 7 is harmed."]),
+        ({"harms": ["=class 7"]}, ("--max-drop", 9), "missed", 3, [HARMED, "Goal missed; pruning harms =class 7."]),
         ({"is_unsettled": True}, ("--max-drop", 9), "unsettled", 4, ["Goal unsettled; about 2,300 test samples would"]),
         ({}, (), None, 0, ["Worst part: class rare: recall 92.00 to 59.00", "Changed answers: 41."]),
     ],
@@ -80,7 +80,7 @@ def test_a_report_without_a_job_prints_and_a_thousand_harmed_parts_take_a_few_li
     print_report(synthetic_job().report.model_copy(update={"trial": None, "verdict": "missed", "parts": parts}))
     out = capsys.readouterr().out
     assert out.count("Harmed: class h") == 10 and "Harmed: 990 more" in out and "None" not in out
-    assert "Goal missed; class h0 and other parts are harmed." in out
+    assert "Goal missed; pruning harms class h0 and other parts." in out
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_the_page_and_the_report_lead_with_the_verdict_and_show_what_changed(sit
     for address in (f"{site.url}/jobs/{job.store(site.settings)}", (tmp_path / "report.html").as_uri()):
         page.goto(address)
         headline = page.locator(".headline").text_content()
-        assert headline.startswith("Goal missed: ") and headline.endswith(f"{MARKUP} is harmed")
+        assert headline.startswith("Goal missed: ") and headline.endswith(f"Pruning harms {MARKUP}")
         rows = page.locator("#parts tbody tr")
         expect(rows).to_have_count(10)
         expect(rows.first).to_contain_text(f"{MARKUP} Harmed")

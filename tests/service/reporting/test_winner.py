@@ -37,3 +37,13 @@ def test_a_winner_whose_earlier_weights_met_the_goal_is_not_said_to_miss_it():
     job.spec.goal = Goal(max_drop=1)
     job.trials[0].goal_met, job.trials[0].results[0].goal_met = False, True
     assert "those weights are the result" in why_it_won(job.spec, job.preparation, job.trials, job.report)
+
+
+def test_a_trial_that_harms_a_part_is_no_rival():
+    job = synthetic_job(trials=3)
+    job.spec.goal, job.report.trial = Goal(speedup=1.5, max_drop=1), 1
+    for trial, divergence in zip(job.trials, (0.1, 0.2, 0.3), strict=True):
+        trial.timing.speedup, trial.divergence, trial.goal_met, trial.results = 2, divergence, False, []
+    job.trials[0].harmed = ["class 7"]
+    reason = why_it_won(job.spec, job.preparation, job.trials, job.report)
+    assert "and harm no part" in reason and reason.endswith("Trial 1 has 0.200; trial 2 has 0.300.")

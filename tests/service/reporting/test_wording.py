@@ -40,7 +40,7 @@ from tests.service.synthetic import synthetic_job
         (
             {"max_drop": 1},
             {"verdict": "missed", "parts": fake_parts(["class 7"])},
-            "Goal missed: 2.0x faster, nothing lost; class 7 is harmed",
+            "Goal missed: 2.0x faster, nothing lost; pruning harms class 7",
         ),
         ({"max_drop": 1}, {"verified": False}, "Goal met on the validation data: 2.0x faster, nothing lost"),
         ({}, {"speedup": 3, "drop": 0.04, "verdict": None}, "3.0x faster, 0.04 points lost"),
