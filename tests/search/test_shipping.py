@@ -147,7 +147,11 @@ def test_an_openvino_job_ships_an_int8_model_and_loads_no_telemetry(start, held_
     spec = {"precision": "int8", "latency": {"runtime": "openvino"}, "fine_tune": False}
     job = start(test=test, goal={"macs": 0.5}, budget={"trials": 1}, **spec)
     report = finish(job)
-    model = import_without_telemetry("openvino").Core().compile_model(job.best / "model.xml", "CPU")
+    model = (
+        import_without_telemetry("openvino")
+        .Core()
+        .compile_model(job.best / "model.xml", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    )
 
     assert report.shipped == "model.xml" and "FakeQuantize" in (job.best / "model.xml").read_text()
     assert report.pruned.metric == pytest.approx(100 * np.mean(model(x)[0].argmax(1) == y), abs=0.5)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,19 +23,19 @@ with working_on("test-device"), open(sys.argv[1], "a", buffering=1) as log:
 """
 
 
-def test_models_take_turns_on_the_threads_asked_for():
-    calls, before = [], torch.get_num_threads()
+def test_models_take_turns_on_the_threads_asked_for(monkeypatch):
+    calls, durations, before = [], [], torch.get_num_threads()
+    monkeypatch.setattr("pruning.timing.clock.time", SimpleNamespace(perf_counter=lambda: sum(durations)))
 
     def call(name, seconds):
-        return lambda: (calls.append((name, torch.get_num_threads())), time.sleep(seconds))
+        return lambda: (calls.append((name, torch.get_num_threads())), durations.append(seconds))
 
     result = time_paired(call("dense", 0.03), call("cut", 0.001), "test-device", threads=3, length=Length(0, 3))
 
     assert sum(a != b for a, b in pairwise(calls)) >= 2 * LEAST_TURNS
     assert {threads for _, threads in calls} == {3}
     assert torch.get_num_threads() == before
-    assert result.dense_ms.value >= 30 and result.candidate_ms.value >= 1
-    assert result.speedup.value > 1
+    assert (result.dense_ms.value, result.candidate_ms.value, result.speedup.value) == pytest.approx((30, 1, 30))
 
 
 @pytest.mark.parametrize("turns", [LEAST_TURNS, 7, 8, 9, 11, 13, 16, 40])
