@@ -166,6 +166,8 @@ class Preparation(Record):
     seconds: float
     space: Space
     """The search's own tables. Not for users."""
+    file_version: int = 1
+    """The runtimes' `FILE_VERSION` when the job began."""
 
 
 @dataclass(frozen=True)

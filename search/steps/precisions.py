@@ -11,7 +11,6 @@ from prunery._export import first_lines
 from prunery.errors import InputError, PruneryError
 from pruning.plan import Precision
 from pruning.ranking.rounding import rounding_harm
-from pruning.timing.hardware import int8_saturates
 from search.records import Baseline
 from search.space import PrecisionOption
 from search.steps import shipping
@@ -52,7 +51,7 @@ class Precisions:
 
 def possible_precisions(job: PreparedJob) -> list[Precision]:
     """One for each method. The first is what people use: static for a convolutional network, dynamic for others."""
-    return [Precision(method=method, reduce_range=int8_saturates()) for method in int8_methods(job.cutter, job.runtime)]
+    return [Precision(method=method, reduce_range=True) for method in int8_methods(job.cutter, job.runtime)]
 
 
 def measure_precisions(job: PreparedJob, deadline: float) -> Precisions:

@@ -15,6 +15,7 @@ from pruning.cutters.opening import open_cutter
 from pruning.graph.counting import activation_sizes
 from pruning.repair.calibration import samples_to_fit, up_to_last_site
 from pruning.repair.sites import find_sites
+from pruning.runtimes.base import FILE_VERSION
 from pruning.skips import noted_skips
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.tasks.sequences import SequenceTask
@@ -129,6 +130,7 @@ def prepare(
 
     scored = job.scorer.dense_score
     preparation = Preparation(
+        file_version=FILE_VERSION,
         model=summary,
         task=task.name,
         metric_name=task.metric_name,

@@ -43,7 +43,6 @@ def write_report(
     **fields: Any,
 ) -> Report:
     """Every report is built here. `fields` are those of `Report` that follow from no measurement."""
-    fields.pop("goal_met", None)
     report = Report(
         verdict=verdict,
         goal_met=verdict == "met",

@@ -28,7 +28,7 @@ def build(job: PreparedJob, network: Network, precision: Precision, folder: Path
     layers = dict.fromkeys(layer.name for layer in job.analysis.ledger.layers if layer.node in present)
     quantisation = Quantisation(
         method=precision.method,
-        reduce_range=precision.reduce_range,
+        reduce_range=precision.method not in job.runtime.full_range_methods,
         int8_layers=[name for name in layers if name in int8],
         float_layers=[name for name in layers if name not in int8],
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from pruning.runtimes.base import Artifact
 from pruning.scoring import Score, Scorer
 from pruning.tasks.sequences import SequenceTask
 from search.goals import GoalCheck
-from search.records import Report, Sparsity, Timing
+from search.records import CHANGED_FILE, Report, Sparsity, Timing
 from search.steps import shipping
 from search.steps.changed_rows import write_changes
+from search.steps.extras import extra
 from search.steps.int8_methods import int8_methods
 from search.steps.prepared_job import PreparedJob, sample_of
 from search.steps.reports import Counts, count_file, write_report
@@ -40,6 +42,8 @@ class Measured:
     def write(self, out: Path, dense: Counts, judgement: Judgement, warnings: Sequence[str], **fields: Any) -> Report:
         """report.json and changed.csv. `fields` are those of `Report` that follow from no measurement."""
         job = self.job
+        write = partial(write_changes, self.score, self.scorer, job.dense, out)
+        changed = extra(job, write, f"There is no {CHANGED_FILE}.", [out / CHANGED_FILE])
         return write_report(
             out,
             dense,
@@ -52,7 +56,7 @@ class Measured:
             conclusive=judgement.is_conclusive,
             samples_to_settle=judgement.samples_to_settle,
             samples=judgement.scored.rows,
-            changed=write_changes(self.score, self.scorer, job.dense, out),
+            changed=changed,
             timed_shapes=[list(x.shape) for x in original_inputs(job.dense.signature, job.stopwatch.inputs)],
             sparsity=self.sparsity,
             warnings=[*warnings, *judgement.warnings(self.timing)],

@@ -4,29 +4,27 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import torch
-
-from prunery._export import first_lines
+from prunery._pretrained import PRETRAINED_ZIP
 from prunery.errors import PruneryError
 from pruning.archive.reader import read
 from pruning.checkpoint import MODEL_FILE, load_weights
 from pruning.graph.network import Network
-from pruning.libraries.pretrained.writing import write_pretrained
-from pruning.onnx.export import largest_difference
+from pruning.libraries.pretrained.writing import Written, write_pretrained
 from pruning.resources import yield_resources
-from pruning.runtimes.base import Source
+from pruning.runtimes.base import FILE_VERSION
 from pruning.runtimes.eager import Eager
-from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.scoring import Scorer
 from pruning.skips import note_skip
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
-from search.records import Baseline, OnnxCheck, Preparation, Report, Run, RunRequest, Timing
+from search.records import Baseline, Preparation, Quantisation, Report, Run, RunRequest, Timing
 from search.spec import JobSpec
 from search.steps import shipping
 from search.steps.dynamic_axes import check_dynamic_axes
+from search.steps.extras import check_onnx, extra
 from search.steps.generation import measure_generation
 from search.steps.precisions import possible_precisions
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob
@@ -34,27 +32,26 @@ from search.steps.reports import REPORT_FILE, Counts
 from search.steps.stopwatch import BASELINE, typical_inputs
 from search.steps.testing import measure_shipped, scorer_on_test
 
-_LARGE_GRAPH = 1500
-"""Nodes. Beyond them torch's current ONNX exporter takes minutes: too long for a file that is only an extra."""
-
 
 def verify_winner(
     job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
-    order = runs[winner].order
+    order, outcome = runs[winner].order, runs[winner].outcome
     job.context.progress("Writing and checking the files")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     # Other formats are built from the network as the trials held it, so that their files have the same size.
     network = job.cutter.cut(order.plan).network
     load_weights(network, out)
     network = job.rescaled(network, order.scale)
+    quantisation = outcome and outcome.quantisation
+    if preparation.file_version < FILE_VERSION and job.runtime.shipped != MODEL_FILE:
+        _remove_shipped(job, out)
     try:
         if not (out / job.runtime.shipped).exists():
-            job.runtime.build(job.source(network), out)
+            quantisation = shipping.build(job, network, order.precision, out).quantisation
             job.runtime.load(out, job.dense.signature)
     except PruneryError as error:
-        for name in (job.runtime.shipped, *job.runtime.companions):
-            (out / name).unlink(missing_ok=True)
+        _remove_shipped(job, out)
         note_skip(
             f"The goal is not met, because there is no {job.runtime.shipped} to ship. {error.detail} "
             f"The figures are those of {MODEL_FILE} in torch."
@@ -62,8 +59,13 @@ def verify_winner(
         latency = job.spec.latency.model_copy(update={"runtime": Eager.name})
         with tempfile.TemporaryDirectory() as folder:
             in_torch = replace(job, spec=job.spec.model_copy(update={"latency": latency}), folder=Path(folder))
-            return _report(in_torch, job.spec, preparation, runs, winner, network, out)
-    return _report(job, job.spec, preparation, runs, winner, network, out)
+            return _report(in_torch, job.spec, preparation, runs, winner, network, None, out)
+    return _report(job, job.spec, preparation, runs, winner, network, quantisation, out)
+
+
+def _remove_shipped(job: PreparedJob, out: Path) -> None:
+    for name in (job.runtime.shipped, *job.runtime.companions):
+        (out / name).unlink(missing_ok=True)
 
 
 def _report(
@@ -73,18 +75,20 @@ def _report(
     runs: Sequence[Run],
     winner: int,
     network: Network,
+    quantisation: Quantisation | None,
     out: Path,
 ) -> Report:
     """`spec` is what was asked for. `job` may measure in another runtime."""
-    order, outcome, runtime = runs[winner].order, runs[winner].outcome, job.runtime
+    order, runtime = runs[winner].order, job.runtime
     is_as_asked = runtime.name == spec.latency.runtime
     pruned, scorer = read(out / MODEL_FILE), scorer_on_test(job)
-    onnx = _check_onnx(job.source(network), pruned, out)
+    onnx = check_onnx(job, job.source(network), pruned, out)
     pair = typical_inputs(job.splits.validation, pruned.signature.fixed_batch or 2)
-    pretrained = write_pretrained(job.dense, pruned, pair, out)
+    write = partial(write_pretrained, job.dense, pruned, pair, out)
+    pretrained = extra(job, write, "There is no pretrained/ folder.", [out / PRETRAINED_ZIP]) or Written(None, [])
     # These two load further copies of the weights, so they come before scoring and timing hold theirs.
     yield_resources()
-    generation = measure_generation(job, out)
+    generation = extra(job, partial(measure_generation, job, out), "Tokens a second were not measured.")
     yield_resources()
     shipped = runtime.load(out, job.dense.signature)
     axis_warnings = check_dynamic_axes(job, shipped, out)
@@ -100,7 +104,7 @@ def _report(
         *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
         *(fine_tune_warnings(runs, order) if spec.fine_tune and not preparation.space.is_uncut(order) else ()),
         *_failure_warnings(runs),
-        *_plan_warnings(preparation, order, timing),
+        *_plan_warnings(preparation, order),
         *axis_warnings,
         *pretrained.warnings,
     ]
@@ -108,12 +112,11 @@ def _report(
     if order.origin == "int8":
         baselines["int8"] = shipping.as_baseline(judgement.scored, timing, runtime.size_mb(out))
     elif preparation.baselines and is_as_asked:
-        baselines["int8"] = _measure(job, job.folder / INT8_FOLDER, scorer, timing)
+        measure = partial(_int8_alone, job, preparation, scorer, timing)
+        if alone := extra(job, measure, "What int8 alone gives on the test data is not known."):
+            baselines["int8"] = alone
     elif runtime.int8_methods and runtime.device == "cpu":
-        try:
-            with_int8 = _quantised(job, network, scorer, timing)
-        except Exception as error:  # An aside must not cost the result.
-            warnings.append(f"What int8 would add is not known. {first_lines(error)}")
+        with_int8 = extra(job, partial(_quantised, job, network, scorer, timing), "What int8 would add is not known.")
     return measured.write(
         out,
         Counts(preparation.dense.macs, preparation.dense.params, job.stopwatch.dense_size_mb),
@@ -121,7 +124,7 @@ def _report(
         trial=order.trial,
         uniform=_against_uniform(runs, order.trial),
         shipped=runtime.shipped,
-        quantisation=outcome and outcome.quantisation,
+        quantisation=quantisation,
         scale=order.scale,
         baselines=baselines,
         with_int8=with_int8,
@@ -129,7 +132,7 @@ def _report(
         onnx=onnx,
         pretrained=pretrained.kind,
         spec=spec.model_dump(mode="json"),
-        warnings=warnings + [f"There is no model.onnx. {onnx.reason}"] * (not onnx.written),
+        warnings=warnings,
     )
 
 
@@ -146,20 +149,10 @@ def _quantised(job: PreparedJob, network: Network, scorer: Scorer, main: Timing)
         return _measure(job, Path(folder), scorer, main) if job.runtime.build(source, Path(folder)) else None
 
 
-@torch.no_grad()
-def _check_onnx(source: Source, pruned: Network, out: Path) -> OnnxCheck:
-    """Every result gets a model.onnx if ONNX can express it, whichever runtime it was searched for."""
-    runtime = OnnxRuntime()
-    try:
-        if not (out / runtime.shipped).exists():
-            runtime.build(replace(source, is_draft=len(pruned.graph.nodes) > _LARGE_GRAPH), out)
-        got = runtime.load(out, pruned.signature)(*source.inputs)
-    except PruneryError as error:
-        for name in (runtime.shipped, *runtime.companions):
-            (out / name).unlink(missing_ok=True)
-        return OnnxCheck(written=False, reason=error.detail)
-    expected = pruned(*(tensor.clone() for tensor in source.inputs))
-    return OnnxCheck(written=True, max_difference=largest_difference(got, expected))
+def _int8_alone(job: PreparedJob, preparation: Preparation, scorer: Scorer, main: Timing) -> Baseline | None:
+    if preparation.file_version < FILE_VERSION:
+        return _quantised(job, job.dense, scorer, main)
+    return _measure(job, job.folder / INT8_FOLDER, scorer, main)
 
 
 def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | None:
@@ -183,7 +176,7 @@ def _failure_warnings(runs: Sequence[Run]) -> list[str]:
     return [f"The search went without {len(errors)} of its {len(trials)} trials, which failed. {errors[-1].detail}"]
 
 
-def _plan_warnings(preparation: Preparation, order: RunRequest, timing: Timing) -> list[str]:
+def _plan_warnings(preparation: Preparation, order: RunRequest) -> list[str]:
     found, alone = [], preparation.baselines.get("int8")
     if preparation.space.is_uncut(order):
         what = "int8 alone is the answer" if order.precision.is_int8 else "The dense model is the answer"
@@ -192,10 +185,5 @@ def _plan_warnings(preparation: Preparation, order: RunRequest, timing: Timing) 
         found.append(
             f"The search kept float. On the validation data, int8 alone ran at {alone.speedup:.2f}x "
             f"with a drop of {alone.drop:.2f}."
-        )
-    if order.precision.is_int8 and not order.precision.reduce_range:
-        found.append(
-            f"The int8 file was checked on {timing.hardware}. On an x86 processor without VNNI its products can "
-            "saturate, so check its accuracy there, or run the job on such a processor."
         )
     return found

@@ -62,7 +62,7 @@ def test_a_width_that_is_tied_across_blocks_has_fine_steps_and_is_not_priced_as_
 
 
 def test_a_large_graph_is_traced_to_an_onnx_file_that_is_right_at_other_lengths(job, monkeypatch):
-    monkeypatch.setattr("search.steps.verifying._LARGE_GRAPH", 10)
+    monkeypatch.setattr("search.steps.extras._LARGE_GRAPH", 10)
     monkeypatch.setattr("search.steps.verifying.measure_generation", lambda *_: None)
     monkeypatch.setattr("pruning.onnx.export._by_export", lambda *_: pytest.fail("The slow exporter ran."))
     assert job.verify(job.search()).onnx.written
@@ -77,7 +77,7 @@ def test_a_large_graph_is_traced_to_an_onnx_file_that_is_right_at_other_lengths(
 def test_a_language_model_is_timed_and_sampled_with_its_cache(job, monkeypatch, capsys):
     monkeypatch.setattr("search.steps.generation.LENGTH", Length(0.02, 3))
     # Exporting to ONNX would take most of this test's time.
-    monkeypatch.setattr("search.steps.verifying._check_onnx", lambda *_: OnnxCheck(written=False))
+    monkeypatch.setattr("search.steps.verifying.check_onnx", lambda *_: OnnxCheck(written=False))
     job.verify(job.search())
     report = Report.model_validate_json((job.best / "report.json").read_bytes())
     generation = report.generation

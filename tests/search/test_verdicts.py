@@ -69,7 +69,7 @@ def model_file(tmp_path_factory):
 def without_onnx(monkeypatch, request):
     """The ONNX export beside a torch result would take most of each test's time."""
     if "break_onnx" not in request.fixturenames:
-        monkeypatch.setattr("search.steps.verifying._check_onnx", lambda *_: OnnxCheck(written=False, reason=""))
+        monkeypatch.setattr("search.steps.verifying.check_onnx", lambda *_: OnnxCheck(written=False, reason=""))
 
 
 @pytest.fixture
