@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from prunery.errors import InputError, PruneryError, ServerError
 
 if TYPE_CHECKING:
+    from prunery._check import check
     from prunery._client import Client
     from prunery._export import export
     from prunery._job import Job
@@ -22,6 +23,7 @@ __all__ = [
     "Result",
     "ServerError",
     "apply_recipe",
+    "check",
     "export",
     "load",
     "prune",
@@ -32,6 +34,7 @@ _HOMES = {
     "Job": "_job",
     "Result": "_results",
     "apply_recipe": "_recipe",
+    "check": "_check",
     "export": "_export",
     "load": "_load",
     "prune": "_local",

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from prunery.errors import InputError, PruneryError
-from service.cli import jobs, offline, searching, serving
+from service.cli import checking, jobs, offline, searching, serving
 from service.cli.output import EXIT_BAD_INPUT, EXIT_FAILED, print_error
 from service.disk_space import disk_full, is_disk_full
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(searching.run, offline.prune, offline.inspect, searching.demo),
+    *(searching.run, checking.check, offline.prune, offline.inspect, searching.demo),
     *(jobs.jobs, jobs.download, jobs.cancel),
     *(serving.serve, serving.worker, serving.backup),
 ):
