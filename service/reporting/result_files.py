@@ -25,7 +25,11 @@ PURPOSES = {
 _LOADERS = {
     "model.pt2": 'import torch\nmodel = torch.export.load("model.pt2").module()',
     "model.onnx": 'import onnxruntime\nsession = onnxruntime.InferenceSession("model.onnx")',
-    "model.xml": 'import openvino\nmodel = openvino.Core().compile_model("model.xml", "CPU")',
+    "model.xml": (
+        "import openvino\ncore = openvino.Core()\n"
+        'saved = dict(core.read_model("model.xml").get_rt_info().items())\n'
+        'model = core.compile_model("model.xml", "CPU", saved.get("runtime_options", {}))'
+    ),
     "model.inductor.pt2": 'import torch._inductor\nmodel = torch._inductor.aoti_load_package("model.inductor.pt2")',
 }
 
