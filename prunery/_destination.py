@@ -135,7 +135,7 @@ class Destination:
 
     def _is_input(self, name: str) -> bool:
         """Itself, or through a folder that holds it. An input that merely surrounds the destination does not count."""
-        places = [self.folder / each for each in (name, *PurePosixPath(name).parents)]
+        places = [self.folder / each for each in (PurePosixPath(name), *PurePosixPath(name).parents)]
         return any(
             place.exists() and given.exists() and place.samefile(given) for place in places for given in self._inputs
         )
