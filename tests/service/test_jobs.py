@@ -8,7 +8,15 @@ from tests.service.client import checked, refusal
 from tests.service.fake_engine import Script
 from tests.service.servers import wait_for
 
-BEST_FILES = {"model.pt2", "model.onnx", "weights.safetensors", "recipe.json", "report.json", "report.html"}
+BEST_FILES = {
+    "model.pt2",
+    "model.onnx",
+    "weights.safetensors",
+    "recipe.json",
+    "report.json",
+    "report.html",
+    "changed.csv",
+}
 
 
 def test_a_job_runs_to_a_verified_result(api):
