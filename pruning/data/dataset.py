@@ -56,10 +56,8 @@ class Dataset:
 
     def batch(self, indices: np.ndarray) -> Batch:
         rows = self._rows[indices]
-        inputs = tuple(
-            _FEEDS[feed.kind](feed, reader, rows).to(getattr(torch, feed.dtype))
-            for feed, reader in zip(self._decoded.feeds, self._readers, strict=True)
-        )
+        feeds = zip(self._decoded.feeds, self._readers, strict=True)
+        inputs = tuple(self._input(feed, reader, indices).to(getattr(torch, feed.dtype)) for feed, reader in feeds)
         target = mask = extents = answers = None
         if self._make_targets and self._labels:
             if self._decoded.label_kind == "tags":
@@ -80,6 +78,14 @@ class Dataset:
             answers = torch.from_numpy(self._beside_tokens(self._answers, rows, 0))
         return Batch(inputs, target, mask, extents, answers)
 
+    def _input(self, feed: Feed, reader: ColumnReader, indices: np.ndarray) -> Tensor:
+        if feed.kind != "batch_values":
+            return _FEEDS[feed.kind](feed, reader, self._rows[indices])
+        # Each image meets all the texts of its batch. A small batch borrows those of the split's next rows.
+        following = (indices[-1] + 1 + np.arange(feed.least - len(indices))) % len(self)
+        together = _values(feed, reader, self._rows[np.append(indices, following)])
+        return together.expand(len(indices), *together.shape)
+
     def _beside_tokens(self, reader: ColumnReader, rows: np.ndarray, fill: int) -> np.ndarray:
         """A column with a value for each token, padded as the tokens are."""
         assert self._tokens is not None
@@ -88,12 +94,6 @@ class Dataset:
 
 def _values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
     return torch.from_numpy(reader.read(rows))
-
-
-def _batch_values(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
-    """Every row gets the values of the whole batch, at least `feed.least` of them: each image meets all the texts."""
-    together = _values(feed, reader, np.resize(rows, max(len(rows), feed.least)))
-    return together.expand(len(rows), *together.shape)
 
 
 def _pixels(feed: Feed, reader: ColumnReader, rows: np.ndarray) -> Tensor:
@@ -156,7 +156,6 @@ def _within(lengths: np.ndarray, least: int = 0) -> Tensor:
 
 _FEEDS = {
     "values": _values,
-    "batch_values": _batch_values,
     "pixels": _pixels,
     "pixel_mask": _pixel_mask,
     "tokens": _tokens,
