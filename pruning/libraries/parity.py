@@ -168,20 +168,23 @@ def _output_gap(network: Network, probe: Probe) -> str | None:
         for name, info in signature.inputs.items()
     ):
         return None
-    inputs = [probe.inputs[name].to(info.dtype) for name, info in signature.inputs.items()]
-    if signature.fixed_batch not in (None, len(inputs[0])):
-        return None
+    count = len(probe.inputs[next(iter(signature.inputs))])
+    rows = torch.arange(signature.fixed_batch or count) % count
+    inputs = {name: probe.inputs[name][rows].to(info.dtype) for name, info in signature.inputs.items()}
+    mask = inputs.get("attention_mask")
     try:
         with torch.no_grad():
-            outputs = dict(zip(signature.outputs, network(*inputs), strict=True))
+            outputs = dict(zip(signature.outputs, network(*inputs.values()), strict=True))
     except (RuntimeError, IndexError) as error:
-        return f"the exported graph fails on an input of shape {list(inputs[0].shape)}: {first_lines(error)}"
+        return f"the exported graph fails on the library's inputs: {first_lines(error)}"
     for name in (name for name in outputs if name in probe.outputs):
         got, expected = outputs[name], probe.outputs[name]
+        if signature.fixed_batch and expected.shape[:1] == (count,):
+            expected = expected[rows]
         if got.shape != expected.shape:
             return f"the output {name} has the shape {list(expected.shape)} in the library and {list(got.shape)} here"
         # Attention kernels differ in what they leave at the padding.
-        if (mask := probe.inputs.get("attention_mask")) is not None and got.ndim > 2 and got.shape[:2] == mask.shape:
+        if mask is not None and got.ndim > 2 and got.shape[:2] == mask.shape:
             got, expected = got[mask.bool()], expected[mask.bool()]
         if not agree(expected, got):
             gap, largest = (float(values.nan_to_num(0, 0, 0).abs().max()) for values in (got - expected, expected))

@@ -11,6 +11,7 @@ from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.libraries import as_archive, sentences
 from pruning.libraries.origin import origin_of
+from pruning.libraries.parity import Probe, compare
 from pruning.libraries.pretrained.blueprint import Blueprint
 from tests.pruning.data.networks import everything, prepare, prepare_whole
 from tests.pruning.data.samples import pack, picture
@@ -132,6 +133,15 @@ def test_outputs_that_differ_stop_the_model_from_loading(sentence_folder, monkey
     monkeypatch.setitem(sentences._POOLINGS, "mean", sentences._POOLINGS["max"])
     with pytest.raises(InputError, match="differ in the outputs: the output sentence_embedding differs by up to"):
         exported(sentence_folder)
+
+
+def test_an_export_for_one_batch_size_is_compared_too(tmp_path):
+    model, x = torch.nn.Linear(3, 2), torch.randn(1, 3)
+    torch.export.save(torch.export.export(model, (torch.randn(2, 3),)), tmp_path / "model.pt2")
+    network = read(tmp_path / "model.pt2")
+    right, wrong = (Probe("tokens", [("a",)], {"input": x}, {"0": model(x).detach() + gap}) for gap in (0, 0.5))
+    assert compare(network, [right]) is None
+    assert "differs by up to 0.5," in compare(network, [wrong]).detail
 
 
 def test_the_settings_of_a_sentence_transformer_choose_no_code(sentence_folder, tmp_path):
