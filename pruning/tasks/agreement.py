@@ -12,7 +12,7 @@ from pruning.data.batch import Batch
 from pruning.tasks.base import Evidence, Items, SummedTask, Task
 from pruning.tasks.classification import ClassScores, class_count
 from pruning.tasks.losses import are_probabilities
-from pruning.tasks.measure_choice import measure_of, outputs_beside
+from pruning.tasks.measure_choice import measures_of, outputs_beside
 from pruning.tasks.measures import ChangedAnswer, Measures
 from pruning.tasks.output_kinds import are_class_scores, could_be_class_scores
 from pruning.tasks.parts import Tally
@@ -88,7 +88,7 @@ class OutputAgreement(SummedTask):
         chosen = [evidence.output]
         places = chosen if evidence.options.output is not None else sorted(chosen + outputs_beside(evidence, chosen))
         may_be_classes = len(places) > 1 and evidence.options.task != cls.name
-        return cls([measure_of(evidence, place, may_be_classes).model_dump() for place in places])
+        return cls([each.model_dump() for place in places for each in measures_of(evidence, place, may_be_classes)])
 
     @cached_property
     def measures(self) -> Measures:

@@ -46,16 +46,21 @@ def outputs_beside(evidence: Evidence, scored: Collection[int]) -> list[int]:
     ]
 
 
-def measure_of(evidence: Evidence, place: int, may_be_classes: bool) -> Measure:
+def measures_of(evidence: Evidence, place: int, may_be_classes: bool) -> list[Measure]:
+    """An output that only behaves like class scores is compared as numbers too, since that is a guess."""
     name, output = list(evidence.outputs.items())[place]
     if not output.is_floating_point():
-        return Choices(output=place, name=name)
-    if may_be_classes and output.shape[:1] == (len(evidence.batch.inputs[0]),) and _holds_class_scores(evidence, name):
-        scores = torch.cat([outputs[place].flatten(1) for _, outputs in evidence.dense_batches()])
-        logits = as_logits(scores, probabilities := are_probabilities(scores))
-        unrelated = float(softened_kl(logits.roll(1, 0), logits, CLASS_TEMPERATURE).mean())
-        return Choices(output=place, name=name, scale=max(unrelated / 2, 1e-6), probabilities=probabilities)
-    return numbers_of(evidence, place)
+        return [Choices(output=place, name=name)]
+    has_rows = output.shape[:1] == (len(evidence.batch.inputs[0]),)
+    if not (may_be_classes and has_rows and _holds_class_scores(evidence, place)):
+        return [numbers_of(evidence, place)]
+    scores = torch.cat([outputs[place].flatten(1) for _, outputs in evidence.dense_batches()])
+    logits = as_logits(scores, probabilities := are_probabilities(scores))
+    unrelated = float(softened_kl(logits.roll(1, 0), logits, CLASS_TEMPERATURE).mean())
+    classes = Choices(output=place, name=name, scale=max(unrelated / 2, 1e-6), probabilities=probabilities)
+    if probabilities or "logit" in name or are_probabilities(scores.exp()):
+        return [classes]
+    return [numbers_of(evidence, place), classes.model_copy(update={"name": f"{name} (top class)"})]
 
 
 def numbers_of(evidence: Evidence, place: int) -> Numbers:
@@ -82,11 +87,15 @@ def numbers_of(evidence: Evidence, place: int) -> Numbers:
     return found.model_copy(update={"levels": _levels(found, rows, batches) if has_rows else None})
 
 
-def _holds_class_scores(evidence: Evidence, name: str) -> bool:
+def _holds_class_scores(evidence: Evidence, place: int) -> bool:
     """The labels and the names of classes are those of the main output, so they say nothing here."""
+    name, output = list(evidence.outputs.items())[place]
+    if (width := row_width(output.shape)) not in evidence.fixed_sizes.get(name, ()):
+        return False
+    scores = torch.cat([outputs[place] for _, outputs in evidence.dense_batches()]).float()
     options = evidence.options.model_copy(update={"output": name, "label_map": {}, "classes": None})
-    own = replace(evidence, options=options, preprocessing=Preprocessing())
-    return could_be_class_scores(own) and are_class_scores(own, row_width(own.prediction.shape) or 0)
+    own = replace(evidence, options=options, preprocessing=Preprocessing(), sample=lambda *_: (scores, None))
+    return could_be_class_scores(own) and are_class_scores(own, width or 0)
 
 
 def _column_axes(shapes: list[tuple[Batch, torch.Size]], fixed_sizes: Collection[int]) -> list[int]:

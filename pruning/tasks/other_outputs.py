@@ -12,7 +12,7 @@ from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
 from pruning.graph.network import Network
 from pruning.tasks.base import Evidence, Task
-from pruning.tasks.measure_choice import measure_of, outputs_beside
+from pruning.tasks.measure_choice import measures_of, outputs_beside
 from pruning.tasks.measures import Numbers
 from pruning.tasks.nan_rows import nan_rows
 
@@ -36,7 +36,7 @@ def with_other_outputs(task: Task, evidence: Evidence) -> Task:
     ]
     # Two unrelated rows differ by twice the variance.
     weight = float(np.nan_to_num(np.median(unrelated), posinf=0)) / 2 or 1
-    measures = [measure_of(evidence, place, may_be_classes=True).model_dump() for place in others]
+    measures = [each.model_dump() for place in others for each in measures_of(evidence, place, may_be_classes=True)]
     return replace(task, beside=measures, beside_weight=weight)
 
 

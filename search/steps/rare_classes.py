@@ -15,12 +15,12 @@ from pruning.resources import yield_resources
 from pruning.tasks.prepared_data import keep_rows, open_splits
 from search.steps.prepared_job import DATA_FOLDER, PreparedJob
 
-_FAIR_SHARE = 0.5
+_FAIR_SHARE = 0.75
 """Of an even share of the rows. A class with less is lifted to this."""
-_MOST_COPIES = 10
-"""More would let a fine-tune learn a few rows by heart."""
+_MOST_COPIES = 40
+"""More would fill the calibration with a few rows, and let a fine-tune learn them by heart."""
 _ROWS_TO_TELL = 10
-"""A class is known to be rare if its fair share of the validation rows is at least so many, and it has under half."""
+"""A class is rare if it has under a third of its fair share of the validation rows, and that is at least so many."""
 _SCREENING_SHARE = 0.25
 
 
@@ -42,7 +42,7 @@ def repeat_rare_rows(job: PreparedJob) -> None:
 
 def _has_rare_class(classes: Sequence[set[Hashable]]) -> bool:
     counts, fair = _counts_and_fair_count(classes)
-    return bool(counts) and fair >= _ROWS_TO_TELL and (len(counts) == 1 or min(counts.values()) < fair / 2)
+    return bool(counts) and fair >= _ROWS_TO_TELL and (len(counts) == 1 or min(counts.values()) < fair / 3)
 
 
 def _counts_and_fair_count(classes: Sequence[set[Hashable]]) -> tuple[Counter[Hashable], float]:
