@@ -128,8 +128,8 @@ def _predictor(checkpoint: str, shape: list[int]) -> Any:
 
 def _pixels(predictor: Any, image: Image.Image) -> Tensor:
     """A predictor takes images as OpenCV reads them, with blue first."""
-    grey = predictor.model.channels == 1
-    return predictor.preprocess([np.atleast_3d(image.convert("L") if grey else image)[..., ::-1].copy()])
+    pixels = np.asarray(image.convert("L") if predictor.model.channels == 1 else image)
+    return predictor.preprocess([np.atleast_3d(pixels)[..., ::-1].copy()])
 
 
 def _preprocessing(predictor: Any, shape: list[int]) -> Preprocessing:
