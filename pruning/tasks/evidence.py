@@ -36,12 +36,16 @@ def gather_evidence(splits: dict[Role, SplitRows], context: DecodeContext) -> Ev
         context.warn(unused)
         context.unread(unused, "Give labelled data as --val, and as --test or none.")
         labels = {}
+    options = context.options
+    # Scores against the texts that share a batch are no classes, and the best of a few would hardly ever change.
+    if options.task is None and any(feed.kind == "batch_values" for feed in splits["validation"].decoded.feeds):
+        options = options.model_copy(update={"task": "output-agreement"})
     return Evidence(
         batch=batch,
         outputs=dict(zip(network.signature.outputs, outputs, strict=True)),
         labels=labels,
         from_text=any(feed.kind == "tokens" for feed in splits["validation"].decoded.feeds),
-        options=context.options,
+        options=options,
         preprocessing=context.preprocessing,
         run=partial(_run, network, "the data"),
         warn=context.warn,

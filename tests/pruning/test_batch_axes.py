@@ -182,6 +182,7 @@ def test_images_are_classified_against_one_set_of_texts_or_meet_their_batchs(tmp
     assert_close(network(*everything(splits.train).inputs), [model(images, texts[:7])])
     pairs = prepare_whole(network, save(tmp_path / "pairs.npz", image=images, text=texts)).train
     assert_close(network(*pairs.batch(np.arange(3, 11)).inputs), [model(images[3:11], texts[3:11])])
+    assert_close(network(*pairs.batch(np.array([3])).inputs), [model(images[3:4], texts[3:8])])
     with pytest.raises(prunery.InputError, match="one set that all rows share"):
         prepare_whole(network, save(tmp_path / "unclear.npz", image=images, text=texts, y=labels))
 

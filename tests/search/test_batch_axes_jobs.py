@@ -18,6 +18,7 @@ def test_the_int8_file_of_two_towers_takes_any_number_of_images_and_texts(start,
     spec = {"goal": {"macs": 0.6}, "budget": {"trials": 1}, "precision": "int8", "fine_tune": False}
     job = start(dense, tmp_path / "pairs.npz", **spec)
     report = job.verify(job.search())
+    assert job.preparation.task == "output-agreement"
     assert report.pruned.macs <= 0.6 * report.dense.macs
     for images, texts in ((1, 40), (9, 1)):
         inputs = torch.randn(images, 6), torch.randint(20, (texts, 3))
