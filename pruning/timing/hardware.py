@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 _VECTOR_UNITS = {"amx_tile": "AMX", "avx512f": "AVX-512", "avx2": "AVX2"}
-_VNNI = {"avx512_vnni", "avx_vnni", "amx_int8"}
 
 
 @cache
@@ -16,11 +15,6 @@ def describe_hardware(device: str) -> str:
 
         return torch.cuda.get_device_name(device)
     return name_cpu(_cpu_info())
-
-
-def int8_saturates() -> bool:
-    """Whether this processor may add pairs of 8-bit products in 16 bits, as x86 does without VNNI."""
-    return platform.machine().lower() in ("x86_64", "amd64") and not _VNNI & set(_cpu_info().split())
 
 
 def _cpu_info() -> str:
