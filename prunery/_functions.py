@@ -77,8 +77,8 @@ class Functions:
                 return self._fail(InputError(f"{name}_failed", detail, remedy), is_fatal=True)
         if (error := result.exception()) is None:
             return {"value": result.result()}
-        detail = f"Your {name} failed with {type(error).__name__}: {first_lines(error)}"
-        failure = InputError(f"{name}_failed", detail, _REMEDIES[name])
+        cause = f"{type(error).__name__}: {first_lines(error)}" if isinstance(error, Exception) else repr(error)
+        failure = InputError(f"{name}_failed", f"Your {name} failed with {cause}", _REMEDIES[name])
         failure.__cause__ = error
         return self._fail(failure, is_fatal=not isinstance(error, Exception))
 
