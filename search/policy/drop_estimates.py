@@ -21,7 +21,7 @@ _LIKE_DIVERGENCE = 1.5
 _SHARED_NOISE = 0.5
 """All results are scored on the same rows, so the dense model's luck on those is in every drop."""
 _MOST_RESULTS = 300
-_MOST_FOR_THE_TEST = 0.55
+_MOST_FOR_THE_TEST = 0.5
 """Of `max_drop`, the most that is left unused so that the test data can settle it. Few test rows would ask for all."""
 _PART_SHARE = 3.5
 """Times `max_drop`, which is what the worst part may be expected to lose. At five times it is harmed."""
@@ -30,21 +30,23 @@ _PART_SHARE = 3.5
 def drop_bounds(results: Sequence[Run], max_drop: float) -> dict[int, float]:
     """By run index: what must be within `max_drop` for the run to be chosen.
 
-    It allows for having picked the best of several, for the noise of the test data, and for the worst part.
+    It allows for having picked the best of several, for the noise of the test data, and for the worst part. It grows
+    in proportion to the drop, so the search can aim by it.
     """
     known = [(run.order, run.outcome) for run in results if run.outcome and run.outcome.noise]
     if not known:
         return {}
     noises = [outcome.noise for _, outcome in known if outcome.noise]
-    divergences = np.array([max(outcome.loss, 1e-12) for _, outcome in known])
+    divergences = np.array([max(outcome.divergence, 1e-12) for _, outcome in known])
     tuned = np.array([order.rung > 0 for order, _ in known])
     drops, errors = _pooled(divergences, tuned, [outcome.drop for _, outcome in known], [n.drop_error for n in noises])
     part_drops, part_errors = _pooled(divergences, tuned, [n.part_drop for n in noises], [n.part_error for n in noises])
 
     contenders = max(1, int((np.abs(drops - max_drop) < 2 * errors).sum()))
-    for_choosing = NormalDist().inv_cdf(1 - 0.05 / contenders) * errors
-    for_the_test = np.minimum([noise.test_margin for noise in noises], _MOST_FOR_THE_TEST * max_drop) + errors / 2
-    bounds = np.maximum(drops + np.maximum(for_choosing, for_the_test), (part_drops + part_errors) / _PART_SHARE)
+    when_chosen = drops + NormalDist().inv_cdf(1 - 0.05 / contenders) * errors
+    kept_free = np.minimum([noise.test_margin / max(max_drop, 1e-9) for noise in noises], _MOST_FOR_THE_TEST)
+    when_tested = (drops + errors / 2) / (1 - kept_free)
+    bounds = np.max([when_chosen, when_tested, (part_drops + part_errors) / _PART_SHARE], 0)
     return {order.index: bound for (order, _), bound in zip(known, bounds.tolist(), strict=True)}
 
 

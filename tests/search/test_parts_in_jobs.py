@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+from itertools import pairwise
 
 import numpy as np
 import onnxruntime
@@ -32,7 +33,7 @@ def seeded_and_without_the_extra_onnx(monkeypatch):
 
 
 def mlp(*widths, bias=True):
-    layers = [part for pair in zip(widths, widths[1:], strict=False) for part in (nn.Linear(*pair, bias), nn.ReLU())]
+    layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair, bias), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 
