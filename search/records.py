@@ -214,7 +214,7 @@ class Noise(Record):
     drop_error: float
     """Its standard error."""
     test_margin: float
-    """How far above the drop its bound will lie on the test data."""
+    """How far above the true drop the bound on the test data may come to lie."""
     part_drop: float
     """That of the part most at risk."""
     part_error: float

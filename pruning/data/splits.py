@@ -10,9 +10,12 @@ from pruning.libraries.origin import origin_of
 
 
 def decode_splits(
-    data: Path, validation: Path | None, test: Path | None, context: DecodeContext
+    data: Path | None, validation: Path | None, test: Path | None, context: DecodeContext
 ) -> dict[Role, Decoded]:
-    """Decode the splits that the files hold. There is always a training split; `holdout` draws the missing ones."""
+    """Decode the splits that the files hold. There is always a training split; `holdout` draws the missing ones.
+
+    Without `data` nothing is searched, and the test data fills every role.
+    """
     with ExitStack() as stack:
         sources = _choose_sources(data, validation, test, stack, context)
         distinct = {id(source): source for source in sources.values()}
@@ -33,7 +36,7 @@ def _decode(source: Source, context: DecodeContext) -> Decoded:
 
 
 def _choose_sources(
-    data: Path, validation: Path | None, test: Path | None, stack: ExitStack, context: DecodeContext
+    data: Path | None, validation: Path | None, test: Path | None, stack: ExitStack, context: DecodeContext
 ) -> dict[Role, Source]:
     """A file may hold several splits. `validation` and `test` take precedence over the splits inside `data`."""
     opened: dict[Path, SourcesBySplit] = {}
@@ -48,6 +51,9 @@ def _choose_sources(
         sources = sources_in(path)
         return next(sources[role] for role in roles if role in sources)
 
+    if data is None:
+        assert test
+        return dict.fromkeys(("train", "validation", "test"), pick(test, "test", "validation", None, "train"))
     chosen: dict[Role, Source] = {"train": pick(data, "train", None, "validation", "test")}
     if validation:
         chosen["validation"] = pick(validation, "validation", None, "test", "train")

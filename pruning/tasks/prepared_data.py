@@ -54,7 +54,7 @@ class _Manifest(BaseModel):
 
 def prepare_splits(
     network: Network,
-    data: Path,
+    data: Path | None,
     validation: Path | None,
     test: Path | None,
     options: DataOptions,

@@ -21,7 +21,7 @@ _LIKE_DIVERGENCE = 1.5
 _SHARED_NOISE = 0.5
 """All results are scored on the same rows, so the dense model's luck on those is in every drop."""
 _MOST_RESULTS = 300
-_MOST_FOR_THE_TEST = 0.5
+_MOST_FOR_THE_TEST = 0.6
 """Of `max_drop`, the most that is left unused so that the test data can settle it. Few test rows would ask for all."""
 _PART_SHARE = 3.5
 """Times `max_drop`, which is what the worst part may be expected to lose. At five times it is harmed."""
@@ -44,8 +44,8 @@ def drop_bounds(results: Sequence[Run], max_drop: float) -> dict[int, float]:
 
     contenders = max(1, int((np.abs(drops - max_drop) < 2 * errors).sum()))
     when_chosen = drops + NormalDist().inv_cdf(1 - 0.05 / contenders) * errors
-    kept_free = np.minimum([noise.test_margin / max(max_drop, 1e-9) for noise in noises], _MOST_FOR_THE_TEST)
-    when_tested = (drops + errors / 2) / (1 - kept_free)
+    margins = (np.array([noise.test_margin for noise in noises]) + errors) / max(max_drop, 1e-9)
+    when_tested = drops / (1 - np.minimum(margins, _MOST_FOR_THE_TEST))
     bounds = np.max([when_chosen, when_tested, (part_drops + part_errors) / _PART_SHARE], 0)
     return {order.index: bound for (order, _), bound in zip(known, bounds.tolist(), strict=True)}
 

@@ -64,7 +64,7 @@ def check_result(
         # The result holds the preprocessing as the job applied it.
         dense = _same_kind(read(model), pruned).with_extras(pruned.extras)
         context.progress("Reading the data")
-        prepare_splits(dense, data, data, data, spec.data, spec.seed, scratch / DATA_FOLDER, context.progress)
+        prepare_splits(dense, None, None, data, spec.data, spec.seed, scratch / DATA_FOLDER, context.progress)
         splits = open_splits(scratch / DATA_FOLDER)
         cutter = open_cutter(dense, sample_of(dense, splits), spec.cuts)
         job = PreparedJob(spec, context, splits, cutter, effort_for(spec, context, Cards(), splits, cutter), scratch)
@@ -90,12 +90,9 @@ def check_result(
             judgement,
             trial=None,
             spec=spec.model_dump(mode="json"),
-            warnings=[line for line in splits.warnings if not line.endswith(_ABOUT_SPLITS)],
+            warnings=splits.warnings,
             **{name: getattr(earlier, name) for name in _KEPT_FIELDS},
         )
-
-
-_ABOUT_SPLITS = ("so the figures look too good.", "was not used.")
 
 
 def _same_kind(dense: Network, pruned: Network) -> Network:

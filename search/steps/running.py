@@ -24,6 +24,8 @@ from search.steps.verdicts import Judgement
 _UNVERIFIED = "These figures are the search's own, on the validation data. They have not been verified on test data."
 _PREDICTED = "The latency is the cost model's prediction: this trial was not built and timed."
 _MOST_NAMED = 10
+_TEST_LEVEL = 0.005
+"""A drop that leaves room for a bound at this level passes the test's 95% bound about five times in six."""
 _LABEL_NOISE = 10.0
 """The summed loss of about three confident mistakes. A change that is small beside it counts for little."""
 
@@ -127,7 +129,7 @@ class _Rung:
         return Noise(
             # Even where no row changed, one that was not seen may.
             drop_error=math.hypot(scored.drop_error, scored.worst_row / scored.rows),
-            test_margin=float(scored.margin(self._job.test_rows)),
+            test_margin=float(scored.margin(self._job.test_rows, _TEST_LEVEL)),
             part_drop=part_drop,
             part_error=part_error,
         )
