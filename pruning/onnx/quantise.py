@@ -34,6 +34,9 @@ def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequen
     nodes = [node for node in (*selection.layers, *selection.between) if node not in tied]
     with tempfile.TemporaryDirectory() as folder, _quietly():
         source, target = Path(folder) / "float.onnx", Path(folder) / "int8.onnx"
+        # The dynamic quantiser transposes a Gemm's weights, and some releases then trip over their recorded shape.
+        for weights in model.graph.initializers.values():
+            weights.shape = weights.type = None
         write(model, source)
         settings = {
             # The dynamic quantiser first turns each Gemm into a MatMul of this name.
