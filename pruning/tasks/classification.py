@@ -45,10 +45,19 @@ class ClassScores(SummedTask):
         return [{number} for number in self.predictions(outputs)]
 
     def tallies(self, items: Items, dense_items: Items, class_names: Sequence[str]) -> list[Tally]:
+        """A class can be missed, or be drowned in false alarms."""
         ours, dense = self.statistics(items, dense_items), self.statistics(dense_items, dense_items)
-        classes, name = self.true_classes(dense_items), self.naming(class_names)
-        metric_name = "agreement" if self.scores_against_dense else "recall"
-        return [class_tally(metric_name, classes, ours, dense, name, can_gain=not self.scores_against_dense)]
+        true, name, can_gain = self.true_classes(dense_items), self.naming(class_names), not self.scores_against_dense
+        recall = class_tally("recall" if can_gain else "agreement", true, ours, dense, name, can_gain=can_gain)
+
+        given, dense_given = (np.reshape(side, (len(side), -1))[:, 0] for side in (items, dense_items))
+        changed = np.flatnonzero(given != dense_given)
+        classes = np.concatenate([dense_given, given[changed]])
+        ours = np.concatenate([ours * (given == dense_given)[:, None], ours[changed]])
+        dense = np.concatenate([dense, np.zeros_like(dense[changed])])
+        kept = np.isin(classes, np.intersect1d(true, dense_given))
+        entries = classes[kept], ours[kept], dense[kept]
+        return [recall, class_tally("precision", *entries, lambda each: f"{name(each)} (precision)", can_gain=can_gain)]
 
     @abstractmethod
     def true_classes(self, dense_items: Items) -> np.ndarray: ...

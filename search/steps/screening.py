@@ -124,7 +124,7 @@ def check_resolution(job: PreparedJob) -> None:
         remedy = "give more test data" if len(job.splits.test) < needed else "give test data, all of which is scored"
         _warn_now(
             job,
-            f"{rows:,} test samples {outlook} a drop of {max_drop:g}, so the verdict may well be unsettled. "
+            f"{rows:,} test sample{'s' * (rows != 1)} {outlook} a drop of {max_drop:g}, so the verdict may well be unsettled. "
             f"About {needed:,} would, or more if many answers change: {remedy}, or allow a larger drop.",
         )
 

@@ -132,7 +132,7 @@ def test_one_wrong_test_row_is_not_taken_for_wrong_labels(prepare):
     assert prepare(test=(X[-1:], (Y[-1:] + 1) % 10)).preparation.samples["test"] == 1
 
 
-def test_too_few_rows_give_a_cut_that_is_marked_inconclusive(prepare, capsys):
+def test_too_few_rows_give_a_cut_that_is_marked_unsettled(prepare, capsys):
     log, few = [], (X[1400:1484], Y[1400:1484])
     # Unstructured, so that no timing has a say in which trial is cheapest.
     spec = {"goal": {"max_drop": 1}, "budget": {"trials": 4}, "cuts": {"sparsity": "unstructured"}}
@@ -142,13 +142,13 @@ def test_too_few_rows_give_a_cut_that_is_marked_inconclusive(prepare, capsys):
     print_report(report, job.best)
     result = read_result(job.best)
 
-    assert job.runs[report.trial].outcome.drop_bound <= 1 and report.pruned.params < 0.8 * report.dense.params
-    assert (report.goal_met, report.drop, result.conclusive) == (True, 0, False)
-    # The exact interval of 368 unchanged rows is the first to end at 1.
-    assert 368 <= result.samples_to_settle <= 400
+    assert job.runs[report.trial].outcome.drop <= 1 and report.pruned.params < 0.8 * report.dense.params
+    assert (report.verdict, report.goal_met, report.drop, result.conclusive) == ("unsettled", False, 0, False)
+    # The exact one-sided bound of 299 unchanged rows is the first to be within 1.
+    assert 299 <= result.samples_to_settle <= 320
     assert report.drop_interval == pytest.approx((-97.5, 97.5), abs=0.1)
     assert says(report, "cannot resolve") and says(report, "1 test sample cannot settle")
-    assert "Goal met, but not conclusive; about" in capsys.readouterr().out
+    assert "Goal unsettled; about" in capsys.readouterr().out
 
 
 def test_validation_gets_the_rows_that_the_limit_needs(prepare):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import beta
-from sklearn.metrics import f1_score, jaccard_score, r2_score, recall_score
+from sklearn.metrics import f1_score, jaccard_score, precision_score, r2_score, recall_score
 from torch import nn
 
 from pruning.data.batch import Batch
@@ -171,6 +171,18 @@ def test_a_rare_class_that_is_lost_is_harmed_though_accuracy_holds(scored):
     assert score.comparison.drop < 1 and harmed(parts) >= {"class spam"} and score.parts[0].name == "class spam"
     assert parts["class spam"].pruned == pytest.approx(100 * recall_score(y, dense(x, 0.3).argmax(1)))
     assert {(change.dense, change.pruned) for change in score.breakdown.changes()} == {("spam", "ham")}
+
+
+def test_a_rare_class_that_is_drowned_in_false_alarms_is_harmed_too(scored):
+    def dense(x, shift=0.0):
+        return torch.cat([torch.zeros_like(x[:, :1]), x[:, :1] - 2.3 + shift], 1)
+
+    x = torch.randn(6000, 2)
+    y = (x[:, 0] + 0.1 * x[:, 1] > 2.3).long()
+    score, parts = scored(dense, lambda x: dense(x, 0.25), x, y)
+
+    assert score.comparison.drop < 1 and "class 1 (precision)" in harmed(parts) and "class 1" not in harmed(parts)
+    assert parts["class 1 (precision)"].pruned == pytest.approx(100 * precision_score(y, dense(x, 0.25).argmax(1)))
 
 
 def test_each_of_several_labels_has_its_own_f1(scored):
