@@ -48,7 +48,7 @@ def checking_inputs(signature: Signature) -> Iterator[None]:
     def check_and_read_sizes(wrapper: Any) -> None:
         if V.graph.is_const_graph:
             return read_sizes(wrapper)
-        tensors = {name: value for name, value in V.graph.graph_inputs.items() if hasattr(value, "get_size")}
+        tensors: dict[str, Any] = {name: x for name, x in V.graph.graph_inputs.items() if hasattr(x, "get_size")}
         wanted = dict(zip(tensors, (_wanted(*entry, signature) for entry in signature.inputs.items()), strict=True))
         for name, value in tensors.items():
             dtype, device = str(value.get_dtype()).removeprefix("torch."), value.get_device().type

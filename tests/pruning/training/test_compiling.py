@@ -20,8 +20,13 @@ DAY = 86_400
 
 @pytest.fixture
 def builds(monkeypatch):
-    """The graphs that were compiled. A model this small gains no time, so the clock is told that it does."""
-    found, real, times = [], compiling._taking_tensors, itertools.count(1)
+    """The graphs that were compiled. A model this small gains no time, so the clock is told that it does.
+
+    A student is only compiled where the processor has bfloat16. Here it computes in float32, which all of them have.
+    """
+    found, real, times, run = [], compiling._taking_tensors, itertools.count(1), TeacherStudent._run
+    in_float32 = torch.autocast("cpu", enabled=False)
+    monkeypatch.setattr(TeacherStudent, "_run", lambda pair, forward, batch: run(pair, in_float32(forward), batch))
     monkeypatch.setattr(compiling, "_latest", {})
     monkeypatch.setattr(compiling, "_taking_tensors", lambda network: found.append(network) or real(network))
     monkeypatch.setattr(compiling.timeit, "timeit", lambda step, number: next(times))
@@ -52,11 +57,13 @@ def step(models, data, rows=32):
 
 
 def test_one_build_serves_every_slice_and_steps_as_the_plain_student_does(builds):
-    plain, first, later = (step(*pair(seconds)) for seconds in (None, DAY, 0))
+    with collecting_skips():
+        plain, first, later = (step(*pair(seconds)) for seconds in (None, DAY, 0))
+        assert noted_skips() == []
 
     assert [plain[0], first[0], later[0]] == [False, True, True] and len(builds) == 1
     for ours, expected in zip(later[1:], plain[1:], strict=True):
-        assert (ours - expected).norm() < 0.05 * expected.norm()
+        assert (ours - expected).norm() < 0.001 * expected.norm()
     models, data = pair(0)
     assert not step(models, data, rows=7)[0]
     models.freeze_norms()
