@@ -54,7 +54,7 @@ class Breakdown:
             tallies += tally.by_magnitude(self.magnitudes, *(end + where for end in ends))
         # A metric of the user's own may run from 0 to 1, and `max_drop` is in its unit.
         point = Task.whole_drop(task, whole.dense_metric) / 100
-        parts = score_parts(tallies, len(headline))
+        parts = score_parts(tallies)
         parts = [part if part.metric_name == task.metric_name else part.in_unit(point) for part in parts]
         return sorted(headline + parts, key=lambda part: (part.samples < FEW_SAMPLES, -part.drop))
 

@@ -73,8 +73,8 @@ class Numbers(BaseModel):
     def divergence(self, ours: Tensor, dense: Tensor, batch: Batch) -> Tensor:
         ours, dense = (_unmasked(by_row(values, batch)) for values in (ours, dense))
         scales, real = constants_on(ours.device, tuple(self.scales))[:, None], None
-        if batch.mask is not None and ours.ndim > 2 and ours.shape[:2] == batch.mask.shape:
-            real = self.columns(batch.mask.view(*batch.mask.shape, *[1] * (ours.ndim - 2)).expand_as(ours))
+        if batch.scored is not None and ours.ndim > 2 and ours.shape[:2] == batch.scored.shape:
+            real = self.columns(batch.scored.view(*batch.scored.shape, *[1] * (ours.ndim - 2)).expand_as(ours))
 
         def mean(values: Tensor) -> Tensor:
             if real is None:
@@ -302,7 +302,7 @@ def shown(values: np.ndarray) -> str:
 
 def _real_rows(output: Tensor, batch: Batch, least_axes: int = 3) -> list[Tensor]:
     """The rows in blocks of one shape, without padded tokens."""
-    output, mask = by_row(output, batch), batch.mask
+    output, mask = by_row(output, batch), batch.scored
     if mask is None or output.ndim < least_axes or output.shape[:2] != mask.shape:
         return [output]
     return [row[real][None] for row, real in zip(output, mask.to(output.device), strict=True)]

@@ -1,8 +1,8 @@
 """Scoring the parts of a result alone: each output, column and class, and the smallest and largest rows.
 
 One pooled metric hides a part that is lost. With many parts, though, some look lost by chance, so each interval is
-widened for their number (Bonferroni). It comes from the jackknife, which unlike a bootstrap costs the same for a
-thousand classes as for two. As for the whole metric, it allows for one unseen row that goes the other way.
+widened for their number (weighted Bonferroni). It comes from the jackknife, which unlike a bootstrap costs the same for
+a thousand classes as for two.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +18,9 @@ HARM_FACTOR = 5
 """A part is harmed if it surely loses so many times `max_drop`."""
 FEW_SAMPLES = 10
 """The score of a part with fewer is mostly chance."""
+_ENOUGH_SAMPLES = 20
+_UNSEEN_ROW = 0.5
+"""Its weight, as in Jeffreys' interval. A whole row, on top of Bonferroni, would let much real harm pass."""
 _ROW_GROUP_SHARE = 0.1
 
 
@@ -126,13 +129,19 @@ def counted_class_tally(
     return class_tally(metric_name, classes, ours, dense, name, score)
 
 
-def score_parts(tallies: Sequence[Tally], others: int = 0) -> list[PartScore]:
-    """`others` counts the parts that are scored elsewhere."""
-    level = 0.05 / max(others + sum(len(tally.names) for tally in tallies), 1)
-    return [part for tally in tallies if len(tally.part_of) for part in _score(tally, level)]
+def score_parts(tallies: Sequence[Tally]) -> list[PartScore]:
+    """The parts share a 5% chance of error. A small one gets more of it, since a large one is precise with little."""
+    tallies = [tally for tally in tallies if len(tally.part_of)]
+    counts = [np.bincount(tally.part_of) for tally in tallies]
+    # No share of it could show a part of a few samples to be harmed.
+    weights = [np.minimum(count / _ENOUGH_SAMPLES**2, 1 / count) for count in counts]
+    total = sum(weight.sum() for weight in weights)
+    return [
+        part for tally, weight in zip(tallies, weights, strict=True) for part in _score(tally, 0.05 * weight / total)
+    ]
 
 
-def _score(tally: Tally, level: float) -> list[PartScore]:
+def _score(tally: Tally, level: np.ndarray) -> list[PartScore]:
     entries, part_of = len(tally.part_of), tally.part_of
     summing = csr_array((np.ones(entries), (part_of, np.arange(entries))), (len(tally.names), entries))
     samples, ours, dense = np.bincount(part_of), summing @ tally.ours, summing @ tally.dense
@@ -162,16 +171,17 @@ def _score(tally: Tally, level: float) -> list[PartScore]:
 
 
 def _bound(
-    mean: np.ndarray, variance: np.ndarray, count: np.ndarray, near: np.ndarray, far: np.ndarray, level: float
+    mean: np.ndarray, variance: np.ndarray, count: np.ndarray, near: np.ndarray, far: np.ndarray, level: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The bound on the side of `near`, and the standard error, with one more row whose value is `near`.
+    """The bound on the side of `near`, and the standard error, allowing for an unseen row whose value is `near`.
 
     Under the Bayesian bootstrap a mean of values from `near` to `far` follows about the beta distribution of the same
-    two moments. If every value is one of the two it does so exactly, and this is the bound of Clopper and Pearson.
+    two moments. If every value is one of the two it does so exactly.
     """
     span = far - near
     share, spread = ((mean - near) / span).clip(1e-12, 1), variance / span**2
-    centre = share * count / (count + 1)
-    scatter = ((spread + share**2) * count / (count + 1) - centre**2) / (count + 2)
+    seen = count / (count + _UNSEEN_ROW)
+    centre = share * seen
+    scatter = ((spread + share**2) * seen - centre**2) / (count + _UNSEEN_ROW + 1)
     size = np.maximum(centre * (1 - centre) / scatter - 1, 1)
     return near + span * betaincinv(centre * size, (1 - centre) * size, level), np.abs(span) * np.sqrt(scatter)

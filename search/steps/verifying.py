@@ -43,7 +43,7 @@ def verify_winner(
     network = job.cutter.cut(order.plan).network
     load_weights(network, out)
     network = job.rescaled(network, order.scale)
-    quantisation = outcome and outcome.quantisation
+    quantisation = outcome.quantisation if outcome else None
     if preparation.file_version < FILE_VERSION and job.runtime.shipped != MODEL_FILE:
         _remove_shipped(job, out)
     try:

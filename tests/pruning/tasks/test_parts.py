@@ -205,12 +205,12 @@ def test_each_class_of_a_mask_has_its_own_iou(scored):
     assert "class 2" in harmed(parts)
 
 
-def test_the_interval_of_a_class_that_only_loses_is_the_exact_one_widened_for_the_number_of_parts():
-    kept = np.array([0] * 7 + [1] * 33 + [1] * 20)
-    ours, dense = np.stack([kept, np.ones(60)], 1), np.ones((60, 2))
-    first, _ = score_parts([class_tally("agreement", np.repeat([0, 1], [40, 20]), ours, dense, str, can_gain=False)])
+def test_the_interval_of_a_class_that_only_loses_is_a_beta_interval_widened_for_the_number_of_parts():
+    kept = np.array([0] * 7 + [1] * 33 + [1] * 40)
+    ours, dense = np.stack([kept, np.ones(80)], 1), np.ones((80, 2))
+    first, _ = score_parts([class_tally("agreement", np.repeat([0, 1], [40, 40]), ours, dense, str, can_gain=False)])
 
-    assert first.drop_interval == pytest.approx((100 * beta.ppf(0.025, 7, 34), 100 * beta.ppf(0.975, 8, 33)))
+    assert first.drop_interval == pytest.approx((100 * beta.ppf(0.025, 7, 33.5), 100 * beta.ppf(0.975, 7.5, 33)))
 
 
 def simulated(random, rows, classes, lost, gained):
