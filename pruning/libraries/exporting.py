@@ -144,17 +144,21 @@ def _call(loaded: LoadedModel, inputs: dict[str, Tensor]) -> tuple[tuple[Tensor,
     return ((), inputs) if loaded.keywords else (tuple(inputs.values()), {})
 
 
-def _at_other_size(loaded: LoadedModel) -> Tensor | None:
-    """The model's first output, or None if it takes one size only."""
-    args, kwargs = _call(loaded, loaded.other_size)
-    try:
-        with torch.no_grad():
-            result = loaded.model.eval()(*args, **kwargs)
-    except (AssertionError, RuntimeError, ValueError):
-        return None
+def first_output(loaded: LoadedModel, inputs: dict[str, Tensor]) -> Tensor:
+    args, kwargs = _call(loaded, inputs)
+    with torch.no_grad():
+        result = loaded.model.eval()(*args, **kwargs)
     while not isinstance(result, Tensor):
         result = next(iter(result.values() if isinstance(result, dict) else result))
     return result
+
+
+def _at_other_size(loaded: LoadedModel) -> Tensor | None:
+    """None if the model takes one size only."""
+    try:
+        return first_output(loaded, loaded.other_size)
+    except (AssertionError, RuntimeError, ValueError):
+        return None
 
 
 def _reproduces(path: Path, inputs: dict[str, Tensor], expected: Tensor) -> bool:

@@ -21,11 +21,13 @@ from prunery._export import first_lines
 from prunery.errors import InputError
 from prunery.libraries.folders import CONFIG, MODULES
 from pruning.data.preprocessing import TOKENIZER_FILE, Interpolation, Preprocessing
+from pruning.data.source import listed
 from pruning.libraries import experts, sentences
 from pruning.libraries.encoder_decoders import FeatureExtractor, with_decoder, writes_text
 from pruning.libraries.exporting import (
     EXPORT_IT,
     LoadedModel,
+    first_output,
     imagenet_ids,
     loading,
     other_images,
@@ -71,7 +73,7 @@ def load_folder(kind: Any, staged: Staged) -> LoadedModel:
             # sentence-transformers runs the bare encoder, whatever head the config names.
             encoders = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
             kind = (encoders if kind.config_class in encoders else transformers.MODEL_MAPPING)[kind.config_class]
-        model, texts = _load_weights(kind, staged, warnings), dict(staged.texts)
+        (model, missing), texts = _load_weights(kind, staged, warnings), dict(staged.texts)
         had_pad_id = getattr(model.config, "pad_token_id", None) is not None
         if model.main_input_name == "input_ids":
             loaded, own_path = with_text(model, load_tokenizer(staged), warnings)
@@ -89,6 +91,7 @@ def load_folder(kind: Any, staged: Staged) -> LoadedModel:
         if writes_text(model) and model.main_input_name != "pixel_values":
             loaded = with_decoder(loaded, staged.texts, staged.title)
         _require_one_call(loaded, staged.title)
+        _refuse_random_answers(loaded, missing, staged.title)
         if steps:
             loaded, own_path = sentences.attach(loaded, steps, staged)
         probes = gather(own_path, staged.title, warnings)
@@ -115,7 +118,8 @@ def _labels(config: Any) -> dict[str, list[str]]:
     return {"labels": [] if numbered else names, "label_ids": imagenet_ids(names)}
 
 
-def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
+def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> tuple[Any, dict[str, Tensor]]:
+    """The model, and the parameters that the folder lacks."""
     model, found = kind.from_pretrained(
         staged.folder,
         trust_remote_code=False,
@@ -133,7 +137,24 @@ def _load_weights(kind: Any, staged: Staged, warnings: list[str]) -> Any:
     if missing:
         shown = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
         warnings.append(f"{staged.title} holds no weights for {shown}, so transformers filled them at random.")
-    return model.eval()
+    return model.eval(), {name: weight for name, weight in model.named_parameters() if name in missing}
+
+
+@torch.no_grad()
+def _refuse_random_answers(loaded: LoadedModel, missing: dict[str, Tensor], title: str) -> None:
+    """Checkpoints often lack a pooler or a part for training. Only a weight that the answer depends on matters."""
+    if not missing:
+        return
+    drawn = [weight.clone() for weight in missing.values()]
+    for weight in missing.values():
+        weight.fill_(torch.nan)
+    is_random = bool(first_output(loaded, loaded.smaller or loaded.example).isnan().any())
+    for weight, values in zip(missing.values(), drawn, strict=True):
+        weight.copy_(values)
+    if is_random:
+        detail = f"{title} holds no weights for {listed(missing, 4)}, so its answers would be random."
+        remedy = "Train those layers and save the model again, or name the class that it was saved from in config.json."
+        raise InputError("model_damaged", detail, remedy)
 
 
 def _stored_dtype(staged: Staged) -> Dtype:

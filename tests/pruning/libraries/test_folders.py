@@ -49,6 +49,16 @@ def test_a_sharded_bfloat16_folder_is_packed_without_its_clutter_and_loaded_in_f
     torch.testing.assert_close(loaded.model.state_dict(), model.float().state_dict())
 
 
+def test_missing_weights_stop_the_load_only_if_the_answer_depends_on_them(tmp_path):
+    encoder = transformers.BertModel(tiny.bert().config, add_pooling_layer=False).eval()
+    folder = tiny.saved(tmp_path / "encoder", encoder, tiny.tokenizer())
+    torch.testing.assert_close(tiny.loaded(folder).model(**tokens())[0], encoder(**tokens())[0])
+
+    edit(folder / "config.json", architectures=["BertForSequenceClassification"])
+    with pytest.raises(InputError, match=r"no weights for .*classifier\.weight.* answers would be random"):
+        tiny.loaded(folder)
+
+
 def test_a_config_never_chooses_code_or_files(folder, tmp_path):
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (tmp_path / "outside.txt").write_text("\n".join([*tiny.WORDS[:5], "secret"]))
