@@ -107,7 +107,9 @@ def measure(row: Row, spec: dict[str, Any], options: argparse.Namespace, folder:
         result["drop_on_last_7000"] = round(inputs.accuracy(torch.export.load(dense).module())[name] - result[name], 2)
     if spec["goal"].keys() & {"speedup", "max_drop"}:
         result["speedup_retimed"] = retime(dense, best, report)
-    shown = report.model_dump(include={"goal_met", "trial", "speedup", "sparsity", "uniform", "spec"})
+    shown = report.model_dump(
+        include={"verdict", "drop", "drop_bound", "trial", "speedup", "sparsity", "uniform", "spec"}
+    )
     return result | {"macs": round(report.pruned.macs / report.dense.macs, 4)} | shown
 
 

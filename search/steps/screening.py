@@ -125,7 +125,8 @@ def check_resolution(job: PreparedJob) -> None:
         _warn_now(
             job,
             f"{rows:,} test sample{'s' * (rows != 1)} {outlook} a drop of {max_drop:g}, so the verdict may well be unsettled. "
-            f"About {needed:,} would, or more if many answers change: {remedy}, or allow a larger drop.",
+            f"A cut model takes about {needed:,}, or more if many answers change: "
+            f"{remedy}, or allow a larger drop.",
         )
 
 

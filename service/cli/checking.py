@@ -38,6 +38,9 @@ def check(
     if max_drop is not None and not 0 <= max_drop < math.inf:
         raise InputError("invalid_spec", f"--max-drop is the most to lose, not {max_drop:g}.", "Give 0 or more.")
     folder, data = existing(folder), existing(data)
+    if out and (out / "recipe.json").exists():
+        detail = f"{out} holds a result, which the check's report would replace."
+        raise InputError("out_would_replace", detail, "Give --out a folder of its own.")
     destination = out and Destination(out, overwrite, inputs=[folder, against, data])
     if destination:
         destination.check(["report.json", CHANGED_FILE])

@@ -138,7 +138,7 @@ def test_too_little_test_data_is_pointed_out_before_the_search(tmp_path):
     x, log = torch.randn(5000, 8), []
     prepared(tmp_path, mlp(8, 16, 2).eval(), {"goal": {"max_drop": 1}}, 200, log.append, x=x)
 
-    assert any("200 test samples cannot settle a drop of 1" in line and "About 900 would" in line for line in log)
+    assert any("200 test samples cannot settle a drop of 1" in line and "takes about 900" in line for line in log)
     assert not any("validation samples cannot" in line for line in log)
 
 

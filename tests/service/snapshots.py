@@ -119,6 +119,7 @@ def exit_codes(folder: Path, fake_server: str) -> Iterator[str]:
     """Brings about each way that a command can end."""
     (folder / "model.pt2").write_text(Script().model_dump_json())
     (folder / "broken.pt2").write_text(Script(refuse_data=True).model_dump_json())
+    (folder / "unsettled.pt2").write_text(Script(is_unsettled=True).model_dump_json())
     (folder / "data.npz").write_text("data")
     with Api(fake_server) as api:
         cancelled = api.submit(Script(hang=[0]))
@@ -127,6 +128,7 @@ def exit_codes(folder: Path, fake_server: str) -> Iterator[str]:
     endings = {
         "the goal is met": [*run, folder / "model.pt2", "--macs", 0.9],
         "the goal is missed": [*run, folder / "model.pt2", "--macs", 0.01],
+        "the goal is unsettled": [*run, folder / "unsettled.pt2", "--macs", 0.9, "--max-drop", 5],
         "a flag is unknown": [*run, folder / "model.pt2", "--no-such-flag"],
         "a value is out of range": [*run, folder / "model.pt2", "--macs", 50],
         "the job refuses its data": [*run, folder / "broken.pt2"],

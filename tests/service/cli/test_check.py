@@ -53,6 +53,11 @@ def test_python_takes_a_module_and_a_dataset(folder):
     assert report["dense"]["metric"] == pytest.approx(100 - 100 * wrong_rows(trained()).mean())
 
 
+def test_the_report_of_a_check_never_replaces_a_result(folder):
+    with pytest.raises(prunery.InputError, match="holds a result"):
+        prunery.check(folder, folder / "dense.pt2", folder / "new.npz", out=folder / "result", progress=False)
+
+
 def test_a_folder_that_is_no_result_is_refused(folder):
     with pytest.raises(prunery.InputError, match=r"has no report\.json"):
         prunery.check(folder, against=folder / "dense.pt2", data=folder / "new.npz", progress=False)
