@@ -1,7 +1,6 @@
 """Choosing how each output is compared with the dense model's, from what it does on some validation rows."""
 
 import math
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
@@ -19,31 +18,27 @@ from pruning.tasks.losses import WORST, are_probabilities, as_logits, softened_k
 from pruning.tasks.measures import CLASS_TEMPERATURE, Choices, Measure, Numbers, row_spread
 from pruning.tasks.output_kinds import are_class_scores, could_be_class_scores
 
-_FEW_COLUMNS, _MOST_COLUMNS, _MOST_LAST_CHANNELS = 32, 2048, 8
-"""Few columns always count apart, and many if their scales differ. The last axis of a wider map is its width."""
 UNLIKE_SCALES = 3.0
 """The ratio of two standard deviations from which one column or row would hide another."""
-_POOLING_OVERSTATES = 2.0
+_FEW_COLUMNS, _MOST_COLUMNS, _POOLING_OVERSTATES = 32, 2048, 2.0
+"""Few columns always count apart. Many do if one scale for all would overstate the smallest by this factor."""
+_MOST_LAST_CHANNELS = 8
+"""A longer last axis of a map is its width."""
 _LEAST_VARYING_VALUES = 4
 """A column whose variance comes from fewer values has not shown its scale."""
 _ENOUGH_FOR_A_MEAN = 16
 _SMALL_ROWS, _LARGE_ROWS = 0.02, 0.9
-_HEAD, _STEP_ON_THE_WAY = (
-    re.compile("logits$|^sentence_embedding$"),
-    re.compile("last_hidden_state|hidden_states|token_embeddings"),
-)
-"""transformers and sentence-transformers return what their heads read, beside the answer."""
+"""The quantiles whose ratio says whether rows have scales of their own."""
+_BEFORE_POOLING = ("last_hidden_state", "token_embeddings")
+"""sentence-transformers returns these beside its embedding, but `encode` does not."""
 
 
 def outputs_beside(evidence: Evidence, scored: Collection[int]) -> list[int]:
     """Those that a user may rely on, other than the `scored` ones."""
     names = list(evidence.outputs)
-    has_head = any(_HEAD.search(names[place]) for place in scored)
-    return [
-        place
-        for place, (name, output) in enumerate(evidence.outputs.items())
-        if place not in scored and output.numel() and not (has_head and _STEP_ON_THE_WAY.search(name))
-    ]
+    unused = _BEFORE_POOLING if any(names[place] == "sentence_embedding" for place in scored) else ()
+    outputs = enumerate(evidence.outputs.items())
+    return [place for place, (name, output) in outputs if place not in scored and output.numel() and name not in unused]
 
 
 def measures_of(evidence: Evidence, place: int, may_be_classes: bool) -> list[Measure]:
@@ -64,27 +59,24 @@ def measures_of(evidence: Evidence, place: int, may_be_classes: bool) -> list[Me
 
 
 def numbers_of(evidence: Evidence, place: int) -> Numbers:
-    name, batches = list(evidence.outputs)[place], evidence.dense_batches()
-    pooled = Numbers(output=place, name=name, scales=[1])
-    shapes = [
-        (batch, outputs[place].shape)
-        for batch, outputs in [(evidence.batch, list(evidence.outputs.values())), *batches]
-    ]
-    has_rows = all(shape[:1] == (len(batch.inputs[0]),) for batch, shape in shapes)
+    name, first = list(evidence.outputs.items())[place]
+    batches = evidence.dense_batches()
+    samples = [(evidence.batch, first), *((batch, outputs[place]) for batch, outputs in batches)]
+    has_rows = all(output.shape[:1] == (len(batch.inputs[0]),) for batch, output in samples)
 
     def fitted(axis: int | None) -> tuple[Numbers, list[np.ndarray]]:
-        layout = (
-            pooled if axis is None else pooled.model_copy(update={"axis": axis, "scales": [1] * shapes[0][1][axis]})
-        )
+        layout = Numbers(output=place, name=name, axis=axis, scales=[1] * (first.shape[axis] if axis else 1))
         rows = [row for batch, outputs in batches for row in layout.collect(outputs[place], batch)]
         return _with_scales(layout, np.concatenate(rows, 1).astype(float), has_rows), rows
 
-    candidates = [fitted(axis) for axis in _column_axes(shapes, evidence.fixed_sizes.get(name, ()))] if has_rows else []
-    found, rows = max(candidates, key=lambda each: _unlikeness(each[0]), default=(pooled, []))
-    if not rows or _unlikeness(found) < _POOLING_OVERSTATES:
-        few = [each for each in candidates if _are_few_columns(shapes[0][1], each[0])]
-        found, rows = few[0] if few else fitted(None)
-    return found.model_copy(update={"levels": _levels(found, rows, batches) if has_rows else None})
+    if not has_rows:
+        return fitted(None)[0]
+    by_axis = [fitted(axis) for axis in _column_axes(samples, evidence.fixed_sizes.get(name, ()))]
+    by_axis.sort(key=lambda each: -_unlikeness(each[0]))
+    unlike = [each for each in by_axis if _unlikeness(each[0]) >= _POOLING_OVERSTATES]
+    few = [each for each in by_axis if _are_few_columns(first.shape, each[0])]
+    found, rows = (unlike or few or [fitted(None)])[0]
+    return found.model_copy(update={"levels": _levels(found, rows, batches)})
 
 
 def _holds_class_scores(evidence: Evidence, place: int) -> bool:
@@ -98,21 +90,19 @@ def _holds_class_scores(evidence: Evidence, place: int) -> bool:
     return could_be_class_scores(own) and are_class_scores(own, width or 0)
 
 
-def _column_axes(shapes: list[tuple[Batch, torch.Size]], fixed_sizes: Collection[int]) -> list[int]:
+def _column_axes(samples: list[tuple[Batch, Tensor]], fixed_sizes: Collection[int]) -> list[int]:
     """The first and the last, as for channels first and last."""
-    shape = shapes[0][1]
+    shape = samples[0][1].shape
     axes = [axis for axis in range(1, len(shape)) if shape[axis] > 1]
-    return [
-        axis
-        for axis in dict.fromkeys(axes[:1] + axes[-1:])
-        if shape[axis] in fixed_sizes and shape[axis] <= _MOST_COLUMNS
-        if all(other[axis] == shape[axis] for _, other in shapes)
-        if len(shape) < 4
-        or axis == 1
-        or len(axes) == 1
-        or (axis == len(shape) - 1 and shape[axis] <= _MOST_LAST_CHANNELS)
-        if not (axis == 1 and len(shape) > 2 and all(x.mask is not None and x.mask.shape == y[:2] for x, y in shapes))
-    ]
+    has_tokens = len(shape) > 2 and all(b.mask is not None and b.mask.shape == x.shape[:2] for b, x in samples)
+
+    def could_be_columns(axis: int) -> bool:
+        is_fixed = shape[axis] in fixed_sizes and all(x.shape[axis] == shape[axis] for _, x in samples)
+        is_channels = axis == 1 or (axis == len(shape) - 1 and shape[axis] <= _MOST_LAST_CHANNELS)
+        is_side_of_a_map = len(shape) > 3 and len(axes) > 1 and not is_channels
+        return is_fixed and shape[axis] <= _MOST_COLUMNS and not is_side_of_a_map and not (has_tokens and axis == 1)
+
+    return [axis for axis in dict.fromkeys(axes[:1] + axes[-1:]) if could_be_columns(axis)]
 
 
 def _are_few_columns(shape: torch.Size, numbers: Numbers) -> bool:

@@ -9,11 +9,20 @@ from functools import cached_property
 
 import numpy as np
 from scipy.stats import binom
+from torch import Tensor
 
 from prunery.errors import InputError
 from pruning.data.dataset import Dataset
 from pruning.data.holdout import SplitRows
-from pruning.data.images.scales import UNIT, Images, PixelScale, by_example, by_first_norm, by_first_steps
+from pruning.data.images.scales import (
+    UNIT,
+    Images,
+    PixelScale,
+    by_example,
+    by_first_norm,
+    by_first_steps,
+    looks_like_a_picture,
+)
 from pruning.data.shapes import channel_axis, takes_unshaped_pixels
 from pruning.data.source import NO_LABEL, DecodeContext, Role
 from pruning.data.store import ColumnReader
@@ -67,6 +76,13 @@ class _Clues:
     def name(self) -> str:
         return list(self.context.network.signature.inputs)[self.place]
 
+    @property
+    def _example(self) -> Tensor | None:
+        """Floats are given as ready for the model, which outweighs an example of random numbers."""
+        values, feed = self.context.network.signature.pixels.get(self.name), self.split.decoded.feeds[self.place]
+        are_floats = np.dtype(feed.column.dtype).kind == "f"
+        return None if values is None or (are_floats and not looks_like_a_picture(values)) else values
+
     def images(self, rows: np.ndarray | None = None) -> Images:
         rows = self.data.draw(_ROWS, seed=0) if rows is None else rows
         inputs = list(self.data.batch(np.resize(rows, self.context.network.signature.fixed_batch or len(rows))).inputs)
@@ -80,7 +96,7 @@ class _Clues:
             "the model's first steps": lambda _: by_first_steps(network, images),
             "the model's first batch norm": lambda scales: by_first_norm(network, images, scales),
             "the labels": lambda scales: self._by_labels(scales) if with_labels and self.may_use_labels else [],
-            "the export's example": lambda scales: by_example(network.signature.pixels.get(self.name), scales),
+            "the export's example": lambda scales: by_example(self._example, scales),
         }
         scales, used = images.usual_scales(), list[str]()
         for name, clue in clues.items():

@@ -42,7 +42,8 @@ def shipped_files(files: Sequence[File], shipped: str | None) -> list[File]:
 
 def shipped_first(files: Sequence[File], shipped: str | None) -> list[File]:
     first = shipped_files(files, shipped)
-    return first + sorted((file for file in files if file not in first), key=lambda file: file.name)
+    others = (file for file in files if file not in first)
+    return first + sorted(others, key=lambda file: (not file.name.startswith("model."), file.name))
 
 
 def loaders(names: Collection[str | None], shipped: str | None) -> dict[str, str]:

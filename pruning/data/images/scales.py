@@ -123,13 +123,17 @@ def by_example(values: Tensor | None, scales: Sequence[PixelScale]) -> list[Pixe
     low, high = float(values.min()), float(values.max())
     if high > 16:
         return [scale for scale in scales if scale.is_large and scale.is_exact == (low >= 0)]
-    # Neighbouring pixels are alike, and each of three channels has 256 levels.
-    is_picture = values.diff().var() < values.var() or len(values.unique()) <= min(3 * 256, len(values) // 3)
+    is_picture = looks_like_a_picture(values)
     if -1 <= low < 0 and high <= 1 and (is_picture or values.std() > 0.45):
         return [SIGNED]
     if is_picture and low >= 0 and high <= 1:
         return [UNIT]
     return [scale for scale in scales if not scale.is_large and not (is_picture and scale.is_exact)]
+
+
+def looks_like_a_picture(values: Tensor) -> bool:
+    """Neighbouring pixels are alike, and each of three channels has 256 levels."""
+    return bool(values.diff().var() < values.var() or len(values.unique()) <= min(3 * 256, len(values) // 3))
 
 
 def _reached(graph: fx.Graph, place: int) -> dict[fx.Node, None]:

@@ -135,6 +135,11 @@ def test_floats_that_are_255_times_off_are_asked_about(given, wanted, ends, tmp_
     assert torch.equal(fed(network, save(tmp_path / "ready.npz", x=SCALED[wanted])), SCALED[wanted])
 
 
+def test_floats_are_taken_as_ready_beside_a_random_example(tmp_path):
+    network = network_of(Net(), torch.randn_like(RAW[:2]))
+    assert torch.equal(fed(network, save(tmp_path / "floats.npz", x=RAW)), RAW)
+
+
 def test_floats_up_to_255_are_scaled_before_a_mean_for_0_to_1(tmp_path):
     network, floats = network_of(Net(), BLANK), save(tmp_path / "floats.npz", x=RAW)
     assert_close(fed(network, floats, mean=0.5, std=0.5), SCALED["-1 to 1"])

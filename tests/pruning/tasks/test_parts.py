@@ -150,14 +150,14 @@ def test_a_second_head_is_scored_by_the_classes_that_it_gives(scored):
     assert (parts["output 1"].metric_name, parts["output 1"].drop) == ("agreement", pytest.approx(changed.item()))
 
 
-def test_what_a_transformers_head_reads_is_no_answer(scored):
+@pytest.mark.parametrize(("answer", "is_compared"), [("sentence_embedding", False), ("logits", True)])
+def test_only_the_tokens_that_a_sentence_embedding_is_pooled_from_go_uncompared(scored, answer, is_compared):
     def outputs(x, kept=1):
-        return {"logits": 5 * x, "last_hidden_state": kept * x[:, None]}
+        return {answer: 5 * x, "last_hidden_state": kept * x[:, None]}
 
-    x = torch.randn(200, 3)
-    score, parts = scored(outputs, lambda x: outputs(x, 0), x, x.argmax(1))
+    score, parts = scored(outputs, lambda x: outputs(x, 0), torch.randn(200, 3))
 
-    assert score.divergence == 0 and not harmed(parts)
+    assert (score.divergence > 0) == ("output last_hidden_state" in harmed(parts)) == is_compared
 
 
 def test_a_rare_class_that_is_lost_is_harmed_though_accuracy_holds(scored):
