@@ -59,22 +59,23 @@ def checking_inputs(signature: Signature) -> Iterator[None]:
             check = _require(holds, f"{wanted[name]}, on {device}.")
             wrapper.prefix.splice(_DESCRIBE_AND_COMPACT.format(tensor=name, check=check))
         read_sizes(wrapper)
-        wrapper.prefix.writelines(list(_size_checks(tensors, wanted)))
+        wrapper.prefix.writelines(list(_size_checks(tensors, wanted, signature)))
 
     with patch.object(CppWrapperCpu, "codegen_inputs", check_and_read_sizes):
         yield
 
 
-def _size_checks(tensors: Mapping[str, Any], wanted: Mapping[str, str]) -> Iterator[str]:
+def _size_checks(tensors: Mapping[str, Any], wanted: Mapping[str, str], signature: Signature) -> Iterator[str]:
     """Each symbol has by now been read from the first axis that has it."""
     shapes, symbols = V.graph.sizevars.shape_env, set[sympy.Symbol]()
-    for name, value in tensors.items():
-        for axis, size in enumerate(map(sympy.sympify, value.get_size())):
+    for (name, value), info in zip(tensors.items(), signature.inputs.values(), strict=True):
+        for axis, (size, exported) in enumerate(zip(map(sympy.sympify, value.get_size()), info.shape, strict=True)):
             symbols |= size.free_symbols
-            given, bounds = f"{name}.size({axis})", shapes.bound_sympy(size)
+            # The export's own range. The compiler's is narrowed by its choice of kernels, such as for small batches.
+            lowest, highest = signature.ranges.get(getattr(exported, "expression", ""), (0, None))
+            given = f"{name}.size({axis})"
             # Tracing raises a least size of 1 to 2.
-            least = [f"{given} >= {bounds.lower}"] * (isinstance(bounds.lower, sympy.Integer) and int(bounds.lower) > 2)
-            most = [f"{given} <= {bounds.upper}"] * isinstance(bounds.upper, sympy.Integer)
+            least, most = [f"{given} >= {lowest}"] * (lowest > 2), [f"{given} <= {highest}"] * bool(highest)
             holds = " && ".join([f"{given} == {cexpr(size)}", *least, *most])
             yield _require(holds, f"{wanted[name]}, but its axis {axis} does not fit.")
     # These are what the operators need, such as a height that survives being halved and doubled. The other guards

@@ -16,8 +16,9 @@ from prunery import InputError
 from pruning.data.batch import Batch
 from pruning.training.recipe import TRAINED_NORMS, TrainingRecipe
 from pruning.training.teacher_student import TeacherStudent
+from search.goals import GoalCheck
 from search.local import LocalJob
-from search.policy.standings import worth_keeping
+from search.policy.standings import standings, worth_keeping
 from search.spec import Budget, JobSpec
 from search.steps.context import StepContext
 from search.steps.prepared_job import open_job
@@ -83,7 +84,9 @@ def test_max_drop_picks_by_the_confidence_bound(start):
     job = start(goal={"max_drop": 3}, budget={"trials": 6})
     winner = job.search()
 
-    assert job.runs[winner].outcome.drop_bound <= 3
+    table = standings(GoalCheck.of(job.spec, job.preparation), job.runs)
+    assert job.runs[winner].outcome.drop < table[winner].drop_bound <= 3
+    assert all(score.drop_bound > 3 for score in table.values() if score.cost < table[winner].cost)
     assert job.runs[winner].outcome.macs < job.preparation.dense.macs
 
 

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 import torch
 from torch import nn
+from torch._inductor import config as inductor_config
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -170,11 +171,11 @@ def test_a_missing_runtime_is_refused_before_the_model_is_read(start, tmp_path, 
 
 def test_an_inductor_job_builds_only_its_winner_and_that_runs_without_prunery(start, held_out, monkeypatch):
     # Otherwise it first compiles and loads a trial program for each of the processor's instruction sets.
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     test, _, _ = held_out
     job = start(test=test, goal={"macs": 0.5}, budget={"trials": 2}, latency={"runtime": "inductor"}, fine_tune=False)
-    report = finish(job)
+    with inductor_config.patch({"cpp.vec_isa_ok": True}):
+        report = finish(job)
     script = (
         "import sys; sys.modules['prunery'] = sys.modules['pruning'] = None; import numpy, torch, torch._inductor;"
         "data = numpy.load(sys.argv[2]); model = torch._inductor.aoti_load_package(sys.argv[1]);"

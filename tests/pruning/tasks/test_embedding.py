@@ -168,7 +168,7 @@ def test_a_backbones_pooled_output_is_its_embedding(tmp_path):
     network, x = network_of(Backbone(3, 10, 1), torch.rand(2, 3, 4, 4)), RANDOM.random((9, 3, 4, 4))
     splits = prepare_whole(network, save(tmp_path / "a.npz", x=x))
     assert (splits.task.name, splits.task.output) == ("embedding", 1)
-    assert any("Only the output 'pooler_output'" in warning for warning in splits.warnings)
+    assert [measure.name for measure in splits.task.other_outputs.each] == ["last_hidden_state"]
 
 
 def logits(width):

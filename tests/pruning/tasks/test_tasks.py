@@ -83,7 +83,7 @@ class TestAgreement:
         task, batch, dense = splits.task, everything(splits.test), items_of(network, splits)
         assert (task.name, task.metric(dense, dense)) == ("output-agreement", 100)
         ours = task.collect([torch.from_numpy(0.7 * x)], batch)
-        assert task.metric(ours, dense) == pytest.approx(100 * r2_score(x.ravel(), 0.7 * x.ravel()))
+        assert task.metric(ours, dense) == pytest.approx(100 * r2_score(x.reshape(-1, 4), 0.7 * x.reshape(-1, 4)))
         assert task.metric(task.collect([torch.full(x.shape, math.nan)], batch), dense) == 0
 
 
