@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from search.records import Report
+from search.report import Report
 
 SECONDS, LEAST_LAPS = 15, 61
 

@@ -23,7 +23,7 @@ from benchmarks.retiming import retime
 from benchmarks.workloads import Cifar, Inputs, distilbert, imagenette, mobilenet, resnet
 from pruning.libraries import fetch
 from search.local import LocalJob
-from search.records import Report
+from search.report import Report
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from service.jobs.history import read_history

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from search import steps
 from search.policy.schedule import decide
-from search.records import Finish, Preparation, Report, Run, RunRequest
+from search.records import Finish, Preparation, Run, RunRequest
+from search.report import Report
 from search.spec import JobSpec
 
 

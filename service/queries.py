@@ -8,7 +8,8 @@ from unicodedata import normalize
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, selectinload, undefer
 
-from search.records import STATE_FILE, Preparation, Report, Status
+from search.records import STATE_FILE, Preparation, Status
+from search.report import Report
 from search.spec import JobSpec
 from service.jobs.rows import open_tasks
 from service.jobs.tasks import describe

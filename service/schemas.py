@@ -6,8 +6,10 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
+from prunery._verdicts import Verdict
 from pruning.options import Options
-from search.records import Baseline, Failure, Figures, ModelSummary, Part, Record, Report, Status, Trial, Verdict
+from search.records import Baseline, Failure, Figures, ModelSummary, Record, Status, Trial
+from search.report import Part, Report
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
 from service.records import File, Stage, UploadStatus
 

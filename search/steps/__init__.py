@@ -15,7 +15,8 @@ from pruning.data.formats import describe
 from pruning.options import CutOptions
 from pruning.skips import noted_skips
 from pruning.timing.hardware import describe_hardware
-from search.records import ModelSummary, Preparation, Report, Run, RunRequest, RunResult
+from search.records import ModelSummary, Preparation, Run, RunRequest, RunResult
+from search.report import Report
 from search.spec import JobSpec
 from search.steps import preparing
 from search.steps.context import StepContext

@@ -21,7 +21,7 @@ from pruning.graph.network import Network
 from pruning.scoring import Score, Scorer
 from pruning.tasks.measures import ChangedAnswer, shown
 from search.csv_cells import as_text
-from search.records import CHANGED_FILE, ChangedRow, Changes
+from search.report import CHANGED_FILE, ChangedRow, Changes
 
 _EXAMPLES, _LONGEST_TEXT, _PICTURE_SIDE = 12, 300, 96
 _COLUMNS = ("row", "output", "label", "dense", "pruned", "input")

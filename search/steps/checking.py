@@ -17,7 +17,8 @@ from pruning.graph.network import Network
 from pruning.runtimes import runtimes
 from pruning.tasks.prepared_data import open_splits, prepare_splits
 from search.goals import GoalCheck
-from search.records import Figures, Report
+from search.records import Figures
+from search.report import Report
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from search.steps.prepared_job import DATA_FOLDER, PreparedJob, sample_of

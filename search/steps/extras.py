@@ -16,7 +16,7 @@ from pruning.out_of_memory import raise_if_out_of_memory
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.skips import note_skip
-from search.records import OnnxCheck
+from search.report import OnnxCheck
 from search.steps.prepared_job import PreparedJob
 from search.steps.recovery import is_last_try
 

@@ -27,7 +27,7 @@ from pruning.skips import note_skip
 from pruning.tasks.language import LanguageModelling
 from pruning.tasks.sequences import SequenceTask
 from pruning.timing.clock import Length, time_paired
-from search.records import Generation, GenerationSample
+from search.report import Generation, GenerationSample
 from search.steps.prepared_job import PreparedJob
 from search.steps.stopwatch import typical_inputs
 

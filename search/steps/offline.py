@@ -19,7 +19,8 @@ from pruning.libraries.pretrained.writing import write_pretrained
 from pruning.libraries.source_dtype import round_to_source
 from pruning.options import CutOptions, LatencyOptions
 from pruning.runtimes.base import Source
-from search.records import ModelSummary, Report
+from search.records import ModelSummary
+from search.report import Report
 from search.steps.context import StepContext
 from search.steps.reports import Counts, count_file, write_report
 from search.steps.stopwatch import SHORT, Stopwatch

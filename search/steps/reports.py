@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from prunery._verdicts import Verdict
 from pruning.checkpoint import compressed_bytes
 from pruning.cutters.base import Cutter
 from pruning.cutters.opening import analyse_at
@@ -18,7 +19,8 @@ from pruning.graph.network import Network
 from pruning.skips import noted_skips
 from pruning.tasks import Task
 from pruning.tasks.intervals import Comparison
-from search.records import Figures, Report, Sparsity, Timing, Verdict
+from search.records import Figures, Timing
+from search.report import Report, Sparsity
 
 REPORT_FILE = "report.json"
 

@@ -124,8 +124,8 @@ def check_resolution(job: PreparedJob) -> None:
         remedy = "give more test data" if len(job.splits.test) < needed else "give test data, all of which is scored"
         _warn_now(
             job,
-            f"{rows:,} test sample{'s' * (rows != 1)} {outlook} a drop of {max_drop:g}, so the verdict may well be unsettled. "
-            f"A cut model takes about {needed:,}, or more if many answers change: "
+            f"{rows:,} test sample{'s' * (rows != 1)} {outlook} a drop of {max_drop:g}, so the verdict may well be "
+            f"unsettled. A cut model takes about {needed:,}, or more if many answers change: "
             f"{remedy}, or allow a larger drop.",
         )
 

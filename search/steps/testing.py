@@ -13,7 +13,8 @@ from pruning.runtimes.base import Artifact
 from pruning.scoring import Score, Scorer
 from pruning.tasks.sequences import SequenceTask
 from search.goals import GoalCheck
-from search.records import CHANGED_FILE, Report, Sparsity, Timing
+from search.records import Timing
+from search.report import CHANGED_FILE, Report, Sparsity
 from search.steps import shipping
 from search.steps.changed_rows import write_changes
 from search.steps.extras import extra

@@ -4,10 +4,12 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+from prunery._verdicts import Verdict
 from pruning.tasks.intervals import Comparison
 from pruning.tasks.parts import HARM_FACTOR, PartScore
 from search.goals import GoalCheck
-from search.records import Part, Timing, TrialScore, Verdict
+from search.records import Timing, TrialScore
+from search.report import Part
 
 
 @dataclass(frozen=True)

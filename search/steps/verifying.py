@@ -20,7 +20,8 @@ from pruning.scoring import Scorer
 from pruning.skips import note_skip
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
-from search.records import Baseline, Preparation, Quantisation, Report, Run, RunRequest, Timing
+from search.records import Baseline, Preparation, Quantisation, Run, RunRequest, Timing
+from search.report import Report
 from search.spec import JobSpec
 from search.steps import shipping
 from search.steps.dynamic_axes import check_dynamic_axes

@@ -12,7 +12,7 @@ from prunery._destination import Destination
 from prunery._packing import existing, pack
 from prunery._progress import open_display
 from prunery.errors import InputError
-from search.records import CHANGED_FILE
+from search.report import CHANGED_FILE
 from service.cli import flags
 from service.cli.offline import model_file
 from service.cli.output import echo_stderr, exit_code, print_json

@@ -9,7 +9,7 @@ import typer
 
 from prunery import InputError, Job, Result, ServerError
 from prunery._destination import Destination
-from search.records import Report
+from search.report import Report
 from service.cli.output import EXIT_FAILED, echo_stderr, exit_code, print_json
 from service.cli.summaries import print_report
 from service.disk_space import disk_full, is_disk_full

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from search.records import Report
+from search.report import Report
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
-from search.records import Preparation, Report
+from search.records import Preparation
+from search.report import Report
 from search.spec import JobSpec
 from service.reporting.layers import kept_by_layer
 from service.reporting.plots import tradeoff

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from search.records import Part, Report
+from search.report import Part, Report
 from service.reporting.wording import figure, fixed
 
 SHOWN = 10

@@ -5,7 +5,8 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 from search.csv_cells import as_text
-from search.records import Part, Preparation
+from search.records import Preparation
+from search.report import Part
 from service.reporting.trial_columns import optional_columns
 from service.reporting.winner import ExportedFields, exported_fields
 from service.schemas import JobSummary, JobTrial

@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from search.records import Preparation, Report, Trial
+from search.records import Preparation, Trial
+from search.report import Report
 from search.spec import JobSpec
 from service.reporting.winner import exported_fields
 from service.schemas import JobTrial

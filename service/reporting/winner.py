@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
+from prunery._verdicts import Verdict
 from search.goals import GoalCheck
-from search.records import Preparation, Record, Report, Trial, TrialScore, Verdict
+from search.records import Preparation, Record, Trial, TrialScore
+from search.report import Report
 from search.spec import Goal, JobSpec
 from service.reporting.wording import counted, data_name, figure, loss
 from service.schemas import JobTrial

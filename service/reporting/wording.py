@@ -7,7 +7,8 @@ from textwrap import dedent
 
 from prunery._verdicts import verdict_text
 from pruning.options import CutOptions, LatencyOptions
-from search.records import Interval, Quantisation, Report, Trial
+from search.records import Interval, Quantisation, Trial
+from search.report import Report
 from search.spec import DEFAULT_MINUTES, Budget, Goal, JobSpec
 
 MISSING = "\N{EN DASH}"

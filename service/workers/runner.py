@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
 
-from search.records import Report
+from search.report import Report
 from service import queries
 from service.failures import failure_of
 from service.jobs import tasks

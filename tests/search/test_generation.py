@@ -9,7 +9,7 @@ from pruning.libraries import as_archive
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.timing.clock import Length
 from search.local import LocalJob
-from search.records import OnnxCheck, Report
+from search.report import OnnxCheck, Report
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from service.cli.summaries import print_report

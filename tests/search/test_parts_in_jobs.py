@@ -18,7 +18,7 @@ from prunery import InputError
 from pruning.tasks.prepared_data import open_splits
 from search.csv_cells import as_text
 from search.local import LocalJob
-from search.records import OnnxCheck
+from search.report import OnnxCheck
 from search.spec import JobSpec
 from search.steps import StepContext
 from search.steps.checking import check_result

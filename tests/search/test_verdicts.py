@@ -20,7 +20,8 @@ from pruning.skips import note_skip
 from pruning.timing import lock
 from pruning.training.recipe import TRAINED_NORMS
 from search.local import LocalJob
-from search.records import Failure, OnnxCheck, Run, RunRequest
+from search.records import Failure, Run, RunRequest
+from search.report import OnnxCheck
 from search.spec import JobSpec
 from search.steps import StepContext
 from search.steps.sample_sizes import Workload, plan_effort

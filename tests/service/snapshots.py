@@ -22,7 +22,7 @@ from typer.main import get_command
 import prunery
 from pruning import tasks
 from pruning.tasks.registry import ENTRY_POINT_GROUP
-from search.records import Report
+from search.report import Report
 from service import cli
 from service.api.app import create_app
 from service.settings import Settings

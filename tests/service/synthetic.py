@@ -15,11 +15,11 @@ from search.records import (
     ModelSummary,
     Preparation,
     Quantisation,
-    Report,
     TensorSummary,
     Timing,
     Trial,
 )
+from search.report import Report
 from search.spec import Budget, Goal, JobSpec
 from service.jobs.rows import DETAIL_FIELDS
 from service.schemas import JobTrial, RungResult

@@ -1,6 +1,6 @@
 """Invented parts and changed rows."""
 
-from search.records import ChangedRow, Changes, Part
+from search.report import ChangedRow, Changes, Part
 
 PICTURE = (
     "data:image/png;base64,"

@@ -24,13 +24,13 @@ from search.records import (
     ModelSummary,
     Preparation,
     Quantisation,
-    Report,
     RunResult,
     SliceResult,
     TensorSummary,
     Timing,
     Trained,
 )
+from search.report import Report
 from search.spec import Goal
 from tests.service.fake_engine import Script
 from tests.service.fake_engine.parts import fake_changes, fake_parts
