@@ -1,6 +1,6 @@
 """Agreement with the dense model for YOLO's raw predictions, with any masks, keypoints or angles."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,6 +50,9 @@ class DetectionAgreement(OutputAgreement):
         scores, *others = _parts(outputs, self.classes)
         # Nearly all scores are zero, so a sample would miss the objects. Each class's best in a region does not.
         return super().collect([F.adaptive_max_pool1d(scores, max(1, _SCORES_KEPT // self.classes)), *others], batch)
+
+    def predicted_classes(self, outputs: Sequence[Tensor], batch: Batch) -> list[set[Hashable]]:
+        return super().predicted_classes(_parts(outputs, self.classes), batch)
 
 
 def _deviation(values: Tensor) -> float:

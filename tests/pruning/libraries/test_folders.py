@@ -113,11 +113,11 @@ def test_pickles_and_a_trainers_output_are_refused_before_the_upload(folder, tmp
         pack_model(folder, tmp_path, Display())
 
 
-def test_what_a_folder_lacks_is_said(tmp_path):
-    folder = tiny.saved(tmp_path, tiny.bert(transformers.BertModel))
-    edit(folder / "config.json", architectures=["BertForSequenceClassification"])
-    loaded = tiny.loaded(folder)
-    assert loaded.tokenizer is None and "no weights for classifier.bias" in loaded.origin.warnings[0]
+def test_weights_that_a_folder_lacks_are_named_if_the_answer_does_not_need_them(tmp_path):
+    model = tiny.bert(transformers.BertModel)
+    model.pooler = None
+    loaded = tiny.loaded(tiny.saved(tmp_path, model))
+    assert loaded.tokenizer is None and "no weights for pooler.dense.bias" in loaded.origin.warnings[0]
 
 
 def test_an_encoder_decoder_without_a_tokenizer_is_refused(tmp_path):
