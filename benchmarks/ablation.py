@@ -3,7 +3,7 @@
 python -m benchmarks.ablation --data DIR --models DIR [--seeds 3] [--trials 24] [--steps 250]
 
 For each seed, one search gives three plans: the uniform cut, the allocation, and the best after Optuna's trials. Each
-gets the same repair and fine-tune. Two of Optuna's other trials do too, to show how well the first rung ranks plans.
+gets the same repair and fine-tune. Two of Optuna's other trials do too, to show how well repair alone ranks plans.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from scipy import stats
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
 from search.local import LocalJob
-from search.records import Run, RunNotes
+from search.runs import Run, Slice, Train
 from search.spec import JobSpec
 from search.steps.context import StepContext
 
@@ -38,19 +38,19 @@ def one_seed(cifar: Cifar, files: tuple[Path, Path], seed: int, options: argpars
     plans |= {"median": ranked[len(ranked) // 2], "worst": ranked[-1]}
 
     def fine_tuned(run: Run) -> dict[str, float]:
-        notes = RunNotes(timing=run.outcome.timing, divergence=run.outcome.divergence)
-        changes = {"index": len(job.runs), "rung": 2, "timed": False, "steps": options.steps, "notes": notes}
-        final = job.run(run.order.model_copy(update=changes))
+        place = {"index": len(job.runs), "trial": run.step.trial, "plan": run.step.plan}
+        recipe, piece = job.preparation.space.recipe, Slice(first=len(job.runs))
+        final = job.run(Train(**place, recipe=recipe, slice=piece, steps=options.steps, earlier=run.outcome))
         return {
-            "trial": run.order.trial,
+            "trial": run.step.trial,
             "repaired_divergence": run.outcome.divergence,
             "divergence": final.outcome.divergence,
-            **cifar.accuracy(torch.export.load(job.files(final.order.index) / "model.pt2").module()),
+            **cifar.accuracy(torch.export.load(job.files(final.step.index) / "model.pt2").module()),
         }
 
-    distinct = {run.order.trial: run for run in plans.values()}
+    distinct = {run.step.trial: run for run in plans.values()}
     results = {trial: fine_tuned(run) for trial, run in distinct.items()}
-    return {name: results[run.order.trial] for name, run in plans.items()}
+    return {name: results[run.step.trial] for name, run in plans.items()}
 
 
 def paired(gaps: list[float]) -> dict[str, float]:

@@ -31,12 +31,12 @@ from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
 from pruning.checkpoint import write_checkpoint, write_recipe
-from pruning.cutters.opening import open_cutter
+from pruning.cutter import open_cutter
 from pruning.graph.network import Network
 from pruning.libraries import as_archive
 from pruning.libraries.pretrained.writing import write_pretrained
-from pruning.libraries.source_dtype import round_to_source
 from pruning.options import CutOptions
+from pruning.origin.source_dtype import round_to_source
 
 TASKS = ("CAUSAL_LM", "SEQUENCE_CLASSIFICATION", "IMAGE_CLASSIFICATION")
 _MODES = ("free", "stock")
@@ -100,15 +100,14 @@ def cut_and_write(dense: Network, stock: bool, out: Path, ratio: float = 0.3, wh
     """Unless `whole`, the graph stands in for model.pt2, which is traced from it and would take most of the time."""
     inputs = sample_inputs(dense.signature, seed=1)
     cutter = open_cutter(dense, inputs, CutOptions(criterion="l2", stock=stock)).proven(inputs)
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
+    cutter.rank_by_weights()
     dropped = [branch.name for branch in cutter.analysis.branches[:1]]
-    if not cutter.dimensions and not dropped:
+    if not cutter.widths.dimensions and not dropped:
         return {"refused": "Nothing can be cut."}
-    cut = cutter.cut(cutter.uniform(ratio).model_copy(update={"dropped": dropped}))
+    cut = cutter.cut(cutter.widths.uniform(ratio).with_choices("drop", dict.fromkeys(dropped, 0)))
     out.mkdir(parents=True, exist_ok=True)
     round_to_source(cut.network)
-    (write_checkpoint if whole else write_recipe)(cut, dense, "structured", out)
+    (write_checkpoint if whole else write_recipe)(cut, dense, out)
     written = write_pretrained(dense, cut.network, inputs, out)
     if not written.kind:
         return {"refused": written.warnings[0]}
@@ -120,7 +119,7 @@ def cut_and_write(dense: Network, stock: bool, out: Path, ratio: float = 0.3, wh
     return {
         "loads_as": written.kind,
         "params_kept": round(cut.network.count_parameters() / dense.count_parameters(), 3),
-        "cut": [dimension.name for dimension in cutter.dimensions] if stock else len(cutter.dimensions),
+        "cut": [dimension.name for dimension in cutter.widths.dimensions] if stock else len(cutter.widths.dimensions),
         "dropped": dropped,
         "weights_mb": round((out / "pretrained" / "model.safetensors").stat().st_size / 1e6, 2),
     }

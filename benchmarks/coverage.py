@@ -28,10 +28,11 @@ import prunery
 from benchmarks.records import import_file, save
 from pruning.archive.reader import read
 from pruning.archive.writer import write
-from pruning.cutters.structured import StructuredCutter
-from pruning.graph.analysis import Analysis, analyse
-from pruning.graph.proof import prove
+from pruning.cutter import Cutter
+from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
+from pruning.structure.analysis import Analysis, analyse
+from pruning.structure.proof import prove
 
 Build = Callable[[], tuple[nn.Module, tuple[Tensor, ...]]]
 RATIO, LEAST_SAVING, MOST_PARAMETERS, PATIENCE_SECONDS = 0.3, 0.25, 30e6, 600
@@ -49,10 +50,9 @@ def ours(model: nn.Module, inputs: tuple[Tensor, ...], folder: Path, device: str
     analysis = analyse(dense)
     row: dict[str, Any] = {"analysis_seconds": round(time.process_time() - start, 3)}
     proof = prove(analysis, [tensor.to(device) for tensor in inputs])
-    cutter = StructuredCutter(proof.analysis, CutOptions(criterion="l2"))
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
-    pruned = cutter.cut(cutter.uniform(RATIO)).network.to("cpu")
+    cutter = Cutter(Subject(proof.analysis, CutOptions(criterion="l2")))
+    cutter.rank_by_weights()
+    pruned = cutter.cut(cutter.widths.uniform(RATIO)).network.to("cpu")
     write(pruned, folder / "pruned.pt2")
     loaded = torch.export.load(folder / "pruned.pt2").module()
     row["saving"] = round(1 - pruned.count_parameters() / dense.count_parameters(), 3)

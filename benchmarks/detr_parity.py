@@ -23,7 +23,7 @@ from pycocotools.cocoeval import COCOeval
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from pruning.archive.reader import read
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.libraries import fetch
 from pruning.scoring import Rows, Scorer
 from pruning.tasks.prepared_data import open_splits, prepare_splits

@@ -80,7 +80,7 @@ def in_this_process(inputs: Inputs, spec: dict[str, Any], model: Path, device: s
     start = time.monotonic()
     job.prepare(inputs.data, inputs.validation, inputs.test)
     job.verify(winner := job.search())
-    trials = [run.outcome.seconds for run in job.runs if run.order.rung == 0]
+    trials = [run.outcome.seconds for run in job.runs if run.step.kind == "cut"]
     return gains(job.runs, winner) | {
         "seconds": round(time.monotonic() - start),
         "trials": len(trials),

@@ -23,7 +23,7 @@ import torch
 
 from benchmarks.records import save
 from pruning.archive.reader import read
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.tasks.prepared_data import open_splits, prepare_splits, stored_rows
 from search.steps.screening import leave_out_seen_test_rows
 

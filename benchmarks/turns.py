@@ -24,7 +24,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home, running_server(Settings(home=Path(home)), workers=1) as server:
         client, api = server.client(), Api.of(server)
         long = client.submit(options.model, options.data, macs=0.5, trials=1, progress=False)
-        # With its one trial done and the count lifted, all the minutes of an extension go to the finalist.
+        # With its one trial done and the count lifted, all the minutes of an extension go to the fine-tune.
         wait_for(lambda: "Fine-tuning" in " ".join(api.log(long.id)), 300)
         long.cancel()
         long.extend(minutes=11)

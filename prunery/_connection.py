@@ -5,10 +5,13 @@ import io
 import json
 import time
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
+from httpx_sse import connect_sse
+from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
 from prunery.errors import InputError, PruneryError, ServerError
 
@@ -23,6 +26,9 @@ _PASSING_STATUSES = (502, 503, 504)
 
 class _Unavailable(Exception):
     """A failure that may pass."""
+
+
+_PASSING_ERRORS = (httpx.TransportError, _Unavailable)
 
 
 class Connection:
@@ -90,15 +96,15 @@ class Connection:
         def listen() -> bool:
             heard = False
             try:
-                with self._http.stream("GET", path, headers=headers) as response:
-                    self._check(response)
-                    for event in _events(response.iter_bytes()):
+                with connect_sse(self._http, "GET", path, headers=dict(headers)) as source:
+                    self._check(source.response)
+                    for event in filter(attrgetter("data"), source.iter_sse()):
                         heard = True
-                        if "id" in event:
-                            headers["Last-Event-ID"] = event["id"]
-                        if event.get("event") == "end":
+                        if event.id:
+                            headers["Last-Event-ID"] = event.id
+                        if event.event == "end":
                             return True
-                        on_event(event.get("event", ""), json.loads(event["data"]))
+                        on_event(event.event, event.json())
             except httpx.TransportError:
                 if not heard:
                     raise
@@ -110,20 +116,20 @@ class Connection:
             time.sleep(0.2)
 
     def _patiently(self, attempt: Callable[[], T], repeatable: bool = True) -> T:
-        first_failure, pause = None, 0.2
-        while True:
-            try:
-                return attempt()
-            except (httpx.TransportError, _Unavailable) as error:
-                first_failure = first_failure or time.monotonic()
-                if not (repeatable and self._has_answered) or time.monotonic() - first_failure > PATIENCE_SECONDS:
-                    raise ServerError(
-                        "server_unreachable",
-                        f"The server at {self.url} does not answer: {error or type(error).__name__}.",
-                        "Check the address, and that `prunery serve` is running there. Jobs survive a restart.",
-                    ) from error
-            time.sleep(pause)
-            pause = min(2 * pause, 3.0)
+        retrying = Retrying(
+            retry=retry_if_exception_type(_PASSING_ERRORS),
+            stop=lambda tries: not (repeatable and self._has_answered) or tries.idle_for > PATIENCE_SECONDS,
+            wait=wait_exponential(multiplier=0.2, max=3),
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except _PASSING_ERRORS as error:
+            raise ServerError(
+                "server_unreachable",
+                f"The server at {self.url} does not answer: {error or type(error).__name__}.",
+                "Check the address, and that `prunery serve` is running there. Jobs survive a restart.",
+            ) from error
 
     def _json(self, response: httpx.Response) -> Any:
         self._check(response)
@@ -163,19 +169,3 @@ class _ReportingFile(io.FileIO):
         chunk = super().read(size)
         self._on_progress(self.tell())
         return chunk
-
-
-def _events(chunks: Iterator[bytes]) -> Iterator[dict[str, str]]:
-    """Splits on bytes: httpx's own lines also break at Unicode separators, which a job's name may hold."""
-    fields: dict[str, str] = {}
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            name, colon, value = line.decode().rstrip("\r").partition(":")
-            if name or colon:
-                fields[name] = value.removeprefix(" ")
-                continue
-            if "data" in fields:
-                yield fields
-            fields = {}

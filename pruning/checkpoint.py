@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,52 +11,39 @@ from safetensors.torch import load_file, save_file
 
 from pruning.archive.writer import write
 from pruning.graph.network import Network
-from pruning.graph.shrink import Cut
-from pruning.libraries.source_dtype import as_stored, source_dtype
+from pruning.origin.source_dtype import as_stored, source_dtype
+from pruning.structure.shrink import Candidate
 
 MODEL_FILE, WEIGHTS_FILE, RECIPE_FILE, ONNX_FILE = "model.pt2", "weights.safetensors", "recipe.json", "model.onnx"
-RECIPE_VERSION = 1
-RESCALING_RECIPE_VERSION = 2
-"""A reader of version 1 must refuse a recipe that rescales, and not apply half of it."""
 _EXTRAS = ("preprocessing.json", "tokenizer.json")
 
 
-def write_checkpoint(
-    cut: Cut, dense: Network, sparsity: str, folder: Path, scale: float = 1, images: Sequence[int] = ()
-) -> None:
+def write_checkpoint(candidate: Candidate, dense: Network, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write(cut.network, folder / MODEL_FILE)
-    write_recipe(cut, dense, sparsity, folder, scale, images)
+    write(candidate.network, folder / MODEL_FILE)
+    write_recipe(candidate, dense, folder)
 
 
-def write_recipe(
-    cut: Cut, dense: Network, sparsity: str, folder: Path, scale: float = 1, images: Sequence[int] = ()
-) -> None:
+def write_recipe(candidate: Candidate, dense: Network, folder: Path) -> None:
     """All but model.pt2."""
-    _write_weights(cut.network, folder / WEIGHTS_FILE, dtype := source_dtype(dense))
+    _write_weights(candidate.network, folder / WEIGHTS_FILE, dtype := source_dtype(dense))
     shapes = {name: list(tensor.shape) for name, tensor in dense.tensors.items()}
     recipe: dict[str, Any] = {
-        "format_version": RECIPE_VERSION,
-        "sparsity": sparsity,
+        "format_version": 1,
         "tensors": {
             name: {"shape": shapes[name], "keep": {str(dim): index.tolist() for dim, index in kept.items()}}
-            for name, kept in cut.indices.items()
+            for name, kept in candidate.indices.items()
         },
-        "dropped": [{"name": name, "tensors": tensors} for name, tensors in cut.dropped.items()],
-        "rewrites": [asdict(rewrite) for rewrite in cut.rewrites],
+        "dropped": [{"name": name, "tensors": tensors} for name, tensors in candidate.dropped.items()],
+        "rewrites": [asdict(rewrite) for rewrite in candidate.rewrites],
+        **candidate.recipe,
     }
     if dtype != torch.float32:
         recipe["stored_as"] = str(dtype).removeprefix("torch.")
-    if cut.config:
-        recipe["config"] = cut.config
-    if scale != 1:
-        names = list(dense.signature.inputs)
-        rescale = {"scale": scale, "input": names[images[0]], "position": images[0]}
-        recipe |= {"format_version": RESCALING_RECIPE_VERSION, "rescale": rescale}
     (folder / RECIPE_FILE).write_text(json.dumps(recipe), encoding="utf-8")
     for name in _EXTRAS:
-        if name in cut.network.extras:
-            (folder / name).write_text(cut.network.extras[name], encoding="utf-8")
+        if name in candidate.network.extras:
+            (folder / name).write_text(candidate.network.extras[name], encoding="utf-8")
 
 
 @torch.no_grad()

@@ -1,13 +1,9 @@
-"""What a user may say about cutting and timing. Importing this does not import torch."""
+"""What a user may say about cutting. Importing this does not import torch."""
 
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
-
-from pruning.cutters.kinds import KINDS
-from pruning.plan import Dtype
-from pruning.runtimes import runtime_names
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Options(BaseModel):
@@ -66,22 +62,4 @@ class CutOptions(Options):
     @property
     def saves_work(self) -> bool:
         """Whether a cut lowers MACs, latency and the size of the file."""
-        return KINDS[self.sparsity].saves_work
-
-
-class LatencyOptions(Options):
-    """Where latency is measured."""
-
-    runtime: str = Field(default="torch", json_schema_extra=lambda schema: schema.update(enum=[*runtime_names()]))
-    device: Literal["cpu", "cuda"] = "cpu"
-    dtype: Dtype = "float32"
-    """What the dense and the pruned model both compute in when they are timed, and when the result is verified."""
-    batch: int = Field(default=1, ge=1, le=65536)
-    threads: int = Field(default=1, ge=1, le=1024)
-
-    @field_validator("runtime")
-    @classmethod
-    def _know_the_runtime(cls, name: str) -> str:
-        if name not in runtime_names():
-            raise ValueError(f"There is no runtime {name!r}. The runtimes are: {', '.join(runtime_names())}.")
-        return name
+        return self.sparsity == "structured"

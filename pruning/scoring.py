@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
-from pruning.data.options import DataOptions
 from pruning.data.preprocessing import preprocessing_of
+from pruning.data_options import DataOptions
 from pruning.graph.ledger import Ids
 from pruning.graph.network import Network
 from pruning.matmul import quick_matmul

@@ -1,1 +1,1 @@
-"""Goals, the search space, Optuna, the schedule of rungs and the choice of winner."""
+"""Goals, the search space, the policy that Optuna is part of, and the steps that carry it out."""

@@ -1,11 +1,12 @@
 """A job's fine-tunes, each read from the runs that are its slices. Importing this does not import torch."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from search.records import CurvePoint, Run, RunRequest, RunResult, Trained
+from search.records import CurvePoint, RunResult, Trained
+from search.runs import Run, Step, Train
 
 _SAME = 0.999
 """Repairing a cut again gives its divergence again only to within rounding."""
@@ -17,22 +18,27 @@ _PATIENCE, _TOO_LATE_TO_STOP = 0.12, 0.7
 class FineTune:
     slices: Sequence[Run]
 
-    @property
-    def order(self) -> RunRequest:
-        """Of the latest slice."""
-        return self.slices[-1].order
+    @cached_property
+    def steps(self) -> list[Train]:
+        return [run.step for run in self.slices if isinstance(run.step, Train)]
 
     @property
-    def results(self) -> list[tuple[RunRequest, RunResult]]:
-        return [(run.order, run.outcome) for run in self.slices if run.status == "succeeded" and run.outcome]
+    def step(self) -> Train:
+        """Of the latest slice."""
+        return self.steps[-1]
+
+    @cached_property
+    def results(self) -> list[tuple[Train, RunResult]]:
+        runs = zip(self.steps, self.slices, strict=True)
+        return [(step, run.outcome) for step, run in runs if run.status == "succeeded" and run.outcome]
 
     @property
     def is_open(self) -> bool:
-        return self.slices[-1].status in ("queued", "running")
+        return self.slices[-1].is_open
 
     @property
     def is_finished(self) -> bool:
-        return any(result.slice is None or result.slice.is_last for _, result in self.results[-1:])
+        return any(result.slice and result.slice.is_last for _, result in self.results[-1:])
 
     @property
     def has_failed(self) -> bool:
@@ -54,23 +60,13 @@ class FineTune:
         return self.loss < _SAME * self._first_loss
 
     @property
-    def log_share_left(self) -> float | None:
-        """Of the loss that it began with. Above zero if it did harm, and None until it has finished."""
-        if not self.is_finished:
-            return None
-        last = self.results[-1][1]
-        loss = last.loss if self.has_gained or not last.slice or last.slice.loss is None else last.slice.loss
-        share = (loss + 1e-12) / (self._first_loss + 1e-12)
-        return math.log(share if self.has_gained else max(share, 1))
-
-    @property
     def has_stalled(self) -> bool:
         """Whether it has gained nothing for a while, and its trend promises nothing by its end.
 
         Only a fine-tune that the clock ends is stopped, since where slices end must not change a counted one.
         """
-        order, best, gained_at, scores = self.order, self._first_loss, self.began, []
-        if order.rung < 2 or order.steps or not order.slice or order.seconds is None or self.is_finished:
+        step, best, gained_at, scores = self.step, self._first_loss, self.began, []
+        if step.steps or step.seconds is None or self.is_finished:
             return False
         for _, result in self.results:
             if result.slice and (loss := result.slice.loss) is not None:
@@ -79,7 +75,7 @@ class FineTune:
         if len(scores) < 2 or self.slices[-1].status != "succeeded":
             return False
         (before, earlier), (now, latest) = scores[-2:]
-        end = order.slice.trained.seconds + order.seconds
+        end = step.slice.trained.seconds + step.seconds
         is_due = _PATIENCE * (end - self.began) <= now - gained_at and now < _TOO_LATE_TO_STOP * end
         return is_due and latest + min(latest - earlier, 0) * (end - now) / max(now - before, 1e-9) >= _SAME * best
 
@@ -92,8 +88,7 @@ class FineTune:
     @property
     def began(self) -> float:
         """The seconds that an earlier fine-tune had trained, if this one carries on from there."""
-        first = self.slices[0].order.slice
-        return first.trained.seconds if first else 0
+        return self.steps[0].slice.trained.seconds
 
     @property
     def trained(self) -> Trained:
@@ -112,48 +107,47 @@ class FineTune:
         """
         results = self.results
         last = {results[-1][0].index} if self.is_finished else set()
-        with_files = [order.index for order, result in results if result.has_files]
-        return last if last and self.order.steps else last | set(with_files[-1:])
+        with_files = [step.index for step, result in results if result.has_files]
+        return last if last and self.step.steps else last | set(with_files[-1:])
 
     @property
     def _first_loss(self) -> float:
-        return self.slices[0].order.notes.divergence or 0
+        return self.steps[0].earlier.loss
 
 
 def fine_tunes(runs: Iterable[Run]) -> list[FineTune]:
     """In the order in which they began."""
     slices = defaultdict(list)
     for run in runs:
-        if (order := run.order).rung:
-            slices[order.slice.first if order.slice else order.index].append(run)
+        if isinstance(run.step, Train):
+            slices[run.step.slice.first].append(run)
     return [FineTune(own) for own in slices.values()]
 
 
-def leading_finalist(tunes: Iterable[FineTune]) -> FineTune | None:
-    """The one that more time would go to: the best of those on the latest finalist's trial."""
-    finalists = [tune for tune in tunes if tune.order.rung == 2 and not tune.has_failed][::-1]
-    own = (tune for tune in finalists if tune.order.trial == finalists[0].order.trial)
+def leading_fine_tune(tunes: Iterable[FineTune]) -> FineTune | None:
+    """The one that more time would go to: the best of those on the trial that was trained last."""
+    latest = [tune for tune in tunes if not tune.has_failed][::-1]
+    own = (tune for tune in latest if tune.step.trial == latest[0].step.trial)
     return min(own, key=lambda tune: tune.loss, default=None)
 
 
-def passed_over(runs: Iterable[Run]) -> set[int]:
+def superseded(tunes: Iterable[FineTune]) -> set[int]:
     """The slices that are no result, or no longer one."""
-    return {index for tune in fine_tunes(runs) for index in {run.order.index for run in tune.slices} - tune.standing}
+    return {index for tune in tunes for index in {step.index for step in tune.steps} - tune.standing}
 
 
-def fine_tune_warnings(runs: Sequence[Run], winner: RunRequest) -> list[str]:
+def fine_tune_warnings(runs: Sequence[Run], winner: Step) -> list[str]:
     """For a job that was to fine-tune, and whose winner has been cut."""
     tunes, found = fine_tunes(runs), []
     for tune in tunes:
         if tune.has_failed and (error := tune.slices[-1].error):
-            found.append(f"The fine-tune of trial {tune.order.trial} failed: {error.detail}")
-    latest = [tune for tune in tunes if tune.order.notes.budget == runs[-1].order.notes.budget]
-    finalists = [tune for tune in latest if tune.order.rung == 2 and not tune.has_failed]
-    if finalists and finalists[-1].has_stalled and not any(tune.is_finished for tune in finalists[-2:]):
+            found.append(f"The fine-tune of trial {tune.step.trial} failed: {error.detail}")
+    latest = [tune for tune in tunes if tune.step.round.budget == runs[-1].step.round.budget and not tune.has_failed]
+    if latest and latest[-1].has_stalled and not any(tune.is_finished for tune in latest[-2:]):
         found.append("The job ended early, since further fine-tuning gained nothing.")
-    own = [tune for tune in tunes if tune.order.trial == winner.trial and (tune.is_finished or tune.has_stalled)]
+    own = [tune for tune in tunes if tune.step.trial == winner.trial and (tune.is_finished or tune.has_stalled)]
     if own and not any(tune.has_gained for tune in own):
         found.append(f"No fine-tune improved trial {winner.trial}, so the result has its repaired weights.")
-    elif not winner.rung:
+    elif not isinstance(winner, Train):
         found.append("The result is repaired but not fine-tuned. Extending the job gives fine-tuning more time.")
     return found

@@ -1,10 +1,12 @@
 """How a trial stands against the goal. Importing this does not import torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from search.records import Figures, Preparation, Timing, TrialScore
 from search.space import CostName
 from search.spec import Goal, JobSpec
+
+_SPEED_RESERVE = 1.012
 
 
 @dataclass(frozen=True)
@@ -18,23 +20,23 @@ class GoalCheck:
         return cls(spec.goal, preparation.space.cost, preparation.dense)
 
     @property
-    def target(self) -> float | None:
+    def cost_goal(self) -> float | None:
         """The share of the dense cost to reach, if the goal names one."""
         if self.goal.speedup:
             return 1 / self.goal.speedup
         if self.goal.latency_ms:
             return self.goal.latency_ms / self.dense.latency_ms
-        return self.goal.macs or self.goal.params or self.size_target
+        return self.goal.macs or self.goal.params or self.size_goal
 
     @property
-    def size_target(self) -> float | None:
+    def size_goal(self) -> float | None:
         """The share of the dense file's size to reach."""
         return self.goal.size_mb and self.dense.size_mb and self.goal.size_mb / self.dense.size_mb
 
     @property
-    def limit(self) -> float | None:
-        """`max_drop`, if that alone decides how much is cut."""
-        return None if self.target else self.goal.max_drop
+    def max_drop_alone(self) -> float | None:
+        """`max_drop`, if nothing else decides how much is cut."""
+        return None if self.cost_goal else self.goal.max_drop
 
     def latency_share(self, timing: Timing) -> float:
         """A goal in milliseconds is judged by milliseconds, however fast the dense model ran beside it."""
@@ -49,10 +51,14 @@ class GoalCheck:
     def meets(self, score: TrialScore) -> bool:
         return self.shortfall(score) == 0 and self.excess(score.drop_bound) == 0 and not score.is_harmful
 
+    def surely_reaches(self, score: TrialScore) -> bool:
+        """Whether it reaches the cost goal with a margin for timing noise."""
+        return self.shortfall(replace(score, cost=score.cost * (_SPEED_RESERVE if self.goal.is_timed else 1))) == 0
+
     def shortfall(self, score: TrialScore) -> float:
-        """By how much the cost, and the size, are above their targets, as shares of the dense model's."""
+        """By how much the cost, and the size, are above their goals, as shares of the dense model's."""
         over_size = self.excess_mb(score.size_mb) / (self.dense.size_mb or 1) if self.cost_name != "size" else 0
-        return max(0.0, score.cost - (self.target or score.cost)) + over_size
+        return max(0.0, score.cost - (self.cost_goal or score.cost)) + over_size
 
     def excess_mb(self, size_mb: float | None) -> float:
         return max(0.0, size_mb - self.goal.size_mb) if size_mb and self.goal.size_mb else 0.0
@@ -63,7 +69,7 @@ class GoalCheck:
     def rank(self, score: TrialScore) -> tuple[float, ...]:
         """Lower is better. Divergence decides between equals: it is far less noisy than a metric on a few rows."""
         excess = self.excess(score.drop_bound)
-        if self.target:
+        if self.cost_goal:
             return self.shortfall(score), score.is_harmful, excess > 0, score.divergence
         return score.is_harmful, excess, score.cost, score.divergence
 

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from search import steps
 from search.policy.schedule import decide
-from search.records import Finish, Preparation, Run, RunRequest
+from search.policy.state import SearchState
+from search.records import Preparation
 from search.report import Report
+from search.runs import Finish, Run, Step, Wait
 from search.spec import JobSpec
+from search.steps.prepared_job import PreparedJob, open_job
 
 
 @dataclass
@@ -31,27 +34,33 @@ class LocalJob:
     def search(self) -> int | None:
         """Spend the budget, and return the winning run."""
         start = time.monotonic() - self.elapsed
-        while isinstance(step := decide(self.spec, self.preparation, self.runs, self.elapsed, 1), RunRequest):
+        while not isinstance(step := decide(self.state), Wait | Finish):
             self.run(step)
             self.elapsed = time.monotonic() - start
         return step.winner if isinstance(step, Finish) else None
 
-    def run(self, order: RunRequest) -> Run:
-        previous = None if order.previous is None else self.files(order.previous)
-        resumed = self.files(order.slice.resumes) if order.slice and order.slice.resumes is not None else None
-        outcome = steps.run_trial(
-            self.spec, self.model, self.prepared, order, previous, self.files(order.index), self.context, resumed
-        )
-        self.runs.append(Run(order=order, status="succeeded", outcome=outcome))
+    def run(self, step: Step) -> Run:
+        source, resumed = (None if index is None else self.files(index) for index in (step.source, step.resumes))
+        outcome = steps.run(*self._prepared_job, step, source, resumed, self.files(step.index), self.context)
+        self.runs.append(Run(step=step, status="succeeded", outcome=outcome))
         return self.runs[-1]
 
     def verify(self, winner: int) -> Report:
         start = time.monotonic()
-        report = steps.verify(
-            self.spec, self.model, self.prepared, self.runs, winner, self.files(winner), self.best, self.context
-        )
+        report = steps.verify(*self._prepared_job, self.runs, winner, self.files(winner), self.best, self.context)
         self.elapsed += time.monotonic() - start
         return report
+
+    def open(self) -> PreparedJob:
+        return open_job(*self._prepared_job, self.context)
+
+    @property
+    def state(self) -> SearchState:
+        return SearchState(self.spec, self.preparation, self.runs, self.elapsed)
+
+    @property
+    def _prepared_job(self) -> tuple[JobSpec, Path, Path, Preparation]:
+        return self.spec, self.model, self.prepared, self.preparation
 
     def files(self, index: int) -> Path:
         return self.folder / f"run-{index}"

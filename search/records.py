@@ -1,12 +1,10 @@
-"""What the steps of a job hand to each other, all of it JSON. Importing this does not import torch."""
+"""What the steps of a job measure, all of it JSON. Importing this does not import torch."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
-from pruning.plan import FLOAT, Method, Plan, Precision
-from pruning.training.recipe import TrainingRecipe
+from search.model_summary import ModelSummary
+from search.record import Record
 from search.space import Space
 
 STATE_FILE = "training.safetensors"
@@ -18,78 +16,10 @@ Origin = Literal["uniform", "allocated", "optuna", "int8"]
 Interval = tuple[float, float]
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
 class Failure(Record):
     code: str
     detail: str
     remedy: str
-
-
-class TensorSummary(Record):
-    name: str
-    dtype: str
-    shape: list[int | str]
-    """A dynamic size is `any`."""
-
-
-class GroupSummary(Record):
-    name: str
-    width: int
-    layers: list[str]
-    macs: int
-    """Of the layers whose size depends on this group."""
-    params: int
-    time_ms: float | None
-
-
-class BranchSummary(Record):
-    """A residual branch that can be dropped whole."""
-
-    name: str
-    layers: list[str]
-    groups: list[str]
-    """The groups that go with it."""
-    macs: int
-
-
-class LockSummary(Record):
-    layer: str
-    axis: str
-    """`inputs` or `outputs`."""
-    width: int
-    reason: str
-
-
-class LayerSummary(Record):
-    name: str
-    operator: str
-    width: int
-    macs: int
-    params: int
-    time_ms: float | None
-    groups: dict[str, int]
-    """How many of its outputs each group holds."""
-
-
-class ModelSummary(Record):
-    """Lists are in model order. MACs are per sample."""
-
-    inputs: list[TensorSummary]
-    outputs: list[TensorSummary]
-    macs: int
-    params: int
-    least_macs: int
-    """What is left when everything that can be cut is."""
-    least_params: int
-    groups: list[GroupSummary]
-    branches: list[BranchSummary]
-    locks: list[LockSummary]
-    layers: list[LayerSummary]
-    unknown_operators: list[str]
-    warnings: list[str]
 
 
 class Timing(Record):
@@ -105,6 +35,18 @@ class Timing(Record):
     tf32: list[str] = []
     predicted: bool = False
     """True when the figures come from the cost model, because the runtime takes long to build a model."""
+
+    @classmethod
+    def predicted_at(cls, share: float, dense_ms: float, hardware: str) -> "Timing":
+        return cls(
+            latency_ms=dense_ms * share,
+            latency_interval=(dense_ms * share,) * 2,
+            dense_latency_ms=dense_ms,
+            speedup=1 / share,
+            speedup_interval=(1 / share,) * 2,
+            hardware=hardware,
+            predicted=True,
+        )
 
 
 class Figures(Record):
@@ -133,7 +75,7 @@ class Baseline(Record):
 
 
 class Quantisation(Record):
-    method: Method
+    method: Literal["float", "static", "dynamic"]
     reduce_range: bool
     """Weights use 7 bits."""
     int8_layers: list[str]
@@ -230,7 +172,7 @@ class RunResult(Record):
     macs: int
     params: int
     timing: Timing | None
-    """None on an untimed run: latency depends on the plan alone."""
+    """None for a fine-tune: latency depends on the plan alone."""
     size_mb: float | None = None
     quantisation: Quantisation | None = None
     curve: list[CurvePoint] = []
@@ -253,132 +195,3 @@ class RunResult(Record):
     def loss(self) -> float:
         """What the search ranks results by."""
         return self.divergence * self.label_factor
-
-
-class Slice(Record):
-    """A run's place in a fine-tune, which is cut into slices so that a crash costs only one of them."""
-
-    first: int
-    """The run that began the fine-tune."""
-    resumes: int | None = None
-    """The run whose training state it carries on from."""
-    trained: Trained = Trained()
-    seconds: float | None = None
-    """When to stop and save. None trains to the end."""
-    is_scored: bool = False
-    """Whether to score the model if the fine-tune goes on. The last slice always does."""
-    deadline: float | None = None
-    """The job's clock at which training must end."""
-
-
-class RunNotes(Record):
-    """What the policy tells a run, or remembers with it."""
-
-    budget: tuple[int | None, float | None] = (None, None)
-    """The job's trials and minutes at the time. Extending a job changes them, which starts a new round."""
-    start: float = 0
-    """The job's clock when that round began."""
-    clock: float = 0
-    """The job's clock when this run was decided."""
-    params: dict[str, float] = {}
-    """What Optuna chose."""
-    rivals: list[TrialScore] = []
-    """What a new trial must beat for its files to be worth writing."""
-    divergence: float | None = None
-    """What a fine-tune must beat, or be undone."""
-    earlier: RunResult | None = None
-    """The result that has this divergence."""
-    timing: Timing | None = None
-    """The plan's timing, for a run that does not measure one. For a new trial, a prediction."""
-    size_mb: float | None = None
-    """The plan's size, for a run that builds no file."""
-
-
-class RunRequest(Plan):
-    """A trial's first rung, or one slice of a later rung, to be run by any worker."""
-
-    index: int
-    """Its place among the job's runs, from 0."""
-    trial: int
-    rung: int
-    """0 is cut and repaired, 1 briefly fine-tuned, 2 a finalist."""
-    origin: Origin
-    ratios: dict[str, float]
-    """The share removed from each group; 1 for a group inside a dropped branch."""
-    timed: bool
-    """Whether it measures latency, and so must run on the preparation's hardware."""
-    previous: int | None = None
-    """The run whose files it carries on from."""
-    seconds: float | None = None
-    """What is left of the fine-tune's time, for this slice and the later ones."""
-    steps: int | None = None
-    """The step at which the fine-tune ends."""
-    training: TrainingRecipe | None = None
-    """None on rung 0. A fine-tune that an earlier release queued takes the default."""
-    slice: Slice | None = None
-    """None on rung 0. A fine-tune that an earlier release queued has none either, and runs whole."""
-    notes: RunNotes = RunNotes()
-
-    @property
-    def plan(self) -> Plan:
-        return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
-
-    def started_at(self, clock: float) -> "RunRequest":
-        """A slice that starts again after a crash does not get the lost time back."""
-        if self.slice is None or self.slice.deadline is None:
-            return self
-        return self.model_copy(update={"seconds": max(self.slice.deadline - clock, 0)})
-
-
-class Run(Record):
-    order: RunRequest
-    status: Status
-    outcome: RunResult | None = None
-    error: Failure | None = None
-
-
-class Wait(Record):
-    """Nothing to start until a run ends."""
-
-
-class Finish(Record):
-    winner: int | None
-    """The run to verify; None when no run succeeded."""
-
-
-class Trial(Record):
-    """A plan and its furthest result, on the validation data."""
-
-    number: int
-    status: Status
-    rung: int
-    origin: Origin
-    ratios: dict[str, float]
-    widths: dict[str, int]
-    dropped: list[str]
-    precision: Precision = FLOAT
-    scale: float = 1
-    """The factor by which the model shrinks its images."""
-    quantisation: Quantisation | None = None
-    """Each layer's precision, once an int8 file has been built."""
-    size_mb: float | None = None
-    run: int | None = None
-    """The run that these figures, and any files, come from."""
-    training: TrainingRecipe | None = None
-    """How that run was fine-tuned."""
-    label_factor: float = 1
-    """The search ranks it by `divergence` times this, which is below 1 if fine-tuning has gained on the labels."""
-    metric: float | None = None
-    drop: float | None = None
-    divergence: float | None = None
-    macs: int | None = None
-    params: int | None = None
-    latency_ms: float | None = None
-    speedup: float | None = None
-    timing: Timing | None = None
-    goal_met: bool | None = None
-    harmed: list[str] = []
-    """The parts that it harms."""
-    curve: list[CurvePoint] = []
-    seconds: float = 0
-    error: Failure | None = None

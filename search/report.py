@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, model_validator
 
 from prunery._verdicts import Verdict, verdict_in
-from search.records import Baseline, Figures, Interval, Quantisation, Record
+from search.record import Record
+from search.records import Baseline, Figures, Interval, Quantisation
 
 FORMAT_VERSION = 1
 CHANGED_FILE = "changed.csv"

@@ -5,9 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from pruning.data.options import DataOptions
-from pruning.options import CutOptions, LatencyOptions, Options
+from pruning.data_options import DataOptions
+from pruning.options import CutOptions, Options
 from pruning.runtimes import runtimes
+from pruning.runtimes.options import LatencyOptions
 
 DEFAULT_MINUTES = 10.0
 MAX_TRIALS = 10_000
@@ -93,8 +94,8 @@ class JobSpec(Options):
             raise ValueError(f"The runtime {runtime.name} has no {dtype}. Choose {' or '.join(runtime.dtypes)}.")
         if self.precision != "float" and dtype != "float32":
             raise ValueError(f"int8 is built from float32, not {dtype}. Leave out dtype, or choose precision float.")
-        if self.precision != "float" and not runtime.int8_methods:
-            able = " or ".join(name for name, other in runtimes().items() if other.int8_methods)
+        if self.precision != "float" and not runtime.schemes:
+            able = " or ".join(name for name, other in runtimes().items() if other.schemes)
             raise ValueError(
                 f"The runtime {runtime.name} has no int8, which precision {self.precision} needs. "
                 f"Choose the runtime {able}, or precision float."

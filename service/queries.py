@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, selectinload, undefer
 from search.records import STATE_FILE, Preparation, Status
 from search.report import Report
 from search.spec import JobSpec
+from service.jobs.ending import is_slice
 from service.jobs.rows import open_tasks
 from service.jobs.tasks import describe
 from service.records import File
@@ -153,8 +154,9 @@ def trial_detail(db: Session, job_id: str, number: int) -> JobTrial:
 
 def trials_in_training(db: Session, job_id: str) -> list[int]:
     """Those with a slice of a fine-tune under way or queued. A trial's own status is that of its result."""
-    orders = (task.order for task in open_tasks(db, job_row(db, job_id)) if task.kind == "run")
-    return sorted({order["trial"] for order in orders if order and order["rung"]})
+    return sorted(
+        {task.trial for task in open_tasks(db, job_row(db, job_id)) if task.trial is not None and is_slice(task)}
+    )
 
 
 def best_files(db: Session, job_id: str) -> list[File]:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from search.records import Record
+from search.record import Record
 
 UploadStatus = Literal["analysing", "ready", "failed"]
 Stage = Literal["waiting", "preparing", "searching", "verifying", "done"]

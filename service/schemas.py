@@ -8,9 +8,12 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from prunery._verdicts import Verdict
 from pruning.options import Options
-from search.records import Baseline, Failure, Figures, ModelSummary, Record, Status, Trial
+from search.model_summary import ModelSummary
+from search.record import Record
+from search.records import Baseline, Failure, Figures, Status
 from search.report import Part, Report
 from search.spec import MAX_MINUTES, MAX_TRIALS, JobSpec
+from search.trials import Trial
 from service.records import File, Stage, UploadStatus
 
 _HUB_NAME = r"^(timm(:hf[-_]hub)?|hf|torchvision):[A-Za-z0-9][\w./@-]*$"
@@ -184,8 +187,8 @@ class JobEvent(JobSummary):
     """The numbers of the trials on the front."""
 
 
-class RungResult(Record):
-    rung: int
+class TrialResult(Record):
+    fine_tuned: bool
     metric: float | None
     drop: float | None
     speedup: float | None
@@ -194,9 +197,9 @@ class RungResult(Record):
 
 
 class JobTrial(Trial):
-    """With `detail=false`, `ratios`, `widths` and `curve` are empty."""
+    """With `detail=false`, `choices`, `ratios`, `widths` and `curve` are empty."""
 
-    results: list[RungResult]
+    results: list[TrialResult]
     """Each result that it has had, in order."""
     on_front: bool
     finished_at: datetime | None
@@ -204,7 +207,7 @@ class JobTrial(Trial):
     """The job's clock when these figures arrived."""
     lock_wait_seconds: float
     files: list[File]
-    """What `/trials/{number}/{file}` serves. When the job ends, only the front and the finalists keep theirs."""
+    """What `/trials/{number}/{file}` serves. When the job ends, only the front and the fine-tuned keep theirs."""
 
 
 class LogLine(Record):

@@ -9,7 +9,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from prunery.errors import InputError
-from search.records import Record
+from search.record import Record
 from service.schemas import Name
 from service.settings import Settings
 from service.state.backend import open_database

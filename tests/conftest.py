@@ -49,6 +49,26 @@ def pytest_collection_modifyitems(items):
     gc.freeze()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A `skipif` mark states a fact about the machine. Any other skip is for something that CI must have."""
+    report = yield
+    return report if item.get_closest_marker("skipif") and report.when == "setup" else _failed_if_required(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    # Ultralytics has an environment of its own.
+    return report if "yolo" in collector.path.parts else _failed_if_required(report)
+
+
+def _failed_if_required(report):
+    if report.skipped and os.environ.get("PRUNERY_TEST_REQUIRE_ALL") == "1":
+        report.outcome, report.longrepr = "failed", str(report.longrepr[-1])
+    return report
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_temporary_folder(tmp_path_factory):
     """The timing lock is a file in it. With one between them, each pytest process would wait for the others."""

@@ -43,7 +43,7 @@ def seed(setting: Setting) -> Finding:
     for name in ("first", "second"):
         job = prepared(example, setting, name, goal={"macs": 0.5}, budget={"trials": 3}, fine_tune=False)
         job.search()
-        plans.append([run.order.plan for run in job.runs])
+        plans.append([run.step.plan for run in job.runs])
     require(plans[0] == plans[1], "Two counted jobs with one seed tried different plans.")
     return f"Two jobs with one seed tried the same {len(plans[0])} plans.", {}
 

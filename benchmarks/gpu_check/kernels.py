@@ -12,10 +12,9 @@ from benchmarks.gpu_check.jobs import Finding
 from benchmarks.gpu_check.models import TOKENS, VOCABULARY, ResNet, Transformer
 from pruning.archive.reader import read
 from pruning.cuda import check_card
-from pruning.cutters.base import Cutter
-from pruning.cutters.opening import open_cutter
-from pruning.graph.proof import prove
+from pruning.cutter import Cutter, open_cutter
 from pruning.options import CutOptions
+from pruning.structure.proof import prove
 from pruning.timing.hardware import describe_hardware
 from pruning.training.precision import has_bfloat16
 
@@ -53,6 +52,5 @@ def cutter_for(model: nn.Module, inputs: Tensor, folder: Path, device: str) -> C
     """Its units are ranked by their weights, which takes no data."""
     network = read(prunery.export(model, (inputs[:2],), folder / "dense.pt2"))
     cutter = open_cutter(network, [inputs[:1]], CutOptions(criterion="l2"), device)
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
+    cutter.rank_by_weights()
     return cutter

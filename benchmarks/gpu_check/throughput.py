@@ -14,9 +14,9 @@ from benchmarks.gpu_check.kernels import cutter_for
 from benchmarks.gpu_check.models import ResNet
 from pruning.cards import Cards
 from pruning.cuda import card_at
-from pruning.cutters.base import Cutter
-from pruning.data.options import DataOptions
-from pruning.graph.counting import activation_sizes
+from pruning.cutter import Cutter
+from pruning.data_options import DataOptions
+from pruning.structure.counting import activation_sizes, node_macs
 from pruning.tasks.prepared_data import open_splits, prepare_splits
 from pruning.training.distil import DistilConfig, distil
 from pruning.training.precision import has_bfloat16
@@ -78,7 +78,7 @@ def throughput(setting: Setting) -> Finding:
 
 def _planned_batch(cutter: Cutter, device: str) -> int:
     """The one that a job with plenty of data would get."""
-    sizes, macs = activation_sizes(cutter.analysis).values(), round(float(cutter.costs.macs(*cutter.costs.dense)))
+    sizes, macs = activation_sizes(cutter.analysis).values(), node_macs(cutter.analysis).total()
     load = Workload(macs, sum(sizes), max(sizes), cutter.analysis.network.count_parameters(), probes=1, rows=10**6)
     return plan_effort(JobSpec(), Cards(training=[card_at(device)]), load).training_batch
 
@@ -90,7 +90,7 @@ def _fine_tune(cutter: Cutter, pixels: np.ndarray, batch: int, meter: _Meter, se
         np.savez(path, x=rows)
     options = DataOptions.model_validate({"mean": _MEAN, "std": _STD})
     prepare_splits(cutter.analysis.network, *paths, options, 0, setting.folder / "data")
-    splits, cut = open_splits(setting.folder / "data"), cutter.cut(cutter.uniform(0.5))
+    splits, cut = open_splits(setting.folder / "data"), cutter.cut(cutter.widths.uniform(0.5))
 
     def after_step(seconds: float) -> bool:
         meter.count_step()

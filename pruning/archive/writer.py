@@ -18,7 +18,7 @@ from pruning.archive.calls import Call
 from pruning.archive.samples import sample_inputs
 from pruning.graph.batch_axes import as_original, original_inputs, outputs_by_row
 from pruning.graph.network import Dynamic, Network, Signature, TensorInfo
-from pruning.libraries.origin import ORIGIN_FILE
+from pruning.origin.record import ORIGIN_FILE
 
 
 def write(network: Network, path: Path | str) -> None:

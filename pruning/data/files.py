@@ -24,7 +24,7 @@ from typing import IO, Any
 import numpy as np
 
 from prunery.errors import InputError
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.zips import has_more_members
 
 MAX_MEMBERS = 1_500_000

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from prunery.errors import InputError
-from pruning.data.options import MAX_SIDE, DataOptions, Resize, Side
+from pruning.data_options import MAX_SIDE, DataOptions, Resize, Side
 
 PREPROCESSING_FILE = "preprocessing.json"
 TOKENIZER_FILE = "tokenizer.json"
@@ -33,6 +33,17 @@ class Decoding(BaseModel):
     """With the opening."""
     positions: int | None = None
     """The most tokens that the decoder can hold."""
+
+    def generation_settings(self) -> dict[str, Any]:
+        """For a call of transformers' `generate` that is given the opening as its decoder's input."""
+        return {
+            "decoder_start_token_id": self.opening[0][0],
+            "eos_token_id": self.end,
+            "pad_token_id": self.end[0],
+            "suppress_tokens": self.suppressed or None,
+            "begin_suppress_tokens": self.suppressed_first or None,
+            "max_length": self.max_length,
+        }
 
 
 class Preprocessing(BaseModel):

@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from prunery.errors import InputError
-from pruning.data.options import DataOptions
 from pruning.data.outputs import Shapes, row_width
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.store import Column, ColumnWriter
+from pruning.data_options import DataOptions
 from pruning.graph.network import Network
 
 NO_LABEL = -1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pruning.data.formats import open_sources
 from pruning.data.source import DecodeContext, Decoded, Role, Source, SourcesBySplit
-from pruning.libraries.origin import origin_of
+from pruning.origin.record import origin_of
 
 
 def decode_splits(

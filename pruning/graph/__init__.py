@@ -1,1 +1,1 @@
-"""The exported graph: which units go together, and how to remove them."""
+"""A model as a graph of operators, and what an operator's rule can say about it."""

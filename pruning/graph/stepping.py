@@ -52,21 +52,21 @@ class Stepper:
 
 @torch.no_grad()
 def sized_for(network: Network, inputs: Sequence[Tensor]) -> Network:
-    """The same network, with the hint of every dynamic size set to what these inputs make it."""
+    """The same network, with every size that it records, or its hint, set to what these inputs make it."""
     graph = network.copy_graph()
     sized = Network.build(graph, network.tensors, network.signature, network.extras)
     stepper = Stepper(sized, [[tensor.clone() for tensor in inputs]])
     for node in stepper:
         (value,), info = stepper.run(node), node.meta.get("info")
         if isinstance(info, TensorInfo):
-            node.meta["info"] = _with_hints(info, value)
+            node.meta["info"] = _with_sizes(info, value)
         elif info and node.op != "output":
-            node.meta["info"] = [entry and _with_hints(entry, item) for entry, item in zip(info, value, strict=False)]
+            node.meta["info"] = [entry and _with_sizes(entry, item) for entry, item in zip(info, value, strict=False)]
     return sized
 
 
-def _with_hints(info: TensorInfo, value: Tensor | None) -> TensorInfo:
+def _with_sizes(info: TensorInfo, value: Tensor | None) -> TensorInfo:
     if value is None or value.ndim != len(info.shape):
         return info
     pairs = zip(info.shape, value.shape, strict=True)
-    return replace(info, shape=tuple(replace(size, hint=n) if isinstance(size, Dynamic) else size for size, n in pairs))
+    return replace(info, shape=tuple(replace(size, hint=n) if isinstance(size, Dynamic) else n for size, n in pairs))

@@ -1,11 +1,10 @@
 """Models by hub name, or as a library's folder. Importing this does not import torch."""
 
-import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 from prunery.errors import InputError
+from pruning.origin.installed import require
 
 __all__ = ["as_archive", "fetch", "is_hub_name"]
 
@@ -46,13 +45,3 @@ def fetch(name: str, path: Path) -> None:
     else:
         from pruning.libraries.from_torchvision import load
     export_loaded(load(name.partition(":")[2]), path)
-
-
-def require(library: str, title: str) -> None:
-    """Call this before importing the library, which reads these variables then."""
-    if find_spec(library) is None:
-        detail = f"{title} needs {library}, which is not installed where the worker runs."
-        raise InputError("needs_hub_extra", detail, "Install Prunery with its hub extra: pip install '.[hub]'.")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # Some architectures would download a kernel and run it.
-    os.environ["USE_HUB_KERNELS"] = "NO"

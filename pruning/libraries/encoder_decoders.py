@@ -1,22 +1,17 @@
 """An encoder-decoder that writes text. It is exported with teacher forcing: the tokens so far are one more input."""
 
 import json
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from prunery.errors import InputError
 from prunery.libraries.folders import CONFIG
 from pruning.data.preprocessing import DECODER_INPUT, Decoding
-from pruning.libraries import require
 from pruning.libraries.exporting import EXPORT_IT, LoadedModel
-from pruning.libraries.origin import Origin
 
 _GENERATION_CONFIG = "generation_config.json"
 _MOST_TOKENS = 256
@@ -88,38 +83,3 @@ def _forced(settings: Mapping[str, Any]) -> list[list[int]]:
 
 def _ids(setting: int | list[int] | None) -> list[int]:
     return [] if setting is None else [setting] if isinstance(setting, int) else list(setting)
-
-
-def generation_settings(decoding: Decoding) -> dict[str, Any]:
-    """For a call that is given the opening as its decoder's input."""
-    return {
-        "decoder_start_token_id": decoding.opening[0][0],
-        "eos_token_id": decoding.end,
-        "pad_token_id": decoding.end[0],
-        "suppress_tokens": decoding.suppressed or None,
-        "begin_suppress_tokens": decoding.suppressed_first or None,
-        "max_length": decoding.max_length,
-    }
-
-
-class FeatureExtractor:
-    """A model's own way from a waveform to its encoder's inputs."""
-
-    def __init__(self, folder: Path) -> None:
-        import transformers
-
-        self._extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
-        self.sampling_rate: int = self._extractor.sampling_rate
-        self.window: int | None = getattr(self._extractor, "n_samples", None)
-        """The samples that every clip is padded or cut to."""
-
-    @classmethod
-    def of(cls, origin: Origin) -> "FeatureExtractor":
-        require("transformers", "Reading audio for this model")
-        with tempfile.TemporaryDirectory() as folder:
-            origin.write_files(Path(folder))
-            return cls(Path(folder))
-
-    def __call__(self, waveform: np.ndarray) -> dict[str, np.ndarray]:
-        features = self._extractor(waveform, sampling_rate=self.sampling_rate, return_tensors="np")
-        return {name: values[0] for name, values in features.items()}

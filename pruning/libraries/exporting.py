@@ -16,8 +16,8 @@ from pruning.archive.reader import read
 from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, Preprocessing
 from pruning.data.shapes import fits
 from pruning.graph.batch_axes import as_original
-from pruning.libraries.origin import ORIGIN_FILE, Origin
 from pruning.libraries.parity import Probe, compare
+from pruning.origin.record import ORIGIN_FILE, Origin
 
 _LARGE_SIDE = 256
 EXPORT_IT = "Load the model in your own code and export it with prunery.export."

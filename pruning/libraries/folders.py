@@ -2,38 +2,18 @@
 
 import json
 import tempfile
-from base64 import b64encode
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from prunery.errors import InputError
 from prunery.libraries.folders import ADAPTER_CONFIG, CONFIG, SETTINGS, WEIGHTS, check_folder, matching
 from pruning.data.files import Files, open_files, rejecting_corrupt
-from pruning.libraries import require
 from pruning.libraries.exporting import EXPORT_IT, LoadedModel, export_loaded
-from pruning.libraries.origin import MAX_CHARACTERS, MAX_FILES, as_data
-
-_BINARY = (".model", ".spm")
-"""SentencePiece vocabularies."""
-_VOCABULARY_BYTES = 16 * 2**20
-
-
-@dataclass(frozen=True)
-class Staged:
-    """The files that a library may read."""
-
-    folder: Path
-    title: str
-    texts: dict[str, str]
-    """The settings among them, by path."""
-
-    def vocabularies(self) -> dict[str, bytes]:
-        """In base 64. Other files of such a name, as large as weights, are left behind."""
-        paths = (path for path in sorted(self.folder.iterdir()) if path.suffix in _BINARY)
-        return {path.name: b64encode(path.read_bytes()) for path in paths if path.stat().st_size < _VOCABULARY_BYTES}
+from pruning.libraries.staged import VOCABULARY_SUFFIXES, Staged
+from pruning.origin.installed import require
+from pruning.origin.record import MAX_CHARACTERS, MAX_FILES, as_data
 
 
 def export_folder(source: Path, target: Path) -> bool:
@@ -86,7 +66,7 @@ def stage(files: Files, stack: ExitStack, weights: Collection[str]) -> Staged:
             (folder / name).parent.mkdir(exist_ok=True)
             if name.endswith(".index.json"):
                 _check_shards(files, name, stored)
-            if name in stored or name.endswith(_BINARY):
+            if name in stored or name.endswith(VOCABULARY_SUFFIXES):
                 (folder / name).symlink_to(files.on_disk(name).resolve())
             else:
                 room = MAX_CHARACTERS - sum(map(len, texts.values()))

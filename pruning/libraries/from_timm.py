@@ -8,12 +8,12 @@ import timm
 from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset, resolve_model_data_config
 
 from prunery.errors import InputError
-from pruning.data.options import Resize
 from pruning.data.preprocessing import Preprocessing
+from pruning.data_options import Resize
 from pruning.libraries.exporting import LoadedModel, downloading, loading, other_images, random_images
-from pruning.libraries.folders import Staged
-from pruning.libraries.origin import Origin
 from pruning.libraries.parity import gather, image_probes
+from pruning.libraries.staged import Staged
+from pruning.origin.record import Origin
 
 _RESIZES: dict[str, Resize] = {"center": "crop", "squash": "stretch", "border": "pad"}
 """By timm's `crop_mode`."""

@@ -8,8 +8,8 @@ from torchvision import models
 from prunery.errors import InputError
 from pruning.data.preprocessing import Preprocessing
 from pruning.libraries.exporting import LoadedModel, downloading, imagenet_ids, other_images, random_images
-from pruning.libraries.origin import Origin
 from pruning.libraries.parity import gather, image_probes
+from pruning.origin.record import Origin
 
 
 def load(name: str) -> LoadedModel:

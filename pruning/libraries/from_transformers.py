@@ -23,7 +23,7 @@ from prunery.libraries.folders import CONFIG, MODULES
 from pruning.data.preprocessing import TOKENIZER_FILE, Interpolation, Preprocessing
 from pruning.data.source import listed
 from pruning.libraries import experts, sentences
-from pruning.libraries.encoder_decoders import FeatureExtractor, with_decoder, writes_text
+from pruning.libraries.encoder_decoders import with_decoder, writes_text
 from pruning.libraries.exporting import (
     EXPORT_IT,
     LoadedModel,
@@ -34,13 +34,14 @@ from pruning.libraries.exporting import (
     random_images,
     smaller_images,
 )
-from pruning.libraries.folders import Staged
-from pruning.libraries.origin import Dtype, Origin
 from pruning.libraries.parity import Probe, Tensors, gather, image_probes
-from pruning.libraries.pretrained.blueprint import attention_for
 from pruning.libraries.pretrained.loader import EDITS_SETTING
 from pruning.libraries.processors import measure
+from pruning.libraries.staged import Staged
 from pruning.libraries.tokenizing import as_text, load_tokenizer, with_text
+from pruning.origin.blueprint import attention_for
+from pruning.origin.features import FeatureExtractor
+from pruning.origin.record import Dtype, Origin
 
 _DTYPES: dict[str, Dtype] = {"F16": "float16", "BF16": "bfloat16", "float16": "float16", "bfloat16": "bfloat16"}
 _INTERPOLATIONS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 3: "bicubic"}

@@ -18,14 +18,14 @@ from prunery.errors import InputError
 from pruning.data.dataset import Dataset
 from pruning.data.files import open_files
 from pruning.data.images.source import ImageSource
-from pruning.data.options import DataOptions
 from pruning.data.preprocessing import Preprocessing, preprocessing_of
 from pruning.data.shapes import fits
 from pruning.data.source import DecodeContext, Decoded
 from pruning.data.text.tokens import TextEncoder
+from pruning.data_options import DataOptions
 from pruning.graph.batch_axes import as_original
 from pruning.graph.network import Network
-from pruning.libraries.origin import Mismatch, Stage
+from pruning.origin.record import Mismatch, Stage
 
 Tensors = Mapping[str, Tensor]
 Texts = list[tuple[str, ...]]

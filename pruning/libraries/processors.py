@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from pruning.data.options import MAX_SIDE
 from pruning.data.preprocessing import Interpolation, Preprocessing
+from pruning.data_options import MAX_SIDE
 
 Processor = Callable[[Image.Image], np.ndarray]
 """From an RGB image to channels, height and width."""

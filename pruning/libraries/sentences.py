@@ -15,12 +15,12 @@ from torch import Tensor, nn
 
 from prunery.errors import InputError
 from prunery.libraries.folders import CONFIG, MODULES, WEIGHTS, matching
-from pruning.libraries import require
 from pruning.libraries.exporting import EXPORT_IT, LoadedModel
-from pruning.libraries.folders import Staged
-from pruning.libraries.origin import SENTENCE_MODULES
 from pruning.libraries.parity import Probe, text_probes
+from pruning.libraries.staged import Staged
 from pruning.libraries.tokenizing import as_text, token_limit
+from pruning.origin.installed import require
+from pruning.origin.record import SENTENCE_MODULES
 
 SENTENCE_EMBEDDING = "sentence_embedding"
 _ACTIVATIONS = {

@@ -14,8 +14,8 @@ from pruning.data.preprocessing import DECODER_INPUT, Preprocessing
 from pruning.data.text.tokens import USUAL_MAX_LENGTH
 from pruning.libraries.encoder_decoders import writes_text
 from pruning.libraries.exporting import LoadedModel
-from pruning.libraries.folders import Staged
 from pruning.libraries.parity import Probe, Tensors, Texts, text_probes
+from pruning.libraries.staged import Staged
 
 _NO_LIMIT = 1_000_000
 """A tokenizer without a limit states a huge one."""

@@ -27,11 +27,11 @@ from pruning.archive.targets import SIZE_FUNCTIONS
 from pruning.archive.writer import export_network
 from pruning.graph.ledger import Layer
 from pruning.graph.network import Dynamic, Network, Signature
-from pruning.graph.ultralytics_code import onnx_metadata
 from pruning.onnx.bfloat16 import has_bfloat16, in_float32, widened
 from pruning.onnx.files import write
 from pruning.onnx.layers import name_layers
 from pruning.onnx.sessions import bind, open_session
+from pruning.structure.ultralytics_code import onnx_metadata
 
 OPSET = 18
 _TOLERANCE = 1e-2

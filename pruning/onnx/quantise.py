@@ -1,4 +1,4 @@
-"""Quantising an ONNX model with ONNX Runtime's own quantiser."""
+"""Quantising an ONNX model with ONNX Runtime's own quantiser (Jacob and others 2018; Krishnamoorthi 2018)."""
 
 import logging
 import tempfile
@@ -16,16 +16,16 @@ from prunery._export import first_lines
 from prunery.errors import PruneryError
 from pruning.onnx.files import is_large, save, transposed_pairs, write
 from pruning.onnx.selection import Selection, select_nodes
-from pruning.plan import Precision
+from pruning.plan import Scheme
 
 # Quantised dynamically, a convolution is slower than in float.
 _LAYERS = {"static": ("Conv", "MatMul", "Gemm"), "dynamic": ("MatMul", "Gemm", "Gather", "LSTM")}
 
 
-def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequence[Tensor]], path: Path) -> list[str]:
+def quantise(model: ir.Model, scheme: Scheme, calibration: Sequence[Sequence[Tensor]], path: Path) -> list[str]:
     """Write the model with int8 layers and float inputs and outputs. Returns those layers. Changes the model."""
     _store_transposes(model)
-    selection = select_nodes(model, precision, _LAYERS[precision.method])
+    selection = select_nodes(model, scheme, _LAYERS[scheme.activations])
     if not selection.layers:
         save(model, path)
         return []
@@ -48,7 +48,7 @@ def quantise(model: ir.Model, precision: Precision, calibration: Sequence[Sequen
             "use_external_data_format": is_large(model),
         }
         try:
-            if precision.method == "dynamic":
+            if not scheme.needs_calibration:
                 quantize_dynamic(source, target, **settings)
             else:
                 # Only with unsigned activations does ONNX Runtime fuse every convolution on x86.

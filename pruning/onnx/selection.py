@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from pruning.onnx.layers import layer_name, weight_of
-from pruning.plan import Precision
+from pruning.plan import Scheme
 
 # These run in int8 between int8 convolutions, which saves converting there and back.
 _JOINS = ("Add", "Mul", "Concat")
@@ -27,7 +27,7 @@ class Selection:
         return list(dict.fromkeys(map(layer_name, self.layers)))
 
 
-def select_nodes(model: ir.Model, precision: Precision, operators: Collection[str]) -> Selection:
+def select_nodes(model: ir.Model, scheme: Scheme, operators: Collection[str]) -> Selection:
     """`operators` are the kinds of layer that the quantiser takes.
 
     What follows the last layer stays float: it may join values of unlike ranges, as box decoding does.
@@ -40,7 +40,7 @@ def select_nodes(model: ir.Model, precision: Precision, operators: Collection[st
 
     selection, int8_values = Selection([], [], []), set[ir.Value | None]()
     for node in model.graph:
-        if node in weights and layer_name(node) in precision.float_layers:
+        if node in weights and layer_name(node) in scheme.float_layers:
             selection.protected.append(node)
         elif node in weights:
             if node.op_type in operators and weights[node].dtype == ir.DataType.FLOAT:

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pruning.graph.analysis import Analysis, Group
 from pruning.graph.ledger import Axis, Ids
 from pruning.ranking.grams import Gram
+from pruning.structure.analysis import Analysis, Group
 
 _ELIMINATION_ROUNDS = 48
 _WIDEST_BATCHED = 64
@@ -39,6 +39,7 @@ def criterion(function: Criterion) -> Criterion:
 
 @criterion
 def l1(analysis: Analysis, group: Group, grams: Mapping[str, Gram]) -> Ranking:
+    """The smallest weights go first (Li and others 2017, "Pruning filters for efficient ConvNets")."""
     return _by_score([weights.abs().sum(1) for weights in _unit_weights(analysis, group)], group)
 
 
@@ -55,7 +56,7 @@ def fpgm(analysis: Analysis, group: Group, grams: Mapping[str, Gram]) -> Ranking
 
 @criterion
 def reconstruction(analysis: Analysis, group: Group, grams: Mapping[str, Gram]) -> Ranking:
-    """Greedy least-squares elimination: next to go is the unit that the others can best stand in for."""
+    """Next to go is the unit that the others can best stand in for (Hassibi and Stork 1993)."""
     readers = [
         _Reader(gram, places)
         for consumer in analysis.ledger.consumers

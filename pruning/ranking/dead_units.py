@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor, fx
 
 from pruning.archive.samples import sample_inputs
-from pruning.graph.analysis import Analysis, Group
 from pruning.graph.ledger import Consumer
 from pruning.graph.stepping import Stepper
 from pruning.ranking.criteria import Ranking
 from pruning.skips import note_skip
+from pruning.structure.analysis import Analysis, Group
 
 ZERO, CONSTANT, LIVE = 0, 1, 2
 _NOISE_SCALES = (1, -1, 100, -100)

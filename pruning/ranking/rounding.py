@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from pruning.data.batch import Batch
-from pruning.graph.analysis import Analysis
 from pruning.graph.arguments import operator_name
 from pruning.graph.ledger import Layer
 from pruning.graph.stepping import Stepper
-from pruning.plan import Precision
+from pruning.plan import Scheme
 from pruning.resources import yield_resources
+from pruning.structure.analysis import Analysis
 from pruning.tasks import Task
 
 _GATE = 0.25
@@ -28,12 +28,12 @@ _LARGEST_WEIGHT = 63
 
 
 def rounding_harm(
-    analysis: Analysis, names: Sequence[str], precision: Precision, task: Task, batches: Sequence[Batch]
+    analysis: Analysis, names: Sequence[str], scheme: Scheme, task: Task, batches: Sequence[Batch]
 ) -> dict[str, float]:
     """The share of the divergence that comes from each of the named layers."""
     network = analysis.network
     layers = {layer.node: layer for layer in analysis.ledger.layers if layer.name in names}
-    outputs = _stored_outputs(analysis, layers) if precision.method == "static" else {}
+    outputs = _stored_outputs(analysis, layers) if scheme.needs_calibration else {}
     gates = {name: torch.tensor(_GATE, device=network.device, requires_grad=True) for name in names}
     harm = torch.zeros(len(gates))
 

@@ -1,4 +1,4 @@
-"""Recalibrating batch norms."""
+"""Recalibrating batch norms (Li and others 2020, "EagleEye")."""
 
 from collections.abc import Collection, Sequence
 

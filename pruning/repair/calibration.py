@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from pruning.data.batch import Batch
-from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
 from pruning.graph.stepping import Stepper
 from pruning.repair.sites import Site, SiteView, find_sites
 from pruning.resources import yield_resources
+from pruning.structure.analysis import Analysis
 
 _ROWS_PER_COLUMN = 12
 _ROWS = (4096, 16384)

@@ -1,4 +1,7 @@
-"""Refit layer after layer, by least squares, so that each gives the dense model's output from the input it now gets."""
+"""Refit layer after layer, by least squares, so that each gives the dense model's output from the input it now gets.
+
+This is the asymmetric reconstruction of Zhang, Zou, He and Sun 2016, "Accelerating very deep convolutional networks".
+"""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -7,11 +10,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pruning.graph.shrink import Cut
 from pruning.matmul import quick_matmul
 from pruning.repair.calibration import Calibration, Target, visit
 from pruning.repair.sites import SiteView, layer_names
 from pruning.skips import note_skip
+from pruning.structure.shrink import Candidate
 
 _RECTIFIED_ROUNDS = 2
 _WIDEST = 8192
@@ -23,7 +26,7 @@ _SPARSE_ROUNDS = (12, 8)
 
 @torch.no_grad()
 @quick_matmul()
-def refit(cut: Cut, calibration: Calibration, densities: Mapping[str, float] | None = None) -> None:
+def refit(cut: Candidate, calibration: Calibration, densities: Mapping[str, float] | None = None) -> None:
     """Change the cut network's weights in place. `densities` gives the share of each named tensor to keep non-zero."""
     targets, densities = calibration.targets(), densities or {}
     disturbed, failed = _disturbed(cut, calibration, densities), []
@@ -42,7 +45,7 @@ def refit(cut: Cut, calibration: Calibration, densities: Mapping[str, float] | N
             note_skip(f"Some layers were not repaired, because {reason}: {layer_names(calibration.analysis, nodes)}.")
 
 
-def _cut_without_a_site(cut: Cut, calibration: Calibration, densities: Mapping[str, float]) -> list[str]:
+def _cut_without_a_site(cut: Candidate, calibration: Calibration, densities: Mapping[str, float]) -> list[str]:
     analysis, present = calibration.analysis, {node.name for node in cut.network.graph.nodes}
     return [
         entry.node
@@ -52,7 +55,7 @@ def _cut_without_a_site(cut: Cut, calibration: Calibration, densities: Mapping[s
     ]
 
 
-def _disturbed(cut: Cut, calibration: Calibration, densities: Mapping[str, float]) -> set[str]:
+def _disturbed(cut: Candidate, calibration: Calibration, densities: Mapping[str, float]) -> set[str]:
     """The nodes downstream of any change."""
     dense = calibration.analysis.network.graph
     present, found = {node.name for node in cut.network.graph.nodes}, set[str]()
@@ -69,7 +72,7 @@ def _disturbed(cut: Cut, calibration: Calibration, densities: Mapping[str, float
     return found
 
 
-def _refit_site(view: SiteView, target: Target, cut: Cut, density: float) -> bool:
+def _refit_site(view: SiteView, target: Target, cut: Candidate, density: float) -> bool:
     """False if the fit is not finite, which leaves the layer as it was."""
     start, gain = view.matrix, view.gain()
     kept = torch.as_tensor(cut.alive[view.site.outputs.span], device=start.device)
@@ -167,7 +170,7 @@ class _Fit:
 
 
 def _solve_sparse(gram: Tensor, moments: Tensor, start: Tensor, gain: Tensor, density: float) -> Tensor:
-    """The same fit with only a share of the weights non-zero: ADMM, with the mask tightened gradually."""
+    """The same fit with only a share of the weights non-zero: ADMM, tightening the mask gradually (Boža 2024)."""
     scale = gram.diagonal(dim1=1, dim2=2).sqrt()[:, None]
     gram, moments = gram / (scale.mT * scale), moments / scale
     gram.diagonal(dim1=1, dim2=2).add_(1)

@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from pruning.data.source import listed
-from pruning.graph.analysis import Analysis
 from pruning.graph.arguments import argument, has_argument, operator_name
 from pruning.graph.ledger import Axis, Consumer
 from pruning.graph.stepping import Stepper
+from pruning.structure.analysis import Analysis
 
 _VIEWS = {"t", "transpose", "permute", "numpy_T", "mT", "alias"}
 _PARTS = {"split", "split_with_sizes", "chunk"}

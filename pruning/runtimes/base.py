@@ -9,15 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pruning.plan import FLOAT, Dtype, Method, Precision
+from pruning.plan import FLOAT, Dtype, Scheme
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from pruning.graph.ledger import Layer
     from pruning.graph.network import Network, Signature
-    from pruning.scoring import Score, Scorer
-    from pruning.timing.clock import Length, PairedTiming
 
 FILE_VERSION = 2
 """Raised when a runtime's files must be built differently. A stored job's older file is built again to be shipped."""
@@ -56,7 +54,7 @@ class Source:
     """Typical ones."""
     layers: Sequence[Layer] = ()
     """Those of the dense model, in the order of its calls. They name the layers in the file."""
-    precision: Precision = FLOAT
+    scheme: Scheme = FLOAT
     calibration: Sequence[Sequence[Tensor]] = ()
     """Batches of inputs, for static quantisation."""
     is_draft: bool = False
@@ -83,8 +81,9 @@ class Runtime(ABC):
     """Files that may go with it."""
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
     dtypes: ClassVar[tuple[Dtype, ...]] = ("float32",)
-    int8_methods: ClassVar[tuple[Method, ...]] = ()
-    full_range_methods: ClassVar[tuple[Method, ...]] = ()
+    schemes: ClassVar[tuple[Scheme, ...]] = ()
+    """Those that it supports beside float."""
+    full_range_schemes: ClassVar[tuple[Scheme, ...]] = ()
     """Those that keep 8-bit weights, as they multiply in float without VNNI. The others need 7 bits not to overflow."""
     builds_slowly: ClassVar[bool] = False
     """Whether most trials' latency should be predicted, and only contenders be built."""
@@ -123,13 +122,3 @@ class Runtime(ABC):
 
     def draft(self, source: Source) -> Artifact:
         return self.compile(replace(source, is_draft=True))
-
-    def time(
-        self, dense: Artifact, candidate: Artifact, inputs: Sequence[Tensor], length: Length, overhead_ms: float = 0
-    ) -> PairedTiming:
-        from pruning.timing.clock import time_paired
-
-        return time_paired(dense.bind(inputs), candidate.bind(inputs), self.device, self.threads, length, overhead_ms)
-
-    def score(self, artifact: Artifact, scorer: Scorer) -> Score:
-        return scorer.score(artifact)

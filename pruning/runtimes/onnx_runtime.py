@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pruning.plan import DYNAMIC_INT8, STATIC_INT8
 from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ class OnnxRuntime(Runtime):
     shipped = "model.onnx"
     companions = ("model.onnx.data",)
     dtypes = ("float32", "float16")
-    int8_methods = ("static", "dynamic")
+    schemes = (STATIC_INT8, DYNAMIC_INT8)
 
     def build(self, source: Source, folder: Path) -> list[str]:
         from pruning.onnx.bfloat16 import has_bfloat16
@@ -27,8 +28,8 @@ class OnnxRuntime(Runtime):
 
         source = source.as_original()
         model = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
-        if source.precision.is_int8:
-            return quantise(model, source.precision, source.calibration, folder / self.shipped)
+        if source.scheme.rounds:
+            return quantise(model, source.scheme, source.calibration, folder / self.shipped)
         if self.dtype == "float16":
             save(to_float16(model), folder / self.shipped)
         else:

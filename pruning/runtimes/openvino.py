@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prunery.errors import InputError, PruneryError
+from pruning.plan import DYNAMIC_INT8, STATIC_INT8
 from pruning.runtimes.base import Artifact, Runtime, Source
 
 if TYPE_CHECKING:
@@ -42,8 +43,8 @@ class OpenVino(Runtime):
     companions = ("model.bin",)
     devices = ("cpu",)
     dtypes = ("float32", "bfloat16")
-    int8_methods = ("static", "dynamic")
-    full_range_methods = ("dynamic",)
+    schemes = (STATIC_INT8, DYNAMIC_INT8)
+    full_range_schemes = (DYNAMIC_INT8,)
 
     @classmethod
     def missing(cls) -> str | None:
@@ -59,7 +60,7 @@ class OpenVino(Runtime):
         openvino = import_without_telemetry("openvino")
         source = source.as_original()
         exported = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
-        selection = select_nodes(exported, source.precision, _WEIGHTED if source.precision.is_int8 else ())
+        selection = select_nodes(exported, source.scheme, _WEIGHTED if source.scheme.rounds else ())
         with tempfile.TemporaryDirectory() as scratch:
             save(exported, Path(scratch) / "model.onnx")
             try:
@@ -67,7 +68,7 @@ class OpenVino(Runtime):
             except RuntimeError as error:
                 detail = f"OpenVINO cannot convert the model: {str(error).strip().splitlines()[-1][:300]}"
                 raise PruneryError("openvino_unsupported", detail, "Choose the runtime onnxruntime.") from error
-            if source.precision.is_int8:
+            if source.scheme.rounds:
                 try:
                     model = _quantise(model, source, selection)
                 except Exception as error:  # NNCF's errors share no base class.
@@ -98,12 +99,12 @@ class OpenVino(Runtime):
 
 
 def _quantise(model: Any, source: Source, selection: Selection) -> Any:
-    nncf, precision = import_without_telemetry("nncf"), source.precision
+    nncf, scheme = import_without_telemetry("nncf"), source.scheme
     nncf.set_log_level(logging.ERROR)
     # OpenVINO splits some nodes into several, whose names start with the original's.
     patterns = [f"^{re.escape(node.name or '')}(/.*)?$" for node in selection.protected]
     with contextlib.redirect_stdout(io.StringIO()):  # Progress bars.
-        if precision.method == "dynamic":
+        if not scheme.needs_calibration:
             # With int8 weights, the CPU plugin quantises the activations in each call where that is faster.
             return nncf.compress_weights(model, ignored_scope=nncf.IgnoredScope(patterns=patterns, validate=False))
         feeds = [_feed(model, source.network.signature, inputs) for inputs in source.calibration]

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from prunery.errors import InputError
 from pruning.data.batch import Batch
-from pruning.data.options import DataOptions
 from pruning.data.outputs import Shapes
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.source import LabelKind, Role, listed
+from pruning.data_options import DataOptions
 from pruning.tasks.losses import WORST
 from pruning.tasks.measures import CHANGED_SHARE, ChangedAnswer, Measures
 from pruning.tasks.parts import Tally

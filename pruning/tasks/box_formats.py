@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pruning.data.options import BoxFormat
+from pruning.data_options import BoxFormat
 from pruning.tasks.base import Evidence
 from pruning.tasks.label_mapping import ANY_CLASS
 

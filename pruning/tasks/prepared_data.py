@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from pruning.data.dataset import Dataset
 from pruning.data.holdout import SplitRows, hold_out
-from pruning.data.options import DataOptions
 from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing, preprocessing_of
 from pruning.data.source import DecodeContext, Decoded, Role
 from pruning.data.splits import decode_splits
+from pruning.data_options import DataOptions
 from pruning.graph.network import Network
 from pruning.graph.state import check_stateless
 from pruning.tasks.base import Task

@@ -16,7 +16,7 @@ from pruning.data.batch import Batch
 from pruning.data.preprocessing import Decoding
 from pruning.data.source import NO_LABEL
 from pruning.data.text.spacing import split_words, without_punctuation
-from pruning.libraries import require
+from pruning.origin.installed import require
 from pruning.tasks.base import Evidence, Items, SummedTask, Task, near_chance
 from pruning.tasks.greedy import Model, Steps, decode
 from pruning.tasks.losses import softened_kl, token_mean

@@ -15,7 +15,7 @@ from prunery._torch_internals import pytree
 from prunery.errors import InputError
 from pruning.data.batch import Batch
 from pruning.data.dataset import Dataset
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.graph.network import Network, Signature
 from pruning.tasks.agreement import OutputAgreement
 from pruning.tasks.base import WORST, Evidence, Items, Resampler, Task

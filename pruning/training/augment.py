@@ -1,4 +1,4 @@
-"""Flips and shifts of images, where the dense model shows that they keep the meaning."""
+"""Flips and shifts of images, where the dense model shows that they keep the meaning. They run on the device."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,44 +11,48 @@ from pruning.data.batch import Batch
 from pruning.graph.network import Network
 from pruning.tasks.base import Task
 
-Change = Callable[[Tensor, torch.Generator], Tensor]
+Augmentation = Callable[[Tensor, Tensor], Tensor]
+"""From images, and from three random numbers in [0, 1) for each."""
 _TOLERATED = 0.2
 
 
-def flip(images: Tensor, generator: torch.Generator) -> Tensor:
-    chosen = torch.rand(len(images), 1, 1, 1, generator=generator).to(images.device, non_blocking=True) < 0.5
-    return torch.where(chosen, images.flip(-1), images)
+def flip(images: Tensor, draws: Tensor) -> Tensor:
+    return torch.where(draws[:, 0, None, None, None] < 0.5, images.flip(-1), images)
 
 
-def shift(images: Tensor, generator: torch.Generator) -> Tensor:
+def shift(images: Tensor, draws: Tensor) -> Tensor:
     height, width = images.shape[-2:]
     reach = min(height, width) // 8
-    padded = F.pad(images, [reach] * 4, mode="reflect")
-    corners = torch.randint(2 * reach + 1, (len(images), 2), generator=generator).tolist()
-    return torch.stack([image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, corners, strict=True)])
+    windows = F.pad(images, [reach] * 4, mode="reflect").unfold(2, height, 1).unfold(3, width, 1)
+    top, left = (draws[:, 1:] * (2 * reach + 1)).long().unbind(1)
+    return windows[torch.arange(len(images), device=images.device), :, top, left]
 
 
-CHANGES: dict[str, Change] = {"flip": flip, "shift": shift}
+AUGMENTATIONS: dict[str, Augmentation] = {"flip": flip, "shift": shift}
 
 
-def augment(batch: Batch, images: Sequence[int], changes: Sequence[Change], generator: torch.Generator) -> Batch:
+def draw(rows: int, seed: int) -> Tensor:
+    return torch.rand(rows, 3, generator=torch.Generator().manual_seed(seed))
+
+
+def augment(batch: Batch, images: Sequence[int], names: Sequence[str], draws: Tensor) -> Batch:
     inputs = list(batch.inputs)
-    for change in changes:
-        inputs[images[0]] = change(inputs[images[0]], generator)
+    for name in names:
+        inputs[images[0]] = AUGMENTATIONS[name](inputs[images[0]], draws)
     return replace(batch, inputs=tuple(inputs))
 
 
 @torch.no_grad()
-def harmless_changes(dense: Network, task: Task, batch: Batch, images: Sequence[int]) -> list[str]:
+def harmless_augmentations(dense: Network, task: Task, batch: Batch, images: Sequence[int]) -> list[str]:
     """Those that move the outputs far less than swapping one sample for another does. A mirrored digit is no digit."""
     if len(images) != 1 or not batch.inputs[images[0]].is_floating_point():
         return []
-    outputs, generator = dense(*batch.inputs), torch.Generator().manual_seed(0)
+    outputs, draws = dense(*batch.inputs), draw(len(batch.inputs[images[0]]), 0).to(dense.device)
     unrelated = task.whole_divergence(
         [output.roll(1, 0) if output.ndim else output for output in outputs], outputs, batch
     )
 
-    def moves(change: Change) -> Tensor:
-        return task.whole_divergence(dense(*augment(batch, images, [change], generator).inputs), outputs, batch)
+    def moves(name: str) -> Tensor:
+        return task.whole_divergence(dense(*augment(batch, images, [name], draws).inputs), outputs, batch)
 
-    return [name for name, change in CHANGES.items() if moves(change) < _TOLERATED * unrelated]
+    return [name for name in AUGMENTATIONS if moves(name) < _TOLERATED * unrelated]

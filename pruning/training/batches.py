@@ -12,7 +12,8 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.scoring import Rows
-from pruning.training.augment import Change, augment
+from pruning.training.augment import draw
+from pruning.training.step import StepInputs
 from pruning.training.teacher_student import TeacherStudent
 
 _CACHE_BYTES = 512 * 2**20
@@ -26,11 +27,11 @@ BatchCache = dict[int, tuple[Batch, list[Tensor]]]
 
 
 def training_batches(
-    rows: Rows, models: TeacherStudent, changes: Sequence[Change], seed: int, done: int, kept: BatchCache
-) -> Generator[tuple[Batch, list[Tensor]], None, None]:
-    """Endless batches from step `done` on, with the teacher's outputs. Those that come again unchanged are kept."""
-    device, generator, count = models.teacher.device, torch.Generator(), len(rows.chunks)
-    room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _CACHE_BYTES * (not changes)
+    rows: Rows, models: TeacherStudent, is_augmented: bool, seed: int, done: int, kept: BatchCache
+) -> Generator[StepInputs, None, None]:
+    """Endless batches from step `done` on. Those that fit stay on the device, and the rest are read ahead."""
+    device, count = models.teacher.device, len(rows.chunks)
+    room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _CACHE_BYTES * (not is_augmented)
     room -= sum(_bytes(*entry) for entry in kept.values())
     epochs = (np.random.default_rng([seed, epoch]).permutation(count) for epoch in itertools.count(done // count))
     positions = itertools.islice(itertools.chain.from_iterable(epochs), done % count, None)
@@ -46,17 +47,15 @@ def training_batches(
         for step, (position, batch) in enumerate(batches, start=done):
             batch = batch.map(lambda tensor: tensor.to(device, non_blocking=True))
             teacher_outputs = kept[position][1] if position in kept else []
-            if not changes and not teacher_outputs:
-                teacher_outputs = models.run_teacher(batch)
-            is_worth_keeping = kept or room >= _LEAST_CACHED * count * _bytes(batch, teacher_outputs)
-            if position not in kept and room > 0 and is_worth_keeping:
-                kept[position] = batch, teacher_outputs
-                room -= _bytes(batch, teacher_outputs)
-            if changes:
-                generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
-                batch = augment(batch, rows.dataset.image_inputs, changes, generator)
-                teacher_outputs = models.run_teacher(batch)
-            yield batch, teacher_outputs
+            if position not in kept and room > 0:
+                teacher_outputs = [] if is_augmented else models.run_teacher(batch)
+                if kept or room >= _LEAST_CACHED * count * _bytes(batch, teacher_outputs):
+                    kept[position] = batch, teacher_outputs
+                    room -= _bytes(batch, teacher_outputs)
+                else:
+                    room = 0
+            draws = draw(len(batch.inputs[0]), int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+            yield StepInputs(batch, draws.to(device, non_blocking=True), teacher_outputs)
 
 
 def read_ahead(

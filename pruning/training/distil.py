@@ -1,4 +1,4 @@
-"""The fine-tuning loop. It can pause after any step, and go on from a file."""
+"""The loop around the training step: its learning rate, its curve, and pausing to go on from a file."""
 
 import gc
 import math
@@ -12,16 +12,15 @@ import torch
 from torch import Tensor
 
 from pruning.data.dataset import Dataset
-from pruning.graph.analysis import Analysis
-from pruning.graph.shrink import Cut
 from pruning.matmul import quick_matmul
 from pruning.out_of_memory import is_out_of_memory
-from pruning.repair.batch_norm import batch_norms
 from pruning.resources import yield_resources
 from pruning.scoring import Rows
 from pruning.skips import note_skip
+from pruning.structure.analysis import Analysis
+from pruning.structure.shrink import Candidate
 from pruning.tasks.base import Task
-from pruning.training.augment import CHANGES, harmless_changes
+from pruning.training.augment import harmless_augmentations
 from pruning.training.batches import BatchCache, training_batches
 from pruning.training.fall_backs import refuses_bfloat16, refuses_channels_last
 from pruning.training.heap import keeping_freed_memory
@@ -29,13 +28,16 @@ from pruning.training.layout import reads_by_stride
 from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.precision import has_bfloat16, rounding_is_harmless
-from pruning.training.recipe import FROZEN_NORMS, LEAST_BATCH_FOR_NORMS, TRAINED_NORMS, TrainingRecipe, default_recipe
+from pruning.training.recipe import FROZEN_NORMS, LEAST_BATCH_FOR_NORMS, TRAINED_NORMS, TrainingRecipe
 from pruning.training.state import AVERAGE_EVERY, Setup, TrainingState
+from pruning.training.step import TrainingStep
 from pruning.training.teacher_student import TeacherStudent
 
 _WARM_UP = 0.04
 _FREEZE_NORMS_AT = 0.8
 """A batch's statistics are noise, which the last steps do without, so that they fit the model as it will be run."""
+_LOOK_AROUND_STEPS, _LOOK_AROUND_SECONDS = 8, 0.25
+"""Whichever comes first, the loop gives way to a timing, frees memory, and asks whether to pause."""
 _CURVE_POINTS = 50
 _STATISTICS_ROWS = 128
 
@@ -50,16 +52,13 @@ class DistilConfig:
     seconds: float | None
     steps: int | None
     seed: int
-    recipe: TrainingRecipe | None = None
-    """None takes the default for the model and the batch."""
-    masked: Collection[str] = ()
-    """Tensors whose zeros stay zero."""
+    recipe: TrainingRecipe
     steps_done: int = 0
     seconds_done: float = 0
     resume: Path | None = None
     """The state that a pause left."""
     should_pause: Callable[[float], bool] = lambda seconds: False
-    """Asked after each step, with the seconds that this call has trained."""
+    """Asked every few steps, with the seconds that this call has trained."""
     cache: BatchCache = field(default_factory=dict)
     """May be passed on to the call that resumes."""
 
@@ -79,18 +78,16 @@ class Progress:
 
 
 @quick_matmul()
-def distil(analysis: Analysis, cut: Cut, config: DistilConfig, state_file: Path) -> Progress:
+def distil(analysis: Analysis, cut: Candidate, config: DistilConfig, state_file: Path) -> Progress:
     """Train the cut network, in place, to match the dense one's outputs and inner features.
 
     If it pauses before the end, the network holds the average of the latest steps, and `state_file` is written.
     """
     end = time.monotonic() + (math.inf if config.seconds is None else config.seconds)
-    batch = min(cut.network.signature.fixed_batch or config.batch, len(config.data))
-    recipe = config.recipe or default_recipe(bool(batch_norms(cut.network)), batch)
-    setup = Setup.read(config.resume) if config.resume else _choose_setup(analysis, cut, config, recipe)
+    setup = Setup.read(config.resume) if config.resume else _choose_setup(analysis, cut, config)
     while True:
         try:
-            return _train(_start(analysis, cut, config, recipe, setup), config, end, state_file)
+            return _train(_start(analysis, cut, config, setup), cut.masked, config, end, state_file)
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 if setup.batch == 1 or cut.network.signature.fixed_batch:
@@ -109,8 +106,8 @@ def distil(analysis: Analysis, cut: Cut, config: DistilConfig, state_file: Path)
         torch.cuda.empty_cache()
 
 
-def _choose_setup(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: TrainingRecipe) -> Setup:
-    dense, network = analysis.network, cut.network
+def _choose_setup(analysis: Analysis, cut: Candidate, config: DistilConfig) -> Setup:
+    dense, network, recipe = analysis.network, cut.network, config.recipe
     rows = Rows.sample(config.data, min(config.batch, 32), 32, dense.signature.fixed_batch, config.seed)
     sample = rows.batch(0, dense.device)
     if recipe.train_norms:
@@ -120,14 +117,14 @@ def _choose_setup(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: Tr
         batch=config.batch,
         channels_last=any(tensor.ndim == 4 for tensor in network.tensors.values()) and not reads_by_stride(network),
         mixed=has_bfloat16(dense.device) and rounding_is_harmless(dense, network, config.task, sample),
-        changes=harmless_changes(dense, config.task, sample, config.data.image_inputs) if recipe.augment else [],
+        changes=harmless_augmentations(dense, config.task, sample, config.data.image_inputs) if recipe.augment else [],
         scales=rate_scales(network),
         first_step=config.steps_done,
     )
 
 
-def _start(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: TrainingRecipe, setup: Setup) -> TrainingState:
-    network = cut.network
+def _start(analysis: Analysis, cut: Candidate, config: DistilConfig, setup: Setup) -> TrainingState:
+    network, recipe = cut.network, config.recipe
     if recipe.train_norms and (network.signature.fixed_batch or setup.batch) < LEAST_BATCH_FOR_NORMS:
         recipe = FROZEN_NORMS.model_copy(update={"rate": recipe.rate * FROZEN_NORMS.rate / TRAINED_NORMS.rate})
     # The state may come from a worker whose processor has bfloat16.
@@ -139,16 +136,12 @@ def _start(analysis: Analysis, cut: Cut, config: DistilConfig, recipe: TrainingR
     return state
 
 
-def _train(state: TrainingState, config: DistilConfig, end: float, state_file: Path) -> Progress:
+def _train(
+    state: TrainingState, masked: Collection[str], config: DistilConfig, end: float, state_file: Path
+) -> Progress:
     setup, models, optimiser = state.setup, state.models, state.optimiser
-    zeros = [(tensor, tensor == 0) for name, tensor in models.student.tensors.items() if name in config.masked]
     rows = Rows.sample(config.data, len(config.data), setup.batch, models.student.signature.fixed_batch, config.seed)
-    changes = [CHANGES[name] for name in setup.changes]
-    if config.seconds and not config.steps and config.data.lengths is None and config.data.extents is None:
-        # Only the first slice may build, or workers that take turns would each pay for it.
-        seconds_to_gain = 0 if config.resume else _FREEZE_NORMS_AT * config.seconds
-        models.compile_student(rows.batch(0, models.student.device), seconds_to_gain)
-
+    train_step = TrainingStep(models, optimiser, config.data.image_inputs, setup.changes, masked)
     start, step = time.monotonic(), config.steps_done
     points, losses = list[tuple[int, float, Tensor]](), list[Tensor]()
 
@@ -161,26 +154,25 @@ def _train(state: TrainingState, config: DistilConfig, end: float, state_file: P
         return max(seconds() / total if end > start else 1, (step + 0.5) / (config.steps or math.inf), 1e-9)
 
     drawn = math.floor(progress() * _CURVE_POINTS) if step else -1
-    batches = training_batches(rows, models, changes, config.seed, step, config.cache)
+    batches = training_batches(rows, models, bool(setup.changes), config.seed, step, config.cache)
+    looked_around, device = start, models.student.device
     with closing(batches), keeping_freed_memory():
         while (share := progress()) < 1:
-            if step > config.steps_done and config.should_pause(time.monotonic() - start):
-                break
+            is_due = step % _LOOK_AROUND_STEPS == 0 or time.monotonic() - looked_around > _LOOK_AROUND_SECONDS
+            if is_due and step > config.steps_done:
+                yield_resources()
+                if config.should_pause((looked_around := time.monotonic()) - start):
+                    break
             if share >= _FREEZE_NORMS_AT:
                 models.freeze_norms()
             peak, step = models.recipe.peak_rate((step + 0.5) / share), step + 1
-            loss, divergence = models.loss(*next(batches))
-            optimiser.step(loss, peak * min(share / _WARM_UP, (step - setup.first_step) / 5, 1) * (1 - share))
-            losses.append(divergence.detach())
-            with torch.no_grad():
-                for tensor, zero in zeros:
-                    tensor.masked_fill_(zero, 0)
+            rate = peak * min(share / _WARM_UP, (step - setup.first_step) / 5, 1) * (1 - share)
+            losses.append(train_step(next(batches), torch.full((), rate, device=device)))
             if step % AVERAGE_EVERY == 0:
                 state.update_average(step)
             if progress() >= 1 or share * _CURVE_POINTS >= drawn + 1:
                 points.append((step, seconds(), torch.stack(losses).nan_to_num(math.nan, math.nan).nanmean()))
                 drawn, losses = math.floor(share * _CURVE_POINTS), []
-            yield_resources()
     if optimiser.skipped_steps:
         note_skip("Some steps of fine-tuning were skipped, because their gradients were not finite.")
     curve = [(at, after, float(loss)) for at, after, loss in points if loss.isfinite()]

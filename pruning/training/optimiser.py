@@ -1,15 +1,19 @@
-"""Adam, with each tensor's rate set by its own scale and fan-in, so that no model needs a rate chosen for it."""
+"""Adam (Kingma and Ba 2015). A tensor's rate follows its scale and fan-in, so no model needs one chosen for it."""
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping
+from statistics import geometric_mean, median
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from pruning.graph.network import Network
 
+_ADAM = {"beta1": 0.9, "beta2": 0.99, "fused": True, "amsgrad": False, "weight_decay": 0, "maximize": False}
+_MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 _MAX_GRADIENT_NORM = 5.0
 _OCTAVES = 10
 """Each octave of scales is one group, and each group one kernel launch. Rarer scales join the nearest."""
@@ -31,47 +35,47 @@ def rate_scales(network: Network) -> dict[str, float]:
 
 
 class Optimiser:
-    """A step never waits for the device."""
+    """Its whole state is in tensors that change in place."""
 
     def __init__(self, student: Network, scales: Mapping[str, float]) -> None:
         tensors = student.tensors
         self._weights = {name: tensors[name] for name in scales if tensors[name].requires_grad}
-        groups = [
-            {"params": [self._weights[name] for name in own], "scale": statistics.geometric_mean(own.values())}
-            for own in _by_octave({name: scales[name] for name in self._weights})
-        ]
-        half = any(weight.dtype == torch.float16 for weight in self._weights.values())
-        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-4 if half else 1e-8, fused=True)
+        self.groups = _by_octave({name: scales[name] for name in self._weights})
+        self._eps = 1e-4 if any(weight.dtype == torch.float16 for weight in self._weights.values()) else 1e-8
+        self.moments = {
+            name: {
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+                "step": torch.zeros((), device=weight.device),
+            }
+            for name, weight in self._weights.items()
+        }
         self.skipped_steps = torch.zeros((), device=student.device)
         """Those whose gradient was not finite, and which changed nothing."""
 
-    def step(self, loss: Tensor, rate: float) -> None:
-        for group in self._adam.param_groups:
-            group["lr"] = group["scale"] * rate
-        loss.backward()
-        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).float()
-        # The fused kernel divides by the first and skips on the second, as it does for torch's GradScaler.
-        vars(self._adam).update(
-            grad_scale=(norm / _MAX_GRADIENT_NORM).clamp_min(1), found_inf=(~norm.isfinite()).float()
-        )
-        self._adam.step()
-        self._adam.zero_grad()
-        self.skipped_steps += ~norm.isfinite()
-
-    @property
-    def moments(self) -> dict[str, dict[str, Tensor]]:
-        return {name: self._adam.state[weight] for name, weight in self._weights.items() if weight in self._adam.state}
-
-    def restore(self, name: str, kind: str, value: Tensor) -> None:
-        """One entry of `moments`. The fused kernel needs each moment laid out like its weight."""
-        weight = self._weights[name]
-        moment = value.to(weight.device, copy=True) if kind == "step" else torch.empty_like(weight).copy_(value)
-        self._adam.state[weight][kind] = moment
+    def step(self, loss: Tensor, rate: Tensor) -> None:
+        found = torch.autograd.grad(loss, list(self._weights.values()), allow_unused=True)
+        gradients = {
+            # The fused kernel needs each gradient laid out like its weight.
+            name: gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
+            for (name, weight), gradient in zip(self._weights.items(), found, strict=True)
+            if gradient is not None
+        }
+        norm = torch.nn.utils.get_total_norm(list(gradients.values()), foreach=True).float()
+        # The kernel divides by the first, which clips the gradients, and does nothing if the second is 1.
+        guards = {"grad_scale": (norm / _MAX_GRADIENT_NORM).clamp_min(1), "found_inf": (~norm.isfinite()).float()}
+        settings: dict[str, Any] = {"eps": self._eps, **_ADAM, **guards}
+        with torch.no_grad():
+            for group in self.groups:
+                names = [name for name in group if name in gradients]
+                first, second, steps = ([self.moments[name][kind] for name in names] for kind in _MOMENTS)
+                weights, own = [self._weights[name] for name in names], [gradients[name] for name in names]
+                adam(weights, own, first, second, [], steps, lr=rate * geometric_mean(group.values()), **settings)
+            self.skipped_steps += guards["found_inf"]
 
 
 def _by_octave(scales: Mapping[str, float]) -> list[dict[str, float]]:
-    usual, groups = statistics.median(scales.values()) or 1, defaultdict[int, dict[str, float]](dict)
+    usual, groups = median(scales.values()) or 1, defaultdict[int, dict[str, float]](dict)
     for name, scale in scales.items():
         scale = min(max(scale, usual / 2 ** (_OCTAVES // 2)), usual * 2 ** (_OCTAVES // 2))
         groups[round(math.log2(scale / usual))][name] = scale

@@ -32,8 +32,11 @@ class TrainingRecipe(BaseModel):
         }
         return ", ".join(part for part, applies in parts.items() if applies)
 
+    def gentler(self, factor: float) -> "TrainingRecipe":
+        return self.model_copy(update={"rate": float(f"{self.rate / factor:.3g}")})
+
     def peak_rate(self, steps: float) -> float:
-        """For a fine-tune of this many steps. So a brief one can stand for a long one of the same recipe."""
+        """For a fine-tune of this many steps."""
         return float(self.rate * min(steps / _FULL_RATE_STEPS, 1) ** _RATE_GROWTH)
 
 

@@ -45,7 +45,7 @@ class TrainingState:
     models: TeacherStudent
     optimiser: Optimiser
     average: Network
-    """A moving average of the student. While the rate is high, it is much nearer to what the end will give."""
+    """A moving average of the student (Polyak and Juditsky 1992). At a high rate it is nearer to the end result."""
 
     @torch.no_grad()
     def update_average(self, step: int) -> None:
@@ -64,8 +64,7 @@ class TrainingState:
         tensors |= {f"{_WEIGHT}:{name}": weight for name, (_, weight) in self._changing.items()}
         moments = self.optimiser.moments
         tensors |= {f"{kind}:{name}": value for name, own in moments.items() for kind, value in own.items()}
-        if self.models.loss_means is not None:
-            tensors[f"{_LOSS_MEANS}:"] = self.models.loss_means
+        tensors[f"{_LOSS_MEANS}:"] = self.models.loss_means
         path.parent.mkdir(parents=True, exist_ok=True)
         stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
         save_file(stored, path, {"setup": self.setup.model_dump_json()})
@@ -81,9 +80,9 @@ class TrainingState:
                 if kind == _WEIGHT or (kind == _AVERAGE and name not in self._changing):
                     weights[name].copy_(value)
                 elif kind == _LOSS_MEANS:
-                    self.models.loss_means = value.to(self.average.device, copy=True)
+                    self.models.loss_means[: len(value)] = value
                 elif kind != _AVERAGE:
-                    self.optimiser.restore(name, kind, value)
+                    self.optimiser.moments[name][kind].copy_(value)
 
     @cached_property
     def _changing(self) -> dict[str, tuple[Tensor, Tensor]]:

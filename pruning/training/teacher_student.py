@@ -1,4 +1,6 @@
-"""The dense model and a cut one, wired to show their inner features side by side."""
+"""Distillation: the dense model teaches a cut one its outputs (Hinton, Vinyals and Dean 2015) and its inner features
+(Romero and others 2015, "FitNets").
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -10,13 +12,12 @@ from torch import Tensor, fx, nn
 
 from prunery._modes import set_training
 from pruning.data.batch import Batch
-from pruning.graph.analysis import Analysis
 from pruning.graph.arguments import has_argument, operator_name, set_argument
-from pruning.graph.branches import find_branches
 from pruning.graph.network import Network, TensorInfo
-from pruning.graph.shrink import Cut
+from pruning.structure.analysis import Analysis
+from pruning.structure.branches import find_branches
+from pruning.structure.shrink import Candidate
 from pruning.tasks.base import Task
-from pruning.training.compiling import Forward, compiled, repays_a_build
 from pruning.training.fusion import fuse
 from pruning.training.layout import keep_gradient_layouts
 from pruning.training.norms import fold_narrow_norms
@@ -34,13 +35,13 @@ class TeacherStudent:
     """The student is a copy of the cut network, laid out for training."""
 
     def __init__(
-        self, analysis: Analysis, cut: Cut, task: Task, recipe: TrainingRecipe, channels_last: bool, mixed: bool
+        self, analysis: Analysis, cut: Candidate, task: Task, recipe: TrainingRecipe, channels_last: bool, mixed: bool
     ) -> None:
         self._mixed, self.recipe = mixed, recipe
         self._labels = recipe.labels or float(task.always_uses_labels)
         self._task, self._outputs, self._channels_last = task, len(cut.network.signature.outputs), channels_last
-        self.loss_means: Tensor | None = None
-        """The running mean of each part of the loss."""
+        self.loss_means = torch.zeros(3, device=cut.network.device)
+        """The running mean of each part of the loss. 0 until the first step."""
         features, device = _choose_features(analysis, cut) if recipe.features else [], cut.network.device
         kept = (cut.kept(analysis.coupling.axes[name]) for name in features)
         self._kept = [{dim: torch.as_tensor(ids, device=device) for dim, ids in own.items()} for own in kept]
@@ -49,7 +50,6 @@ class TeacherStudent:
         self.teacher.module.recompile()
         self._shown = _showing(cut.network, features).map_tensors(lambda x: self._laid_out(x).clone())
         self.student, self._has_live_norms = _for_training(self._shown, recipe.train_norms), recipe.train_norms
-        self._compiled: Forward | None = None
         buffers = self.student.module.named_buffers() if recipe.train_norms else ()
         self.trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}
         """The buffers that a norm in training mode may change."""
@@ -58,21 +58,10 @@ class TeacherStudent:
         for table in _large_tables(self.student, cut.indices):
             table.requires_grad_(False)
 
-    def compile_student(self, batch: Batch, seconds: float) -> None:
-        """`seconds` is the training that a new build could speed up.
-
-        It only gains on a CPU, where the passes of trained norms outweigh convolutions that run in bfloat16.
-        """
-        if self._has_live_norms and self._mixed and self.student.device.type == "cpu":
-            plain = Network.build(_in_training_mode(self._shown, True), self._shown.tensors, self._shown.signature, {})
-            may_build = repays_a_build(plain, seconds)
-            self._compiled = compiled(plain, self.student, lambda forward: self._run(forward, batch), may_build)
-
     def freeze_norms(self) -> None:
         """The student keeps its tensors, so the optimiser carries on."""
         if self._has_live_norms:
             self.student, self._has_live_norms = _for_training(self._shown, train_norms=False), False
-            self._compiled = None
 
     @torch.no_grad()
     def run_teacher(self, batch: Batch) -> list[Tensor]:
@@ -82,7 +71,7 @@ class TeacherStudent:
 
     def loss(self, batch: Batch, teacher_outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """What to minimise, and the part of it that is the outputs' divergence."""
-        shown, count = self._run(self._compiled or self.student, batch), self._outputs
+        shown, count = self._run(self.student, batch), self._outputs
         divergence = self._task.whole_divergence(shown[:count], teacher_outputs[:count], batch)
         extras = []
         if self._kept:
@@ -94,14 +83,17 @@ class TeacherStudent:
         # Tasks measure divergence on scales of their own, so the parts are balanced by their running means.
         now = torch.stack([part.detach().float() for part in (divergence, *(part for part, _, _ in extras))])
         now = now.nan_to_num(0, 0, 0)
-        self.loss_means = usual = now if self.loss_means is None else self.loss_means.lerp(now, 0.05)
+        usual = self.loss_means[: len(now)]
+        usual.copy_(torch.where(usual == 0, now, usual.lerp(now, 0.05)))
         total = divergence
         for (part, share, most), mean in zip(extras, usual[1:], strict=True):
             total = total + (share * usual[0] / mean.abs().clamp_min(1e-12)).clamp_max(most) * part
         return total, divergence
 
-    def _run(self, forward: Forward, batch: Batch) -> list[Tensor]:
-        with torch.autocast(self.teacher.device.type, torch.bfloat16) if self._mixed else nullcontext():
+    def _run(self, forward: Network, batch: Batch) -> list[Tensor]:
+        # A replayed step cannot use autocast's cache of cast weights.
+        device = self.teacher.device.type
+        with torch.autocast(device, torch.bfloat16, cache_enabled=False) if self._mixed else nullcontext():
             shown = forward(*(self._laid_out(tensor).clone() for tensor in batch.inputs))
         outputs = (x.float() if x.dtype == torch.bfloat16 else x for x in shown[: self._outputs])
         return [*outputs, *shown[self._outputs :]]
@@ -155,7 +147,7 @@ class _RelativeError(torch.autograd.Function):
         return error * (2 * gradient / size), None
 
 
-def _choose_features(analysis: Analysis, cut: Cut) -> list[str]:
+def _choose_features(analysis: Analysis, cut: Candidate) -> list[str]:
     """Residual sums, spread over the depth and ending with the last; in a model without them, the layers' inputs."""
     present, axes = {node.name for node in cut.network.graph.nodes}, analysis.coupling.axes
     sums = [branch.join for branch in find_branches(analysis.network.graph, analysis.coupling)]
@@ -194,18 +186,13 @@ def _showing(network: Network, features: list[str]) -> Network:
     return Network.build(graph, network.tensors, network.signature, {})
 
 
-def _in_training_mode(network: Network, train_norms: bool) -> fx.Graph:
+def _for_training(network: Network, train_norms: bool) -> Network:
     """Even with frozen norms it is in training mode, without which cuDNN refuses a recurrent layer's backward pass."""
     graph = network.copy_graph()
     set_training(graph, True, dropout=False, norms=train_norms)
     for node in graph.nodes:
         if "batch_norm" in operator_name(node) and has_argument(node, "momentum"):
             set_argument(node, "momentum", _NORM_MOMENTUM)
-    return graph
-
-
-def _for_training(network: Network, train_norms: bool) -> Network:
-    graph = _in_training_mode(network, train_norms)
     fuse(graph)
     keep_gradient_layouts(graph)
     if train_norms:

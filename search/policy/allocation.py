@@ -1,11 +1,11 @@
-"""The plan that loses least for a budget, and the uniform plan for the same budget."""
+"""The plan that loses least for a budget, by Lagrangian relaxation (Everett 1963), and the uniform plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pruning.plan import Plan
+from pruning.costs import Floats, padded
 from search.policy.cost_model import Share
 from search.space import Space
 
@@ -14,90 +14,73 @@ _BISECTIONS = 24
 
 
 class Allocator:
-    """Plans are held as one option number per dimension. Short rows of the tables repeat their last entry."""
+    """Returns each choice's value. Inside, a plan is held as the number of one option for each choice."""
 
-    def __init__(self, space: Space, share: Share, priced: Share | None = None) -> None:
-        """`share` must fit the budget. `priced` is what a saving is worth, if that is something else."""
-        self._space, self._share, self._priced = space, share, priced or share
-        self._last = np.array([len(dimension.options) - 1 for dimension in space.dimensions], dtype=np.int64)
-        self._rows = np.arange(len(self._last))
-        self._options = _table([dimension.options for dimension in space.dimensions]).astype(np.int64)
-        self._damage = _table([dimension.damage for dimension in space.dimensions])
-        self._none = np.zeros(len(space.branches), dtype=bool)
+    def __init__(self, space: Space, share: Share, priced: Share, pinned: Mapping[str, int]) -> None:
+        """`share` must fit the budget, and `priced` is what a saving is worth. `pinned` has some choices' options."""
+        self._space, self._share, self._priced = space, share, priced
+        spans = [slice(at, at + 1) if (at := pinned.get(c.key)) is not None else slice(None) for c in space.choices]
+        options = [choice.options[span] for choice, span in zip(space.choices, spans, strict=True)]
+        self._harm = padded([choice.harm[span] for choice, span in zip(space.choices, spans, strict=True)])
+        self._options, self._rows = padded(options), np.arange(len(options))
+        self._last = np.array([len(own) - 1 for own in options], dtype=np.int64)
 
-    def uniform(self, budget: float) -> Plan:
-        """One ratio for every group, as nearly as their options allow."""
+    def uniform(self, budget: float) -> Floats:
+        """One ratio for every width, as nearly as their options allow."""
+        is_width = np.array([choice.is_width for choice in self._space.choices])[:, None]
 
-        def at(ratio: float) -> tuple[NDArray, NDArray]:
-            return np.abs(self._options - self._options[:, -1:] * (1 - ratio)).argmin(axis=1), self._none
+        def at(ratio: float) -> NDArray:
+            return np.abs(self._options - self._options[:, -1:] * (1 - ratio * is_width)).argmin(axis=1)
 
-        return self._plan(*self._first_within(budget, at, 0, 1))
+        return self._values(self._first_within(budget, at, 0, 1))
 
-    def allocate(self, budget: float, group_weights: NDArray, branch_weights: NDArray) -> Plan:
-        """Minimise weighted damage plus a price on cost, raising the price until the plan fits the budget."""
-        damage = self._damage * group_weights[:, None]
-        drop_damage = np.array([branch.damage for branch in self._space.branches]) * branch_weights
-        choice, candidates = self._last, []
+    def allocate(self, budget: float, weights: Floats) -> tuple[float, Floats]:
+        """Minimise the weighted harm plus a price on cost, raising the price until the plan fits. Returns both."""
+        harm, picks, found = self._harm * weights[:, None], self._last, []
         # A layer's cost is a product of two widths, so each pass prices one with the other held where it last was.
         for _ in range(_RELINEARISATIONS):
-            choice, dropped = self._first_within(budget, self._pricing(choice, damage, drop_damage), -30, 30)
-            choice = np.minimum(choice, self._last)
-            filled = self._fill(choice, dropped, damage, budget)
-            present = ~self._space.inside[dropped].any(axis=0)
-            candidates.append(
-                (damage[self._rows, filled] @ present + drop_damage @ dropped, self._plan(filled, dropped))
-            )
-        return min(candidates, key=lambda candidate: candidate[0])[1]
+            picks = self._first_within(budget, self._pricing(picks, harm), -30, 30)
+            filled = self._fill(picks, harm, budget)
+            found.append((float(self._total(filled, harm)), self._values(filled)))
+        return min(found, key=lambda pair: pair[0])
 
-    def damage(self, plan: Plan, group_weights: NDArray, branch_weights: NDArray) -> float:
-        widths, dropped = self._space.encode(plan)
-        groups = self._damage[self._rows, (self._options < widths[:, None]).sum(axis=1)] * group_weights
-        branches = np.array([branch.damage for branch in self._space.branches]) * branch_weights
-        return float(groups @ ~(dropped @ self._space.inside) + branches @ dropped)
-
-    def _pricing(self, around: NDArray, damage: NDArray, drop_damage: NDArray) -> Callable[[float], tuple]:
-        widths, inside = self._options[self._rows, around], self._space.inside
-        now = self._priced(widths, self._none)
+    def _pricing(self, around: NDArray, harm: Floats) -> Callable[[float], NDArray]:
+        # What was taken away is priced as if it were there, so that it can come back.
+        values = self._values(np.where(self._values(around) == 0, self._last, around))
         extra = np.zeros(self._options.shape)
         for row in self._rows:
-            varied = np.tile(widths, (self._options.shape[1], 1))
+            varied = np.tile(values, (self._options.shape[1], 1))
             varied[:, row] = self._options[row]
-            extra[row] = self._priced(varied, self._none) - now
-        saving = now - self._priced(np.tile(widths, (len(inside), 1)), np.eye(len(inside), dtype=bool))
+            extra[row] = self._priced(varied)
+        extra -= self._priced(values)
 
-        def at(log_price: float) -> tuple[NDArray, NDArray]:
-            price = np.exp(log_price)
-            total = damage + price * extra
-            return total.argmin(axis=1), drop_damage < inside @ total.min(axis=1) + price * saving
+        def at(log_price: float) -> NDArray:
+            total = harm + np.exp(log_price) * extra
+            inner = self._space.contains @ total.min(axis=1)
+            return (total + inner[:, None] * (self._options != 0)).argmin(axis=1)
 
         return at
 
-    def _first_within(self, budget: float, at: Callable[[float], tuple], low: float, high: float) -> tuple:
+    def _first_within(self, budget: float, at: Callable[[float], NDArray], low: float, high: float) -> NDArray:
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            choice, dropped = at(middle)
-            fits = self._share(self._options[self._rows, choice], dropped) <= budget
-            low, high = (low, middle) if fits else (middle, high)
+            low, high = (low, middle) if self._share(self._values(at(middle))) <= budget else (middle, high)
         return at(high)
 
-    def _fill(self, choice: NDArray, dropped: NDArray, damage: NDArray, budget: float) -> NDArray:
+    def _fill(self, picks: NDArray, harm: Floats, budget: float) -> NDArray:
         """Spend what the last whole step left over, where it buys most."""
-        present = ~self._space.inside[dropped].any(axis=0)
-        while len(choice):
-            wider = np.minimum(choice + np.eye(len(choice), dtype=np.int64), self._last)
-            costs = self._share(self._options[self._rows, wider], dropped)
-            added = np.maximum(costs - self._share(self._options[self._rows, choice], dropped), 1e-12)
-            gains = (damage[self._rows, choice] - damage[self._rows, wider.diagonal()] + 1e-15) / added
-            possible = (costs <= budget) & (choice < self._last) & present
+        while len(picks):
+            wider = np.minimum(picks + np.eye(len(picks), dtype=np.int64), self._last)
+            costs, values = self._share(self._values(wider)), self._values(picks)
+            gains = self._total(picks, harm) - self._total(wider, harm) + 1e-12
+            possible = (costs <= budget) & (picks < self._last) & self._space.is_present(values) & (gains > 0)
             if not possible.any():
                 break
-            choice = wider[np.where(possible, gains, -np.inf).argmax()]
-        return choice
+            picks = wider[np.where(possible, gains / np.maximum(costs - self._share(values), 1e-12), -np.inf).argmax()]
+        return picks
 
-    def _plan(self, choice: NDArray, dropped: NDArray) -> Plan:
-        return self._space.decode(self._options[self._rows, choice], dropped)
+    def _total(self, picks: NDArray, harm: Floats) -> Floats:
+        return (harm[self._rows, picks] * self._space.is_present(self._values(picks))).sum(axis=-1)
 
-
-def _table(rows: list) -> NDArray:
-    width = max(map(len, rows), default=1)
-    return np.array([[*row, *row[-1:] * (width - len(row))] for row in rows], dtype=float).reshape(len(rows), width)
+    def _values(self, picks: NDArray) -> Floats:
+        return self._options[self._rows, picks]

@@ -1,8 +1,9 @@
 """Each result's drop, estimated from all of the job's results through their divergence.
 
 A drop that is measured on a few thousand labels is noisy, so the luckiest of several trials would win. Divergence is
-nearly free of noise, and the drop grows about in proportion to it. This is a Gaussian process around that line. A
-result whose own drop is precise keeps it; a noisy one takes what the others imply, the deep cuts above all.
+nearly free of noise, and the drop grows about in proportion to it. This is a Gaussian process around that line
+(Rasmussen and Williams 2006, chapter 2). A result whose own drop is precise keeps it; a noisy one takes what the
+others imply, the deep cuts above all.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from search.records import Run
+from search.runs import Run, Train
 
 _SCATTER = 0.4
 """How far a result's drop lies from the line, as a share of it. More trusts each result's own drop more."""
@@ -33,12 +34,12 @@ def drop_bounds(results: Sequence[Run], max_drop: float) -> dict[int, float]:
     It allows for having picked the best of several, for the noise of the test data, and for the worst part. It grows
     in proportion to the drop, so the search can aim by it.
     """
-    known = [(run.order, run.outcome) for run in results if run.outcome and run.outcome.noise]
+    known = [(run.step, run.outcome) for run in results if run.outcome and run.outcome.noise]
     if not known:
         return {}
     noises = [outcome.noise for _, outcome in known if outcome.noise]
     divergences = np.array([max(outcome.divergence, 1e-12) for _, outcome in known])
-    tuned = np.array([order.rung > 0 for order, _ in known])
+    tuned = np.array([isinstance(step, Train) for step, _ in known])
     drops, errors = _pooled(divergences, tuned, [outcome.drop for _, outcome in known], [n.drop_error for n in noises])
     part_drops, part_errors = _pooled(divergences, tuned, [n.part_drop for n in noises], [n.part_error for n in noises])
 
@@ -47,7 +48,7 @@ def drop_bounds(results: Sequence[Run], max_drop: float) -> dict[int, float]:
     margins = (np.array([noise.test_margin for noise in noises]) + errors) / max(max_drop, 1e-9)
     when_tested = drops / (1 - np.minimum(margins, _MOST_FOR_THE_TEST))
     bounds = np.max([when_chosen, when_tested, (part_drops + part_errors) / _PART_SHARE], 0)
-    return {order.index: bound for (order, _), bound in zip(known, bounds.tolist(), strict=True)}
+    return {step.index: bound for (step, _), bound in zip(known, bounds.tolist(), strict=True)}
 
 
 def _pooled(

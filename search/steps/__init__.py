@@ -15,15 +15,17 @@ from pruning.data.formats import describe
 from pruning.options import CutOptions
 from pruning.skips import noted_skips
 from pruning.timing.hardware import describe_hardware
-from search.records import ModelSummary, Preparation, Run, RunRequest, RunResult
+from search.model_summary import ModelSummary
+from search.records import Preparation, RunResult
 from search.report import Report
+from search.runs import Run, Step
 from search.spec import JobSpec
 from search.steps import preparing
 from search.steps.context import StepContext
 from search.steps.offline import inspect_model
 from search.steps.prepared_job import open_job
 from search.steps.recovery import within_memory
-from search.steps.running import run_rung
+from search.steps.running import run_step
 from search.steps.verifying import verify_winner
 
 __all__ = [
@@ -33,15 +35,15 @@ __all__ = [
     "check_card",
     "describe_hardware",
     "prepare",
-    "run_trial",
+    "run",
     "verify",
 ]
 
 
-def analyse_model(source: str, out: Path, context: StepContext) -> ModelSummary:
-    """`source` is a `.pt2` file; or a hub name or an archive of a library's folder, whose model is written to `out`."""
+def analyse_model(name: str, out: Path, context: StepContext) -> ModelSummary:
+    """`name` is that of a `.pt2` file; or of a hub model or a library's zipped folder, which is exported to `out`."""
     with context.occupied():
-        return inspect_model(libraries.as_archive(source, out / MODEL_FILE), CutOptions())
+        return inspect_model(libraries.as_archive(name, out / MODEL_FILE), CutOptions())
 
 
 def analyse_dataset(path: Path, context: StepContext) -> dict[str, Any]:
@@ -63,42 +65,46 @@ def prepare(
     own, others = [card_at(context.device)], cards or Cards()
     everyone = Cards(training=others.training or own, timing=others.timing + own)
 
-    def step(context: StepContext) -> Preparation:
+    def attempt(context: StepContext) -> Preparation:
         return preparing.prepare(spec, model, data, validation, test, out, context, everyone)
 
-    return within_memory("Preparing", step, context, out)
+    return within_memory("Preparing", attempt, context, out)
 
 
-def run_trial(
+def run(
     spec: JobSpec,
     model: Path,
     prepared: Path,
-    order: RunRequest,
-    previous: Path | None,
+    preparation: Preparation,
+    step: Step,
+    source: Path | None,
+    resumed: Path | None,
     out: Path,
     context: StepContext,
-    resumed: Path | None = None,
 ) -> RunResult:
-    """`previous` holds the files of the run whose weights it starts from, `resumed` those of the slice before."""
+    """`source` holds the files of the run whose weights it starts from, `resumed` those of the slice before."""
 
-    def step(context: StepContext) -> RunResult:
-        result = run_rung(*open_job(spec, model, prepared, context), order, previous, resumed, out)
-        return result.model_copy(update={"warnings": noted_skips()})
+    def attempt(context: StepContext) -> RunResult:
+        job = open_job(spec, model, prepared, preparation, context)
+        return run_step(job, preparation, step, source, resumed, out).model_copy(update={"warnings": noted_skips()})
 
-    return within_memory(f"Trial {order.trial}", step, context, out)
+    return within_memory(f"Trial {step.trial}", attempt, context, out)
 
 
 def verify(
     spec: JobSpec,
     model: Path,
     prepared: Path,
+    preparation: Preparation,
     runs: Sequence[Run],
     winner: int,
     files: Path,
     out: Path,
     context: StepContext,
 ) -> Report:
-    def step(context: StepContext) -> Report:
-        return verify_winner(*open_job(spec, model, prepared, context), runs, winner, files, out)
+    def attempt(context: StepContext) -> Report:
+        return verify_winner(
+            open_job(spec, model, prepared, preparation, context), preparation, runs, winner, files, out
+        )
 
-    return within_memory("Verifying", step, context, out)
+    return within_memory("Verifying", attempt, context, out)

@@ -12,16 +12,16 @@ from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.cards import Cards
 from pruning.checkpoint import MODEL_FILE
-from pruning.cutters.opening import open_cutter
 from pruning.graph.network import Network
 from pruning.runtimes import runtimes
+from pruning.structure.counting import node_macs
 from pruning.tasks.prepared_data import open_splits, prepare_splits
 from search.goals import GoalCheck
 from search.records import Figures
 from search.report import Report
 from search.spec import JobSpec
 from search.steps.context import StepContext
-from search.steps.prepared_job import DATA_FOLDER, PreparedJob, sample_of
+from search.steps.prepared_job import DATA_FOLDER, PreparedJob, cutter_for
 from search.steps.preparing import effort_for
 from search.steps.reports import REPORT_FILE, Counts
 from search.steps.search_space import cost_name
@@ -67,7 +67,7 @@ def check_result(
         context.progress("Reading the data")
         prepare_splits(dense, None, None, data, spec.data, spec.seed, scratch / DATA_FOLDER, context.progress)
         splits = open_splits(scratch / DATA_FOLDER)
-        cutter = open_cutter(dense, sample_of(dense, splits), spec.cuts)
+        cutter = cutter_for(dense, splits, spec)
         job = PreparedJob(spec, context, splits, cutter, effort_for(spec, context, Cards(), splits, cutter), scratch)
         scorer = scorer_on_test(job)
         splits.task.check_dense(scorer.dense_items())
@@ -80,7 +80,7 @@ def check_result(
         for name in {runtime.shipped, *runtime.companions} - {MODEL_FILE}:
             if (folder / name).exists():
                 shutil.copyfile(folder / name, files / name)
-        counts = Counts(round(float(cutter.costs.macs(*cutter.costs.dense))), dense.count_parameters())
+        counts = Counts(node_macs(cutter.analysis).total(), dense.count_parameters())
         measured = measure_shipped(job, scorer, pruned, runtime.load(files, dense.signature), files)
         counts = replace(counts, size_mb=job.stopwatch.dense_size_mb)
         figures = Figures(metric=None, latency_ms=measured.timing.dense_latency_ms, **vars(counts))

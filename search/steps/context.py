@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 
 from prunery.errors import InputError
-from pruning.options import LatencyOptions
 from pruning.resources import yield_resources
 from pruning.runtimes import runtimes
 from pruning.runtimes.base import Runtime
+from pruning.runtimes.options import LatencyOptions
 from pruning.skips import collecting_skips
+from pruning.timers import LocalTimer, Timer
 from pruning.timing.lock import working_on
 
 
@@ -42,6 +43,9 @@ class StepContext:
         if remedy := kind.missing():
             raise InputError("runtime_missing", f"This machine cannot use the runtime {kind.name}.", remedy)
         return kind(self._timing_device(options), options.threads, options.dtype)
+
+    def timer(self, options: LatencyOptions) -> Timer:
+        return LocalTimer(self.runtime(options))
 
     def _timing_device(self, options: LatencyOptions) -> str:
         if options.device == "cpu":

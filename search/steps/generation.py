@@ -19,10 +19,9 @@ from torch.nn.utils.rnn import pad_sequence
 from prunery._export import first_lines
 from prunery._pretrained import PRETRAINED_ZIP
 from pruning.data.preprocessing import TOKENIZER_FILE
-from pruning.libraries.encoder_decoders import generation_settings
-from pruning.libraries.generating import generate, library_model
-from pruning.libraries.origin import ORIGIN_FILE, origin_of
 from pruning.libraries.pretrained.checking import open_folder
+from pruning.origin.generating import generate, library_model
+from pruning.origin.record import ORIGIN_FILE, origin_of
 from pruning.skips import note_skip
 from pruning.tasks.language import LanguageModelling
 from pruning.tasks.sequences import SequenceTask
@@ -93,7 +92,7 @@ def _from_sources(job: PreparedJob, task: SequenceTask, models: Sequence[Any]) -
         return {name: tensor.to(job.runtime.device) for name, tensor in zip(names, tensors, strict=True)}
 
     inputs = opened(data.batch(np.random.default_rng(job.spec.seed).permutation(len(data))[:_PROMPTS]).inputs)
-    written = [generate(model, inputs, **generation_settings(rules)).tolist() for model in models]
+    written = [generate(model, inputs, **rules.generation_settings()).tolist() for model in models]
     if "input_ids" in inputs:
         pairs = zip(inputs["input_ids"], inputs.get("attention_mask", inputs["input_ids"]), strict=True)
         sources = Tokenizer.from_str(task.tokenizer).decode_batch([ids[real != 0].tolist() for ids, real in pairs])

@@ -11,30 +11,28 @@ from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
 from pruning.archive.smoke_test import check_runs
 from pruning.checkpoint import MODEL_FILE, write_checkpoint
-from pruning.cutters.opening import open_cutter
+from pruning.cutter import open_cutter
 from pruning.graph.batch_axes import original_inputs
-from pruning.graph.counting import node_macs
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import write_pretrained
-from pruning.libraries.source_dtype import round_to_source
-from pruning.options import CutOptions, LatencyOptions
+from pruning.options import CutOptions
+from pruning.origin.source_dtype import round_to_source
 from pruning.runtimes.base import Source
-from search.records import ModelSummary
+from pruning.runtimes.options import LatencyOptions
+from pruning.structure.counting import node_macs
+from search.model_summary import ModelSummary
 from search.report import Report
 from search.steps.context import StepContext
 from search.steps.reports import Counts, count_file, write_report
 from search.steps.stopwatch import SHORT, Stopwatch
 from search.steps.summary import model_warnings, summarise, why_nothing_can_be_cut
-from search.steps.tied_summary import with_ties
 
 _NOT_REPAIRED = "With no data, the model was neither repaired nor scored: expect a large loss until it is fine-tuned."
 
 
 def inspect_model(path: Path, cuts: CutOptions) -> ModelSummary:
     network = _read_checked(path)
-    sample = _sample(network)
-    cutter = open_cutter(network, sample, cuts)
-    return with_ties(summarise(cutter.analysis, cuts, sample), cutter)
+    return summarise(open_cutter(network, _sample(network), cuts))
 
 
 def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptions, out: Path) -> Report:
@@ -44,20 +42,18 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
     if cuts.criterion == "reconstruction":
         detail = "The reconstruction criterion needs data, and this command takes none."
         raise InputError("needs_data", detail, "Choose l1, l2 or fpgm, or use `prunery run`.")
-    dense, runtime = _read_checked(path), StepContext().runtime(latency)
+    dense, timer = _read_checked(path), StepContext().timer(latency)
+    runtime = timer.runtime
     cutter = open_cutter(dense, _sample(dense), cuts.model_copy(update={"criterion": cuts.criterion or "l2"}))
     cutter = cutter.proven(sample_inputs(dense.signature))
-    if not cutter.dimensions:
+    if not cutter.widths.dimensions:
         remedy = "`prunery inspect` lists every lock."
         raise InputError("nothing_to_cut", why_nothing_can_be_cut(cutter.analysis), remedy)
 
-    plan = cutter.uniform(ratio)
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
-    cut = cutter.cut(plan)
-    cutter.finish_without_data(cut, plan)
+    cutter.rank_by_weights()
+    cut = cutter.cut(cutter.widths.uniform(ratio))
     round_to_source(cut.network)
-    write_checkpoint(cut, dense, cuts.sparsity, out)
+    write_checkpoint(cut, dense, out)
 
     pruned = read(out / MODEL_FILE)
     counts, sparsity = count_file(cutter, pruned, _sample(dense))
@@ -65,7 +61,7 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
     inputs = sample_inputs(dense.signature, latency.batch)
     runtime.build(Source(cut.network, inputs, cutter.analysis.ledger.layers), out)
     with tempfile.TemporaryDirectory() as scratch:
-        stopwatch = Stopwatch(Source(dense, inputs), runtime, Path(scratch) / "dense")
+        stopwatch = Stopwatch(Source(dense, inputs), timer, Path(scratch) / "dense")
         timing, dense_mb = stopwatch.time_files(out, SHORT), stopwatch.dense_size_mb
     return write_report(
         out,

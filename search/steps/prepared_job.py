@@ -1,5 +1,6 @@
 """A prepared job, opened in a compute process."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,27 +9,25 @@ from safetensors.numpy import load_file
 from torch import Tensor
 
 from pruning.archive.reader import read
-from pruning.cutters.base import Cutter
-from pruning.cutters.opening import open_cutter
+from pruning.cutter import Cutter, open_cutter
 from pruning.data.dataset import Dataset
-from pruning.graph.analysis import Analysis
 from pruning.graph.network import Network
-from pruning.graph.rescale import rescale
-from pruning.plan import FLOAT, Precision
+from pruning.plan import FLOAT, Scheme
+from pruning.ranking.schemes import suitable_schemes
 from pruning.repair.calibration import Calibration
 from pruning.runtimes.base import Runtime, Source
 from pruning.scoring import Rows, Scorer, scorer_for
+from pruning.structure.analysis import Analysis
 from pruning.tasks.prepared_data import Splits, open_splits
 from pruning.training.batches import BatchCache
 from search.records import Preparation
 from search.space import Effort
 from search.spec import JobSpec
 from search.steps.context import StepContext
-from search.steps.int8_methods import int8_methods
 from search.steps.sample_sizes import divided, on_device
 from search.steps.stopwatch import Stopwatch, typical_inputs
 
-DATA_FOLDER, RANKS_FILE, PREPARATION_FILE = "data", "ranks.safetensors", "preparation.json"
+DATA_FOLDER, RANKS_FILE = "data", "ranks.safetensors"
 INT8_FOLDER, _DENSE_FOLDER = "int8", "dense"
 LEAST_RANGE_ROWS = 24
 """Static quantisation clips whatever exceeds the ranges seen on these rows."""
@@ -70,31 +69,33 @@ class PreparedJob:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return self.scorer_on(self.splits.validation, self.effort.validation, as_served=self.may_ship_dynamic_int8)
+        return self.scorer_on(self.splits.validation, self.effort.validation, as_served=self.may_mix_rows)
 
     @cached_property
-    def may_ship_dynamic_int8(self) -> bool:
-        """Such a file takes its ranges from each batch, so a row's answer depends on the rows beside it."""
-        return self.spec.precision != "float" and "dynamic" in int8_methods(self.cutter, self.runtime)
+    def schemes(self) -> list[Scheme]:
+        """Those beside float that suit the model and the runtime, the usual one first."""
+        return [scheme for scheme in suitable_schemes(self.analysis) if scheme in self.runtime.schemes]
+
+    @property
+    def may_mix_rows(self) -> bool:
+        """Whether it may ship a file in which a row's answer depends on the rows beside it."""
+        return self.spec.precision != "float" and any(scheme.mixes_rows for scheme in self.schemes)
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
-        return Stopwatch(self.source(self.dense), self.runtime, self.folder / _DENSE_FOLDER)
+        return Stopwatch(self.source(self.dense), self.context.timer(self.spec.latency), self.folder / _DENSE_FOLDER)
 
     @cached_property
     def runtime(self) -> Runtime:
         return self.context.runtime(self.spec.latency)
 
-    def source(self, network: Network, precision: Precision = FLOAT, for_timing: bool = False) -> Source:
+    def source(self, network: Network, scheme: Scheme = FLOAT, for_timing: bool = False) -> Source:
         """`for_timing` says that only the speed will count, so a rough calibration will do."""
         calibration = []
-        if precision.method == "static":
+        if scheme.needs_calibration:
             count = 2 if for_timing else max(self.effort.calibration // 4, LEAST_RANGE_ROWS)
             calibration = [batch.inputs for batch in self.rows(self.splits.train, count).batches("cpu")]
-        return Source(network, self._timed_inputs, self.analysis.ledger.layers, precision, calibration)
-
-    def rescaled(self, network: Network, scale: float) -> Network:
-        return rescale(network, self.splits.train.image_inputs, scale)
+        return Source(network, self._timed_inputs, self.analysis.ledger.layers, scheme, calibration)
 
     @cached_property
     def _timed_inputs(self) -> tuple[Tensor, ...]:
@@ -114,25 +115,28 @@ def sample_of(network: Network, splits: Splits) -> tuple[Tensor, ...]:
     return typical_inputs(splits.validation, network.signature.least_batch)
 
 
-_opened: dict[tuple[Path, str], tuple[PreparedJob, Preparation]] = {}
+def cutter_for(
+    network: Network, splits: Splits, spec: JobSpec, device: str = "cpu", unproven: Mapping[str, str] | None = None
+) -> Cutter:
+    return open_cutter(network, sample_of(network, splits), spec.cuts, device, unproven, splits.train.image_inputs)
 
 
-def open_job(spec: JobSpec, model: Path, prepared: Path, context: StepContext) -> tuple[PreparedJob, Preparation]:
+_opened: dict[tuple[Path, str], PreparedJob] = {}
+
+
+def open_job(spec: JobSpec, model: Path, prepared: Path, preparation: Preparation, context: StepContext) -> PreparedJob:
     """The latest job stays open, with the dense outputs that it has gathered."""
     key = (prepared, context.device)
     if key not in _opened:
         _opened.clear()
-        preparation = Preparation.model_validate_json((prepared / PREPARATION_FILE).read_bytes())
         space, splits = preparation.space, open_splits(prepared / DATA_FOLDER)
-        network = read(model).with_extras(splits.extras)
-        cutter = open_cutter(network, sample_of(network, splits), spec.cuts, context.device, space.unproven)
+        cutter = cutter_for(read(model).with_extras(splits.extras), splits, spec, context.device, space.unproven)
+        cutter.subject.state.update(load_file(prepared / RANKS_FILE))
         effort = divided(on_device(space.effort, context.device), context.rows_divisor)
-        job = PreparedJob(spec, context, splits, cutter, effort, prepared)
-        job.cutter.state = load_file(prepared / RANKS_FILE)
-        _opened[key] = job, preparation
-    job, preparation = _opened[key]
+        _opened[key] = PreparedJob(spec, context, splits, cutter, effort, prepared)
+    job = _opened[key]
     job.spec, job.context = spec, context
-    return job, preparation
+    return job
 
 
 def close_job() -> None:

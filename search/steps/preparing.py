@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 from pathlib import Path
 
 from safetensors.numpy import save_file
@@ -10,13 +11,14 @@ from pruning.archive.reader import read
 from pruning.cards import Cards, weakest
 from pruning.checkpoint import ONNX_FILE
 from pruning.cuda import card_at
-from pruning.cutters.base import Cutter
-from pruning.cutters.opening import open_cutter
-from pruning.graph.counting import activation_sizes
+from pruning.cutter import Cutter
+from pruning.modifiers.drop import Drop
+from pruning.probing import Prober
 from pruning.repair.calibration import samples_to_fit, up_to_last_site
 from pruning.repair.sites import find_sites
 from pruning.runtimes.base import FILE_VERSION
 from pruning.skips import noted_skips
+from pruning.structure.counting import activation_sizes, node_macs
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.tasks.sequences import SequenceTask
 from pruning.timing.clock import Length
@@ -26,18 +28,16 @@ from search.spec import JobSpec
 from search.steps.context import StepContext
 from search.steps.dtypes import check_dtype
 from search.steps.generation import generation_seconds
-from search.steps.precisions import measure_precisions
 from search.steps.prepared_job import (
     DATA_FOLDER,
-    PREPARATION_FILE,
     RANKS_FILE,
     PreparedJob,
-    sample_of,
+    cutter_for,
 )
 from search.steps.rare_classes import repeat_rare_rows
 from search.steps.reachable import check_counted_goal, check_size_goal
 from search.steps.sample_sizes import Workload, divided, gain_of, plan_effort, rows_wanted
-from search.steps.scales import measure_scales, possible_scales
+from search.steps.schemes import measure_schemes
 from search.steps.screening import (
     check_resolution,
     check_test_data,
@@ -46,15 +46,13 @@ from search.steps.screening import (
     without_nan_training_rows,
 )
 from search.steps.search_space import make_space
-from search.steps.sensitivity import Sensitivity, measure_sensitivity
 from search.steps.stopwatch import BASELINE, LONG, final_length, typical_inputs
 from search.steps.summary import summarise
-from search.steps.tied_summary import with_ties
 
 # Shares of the budget by which probing must be over.
-_SENSITIVITY_SHARE, _LATENCY_SHARE = 0.22, 0.3
-_PRECISION_SHARE = 0.12
-"""Of the budget, after which no further precision is tried."""
+_HARM_SHARE, _LATENCY_SHARE = 0.22, 0.3
+_SCHEMES_SHARE = 0.12
+"""Of the budget, after which no further scheme is tried."""
 
 
 def prepare(
@@ -80,15 +78,13 @@ def prepare(
     leave_out_seen_test_rows(folder)
     splits = open_splits(folder)
     network = network.with_extras(splits.extras)
-    sample = sample_of(network, splits)
-    scales = possible_scales(network, splits.train.image_inputs, sample) if spec.cuts.rescale else []
 
     context.progress("Finding what can be cut, and proving it")
-    cutter = open_cutter(network, sample, spec.cuts, context.device)
-    check_counted_goal(spec, cutter, scales)
+    cutter = cutter_for(network, splits, spec, context.device)
+    check_counted_goal(spec, cutter)
     inputs = typical_inputs(splits.validation, network.signature.fixed_batch or 2)
     cutter = cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed)
-    check_counted_goal(spec, cutter, scales)
+    check_counted_goal(spec, cutter)
     job = PreparedJob(spec, context, splits, cutter, effort_for(spec, context, cards, splits, cutter), out)
     job = without_nan_training_rows(job)
     least_graph_mb = check_size_goal(job)
@@ -107,18 +103,19 @@ def prepare(
     build_seconds = time.monotonic() - build_start
     check_dtype(job, dense)
     timing = stopwatch.compare(dense, dense, LONG if spec.goal.latency_ms else Length(0.1, 1))
-    summary = with_ties(summarise(job.analysis, spec.cuts, sample), cutter)
+    summary = summarise(cutter)
 
-    precisions, probing_start = None, time.monotonic()
+    schemes, probing_start = None, time.monotonic()
     if spec.precision != "float":
         context.progress("Quantising the dense model")
-        precisions = measure_precisions(job, probing_start + _PRECISION_SHARE * seconds)
-    scale_options = measure_scales(job, scales) if scales else []
+        schemes = measure_schemes(job, probing_start + _SCHEMES_SHARE * seconds)
     # The other probes keep their own time.
     probes_start = start + time.monotonic() - probing_start
-    context.progress(f"Probing {len(job.cutter.dimensions)} groups and {len(job.analysis.branches)} residual branches")
-    sensitivity = measure_sensitivity(job, probes_start + _SENSITIVITY_SHARE * seconds)
-    space = make_space(job, sensitivity, precisions, scale_options, timing, probes_start + _LATENCY_SHARE * seconds)
+    context.progress(f"Probing {len(cutter.widths.dimensions)} groups and {len(summary.branches)} residual branches")
+    prober = Prober(job.calibration, partial(job.scorer_on, job.splits.validation), job.effort.probe)
+    skipped = cutter.probe(prober, probes_start + _HARM_SHARE * seconds, spec.seed)
+    del prober
+    space = make_space(job, schemes, timing, probes_start + _LATENCY_SHARE * seconds)
     space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds) + generation_seconds(job)
     # The teacher runs forwards, and the smaller student forwards and backwards.
     faster = gain_of(weakest(cards.training)) / gain_of(card_at(context.device))
@@ -143,33 +140,32 @@ def prepare(
             latency_ms=timing.latency_ms + space.call_overhead_ms,
             size_mb=dense_mb,
         ),
-        baselines={"int8": precisions.baseline} if precisions else {},
+        baselines={"int8": schemes.baseline} if schemes else {},
         hardware=timing.hardware,
         samples={"train": training_rows, "validation": len(job.scorer.rows), "test": job.test_rows},
         sensitivity={
-            dimension.name: sensitivity.damage(dimension, [math.ceil(dimension.width / 2)])[0]
-            for dimension in job.cutter.dimensions
+            dimension.name: cutter.widths.harm(dimension, [math.ceil(dimension.width / 2)])[0]
+            for dimension in cutter.widths.dimensions
         },
-        branch_sensitivity=sensitivity.branches,
+        branch_sensitivity={choice.name: choice.harm[0] for choice in space.choices if choice.modifier == Drop.name},
         warnings=[
             *summary.warnings,
             *splits.warnings,
             *job.cutter.warnings,
-            *(precisions.warnings if precisions else []),
-            *_search_warnings(job, space, sensitivity),
+            *(schemes.warnings if schemes else []),
+            *_search_warnings(job, space, skipped),
             *noted_skips(),
         ],
         seconds=time.monotonic() - start,
         space=space,
     )
-    save_file(job.cutter.state, out / RANKS_FILE)
-    (out / PREPARATION_FILE).write_text(preparation.model_dump_json(), encoding="utf-8")
+    save_file(cutter.subject.state, out / RANKS_FILE)
     return preparation
 
 
 def effort_for(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits, cutter: Cutter) -> Effort:
-    macs = round(float(cutter.costs.macs(*cutter.costs.dense)))
-    sizes, probes = activation_sizes(cutter.analysis), len(cutter.dimensions) + len(cutter.analysis.branches)
+    macs = node_macs(cutter.analysis).total()
+    sizes, probes = activation_sizes(cutter.analysis), len(cutter.widths.dimensions) + len(cutter.analysis.branches)
     sites = find_sites(cutter.analysis)
     calibrated = up_to_last_site(cutter.analysis.network, sites)
     load = Workload(
@@ -201,18 +197,16 @@ def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, build_s
         builds = build_seconds
     else:
         # No file has been built yet, and the exporter for shipping is the slower one.
-        builds = 2 * files + min(build_seconds, 30) * (6 if job.runtime.int8_methods else 1)
-    return 2 + scoring + timing + files + builds + BASELINE.seconds * bool(job.runtime.int8_methods)
+        builds = 2 * files + min(build_seconds, 30) * (6 if job.runtime.schemes else 1)
+    return 2 + scoring + timing + files + builds + BASELINE.seconds * bool(job.runtime.schemes)
 
 
-def _search_warnings(job: PreparedJob, space: Space, sensitivity: Sensitivity) -> list[str]:
+def _search_warnings(job: PreparedJob, space: Space, skipped: int) -> list[str]:
     found = []
-    if sensitivity.skipped:
-        found.append(f"The budget left no time for {sensitivity.skipped} probes, so the plans are rougher than usual.")
+    if skipped:
+        found.append(f"The budget left no time for {skipped} probes, so the plans are rougher than usual.")
     if space.cost == "macs" and not job.spec.goal.macs:
         found.append("Cuts barely change this model's latency at this batch size, so the search traded MACs instead.")
     if job.spec.cuts.rescale and space.cost in ("params", "size"):
         found.append("Smaller images save no parameters, so for this goal the search leaves them as they are.")
-    elif job.spec.cuts.rescale and not space.scales:
-        found.append("Smaller images change how this model's layers are coupled, so the search did not rescale them.")
     return found

@@ -12,11 +12,10 @@ from torch import Tensor
 
 from prunery._verdicts import Verdict
 from pruning.checkpoint import compressed_bytes
-from pruning.cutters.base import Cutter
-from pruning.cutters.opening import analyse_at
-from pruning.graph.counting import node_macs
+from pruning.cutter import Cutter, analyse_at
 from pruning.graph.network import Network
 from pruning.skips import noted_skips
+from pruning.structure.counting import node_macs
 from pruning.tasks import Task
 from pruning.tasks.intervals import Comparison
 from search.records import Figures, Timing
@@ -83,11 +82,11 @@ def write_report(
 
 def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tuple[Counts, Sparsity | None]:
     """Count a network that was read back from its file. Zeroed parameters do not count."""
-    zeros, params = cutter.count_zeros(pruned), pruned.count_parameters()
-    counts = Counts(node_macs(analyse_at(pruned, sample)).total(), params - (zeros or 0))
-    if zeros is None:
-        return counts, None
-    return counts, Sparsity(
+    macs, params = node_macs(analyse_at(pruned, sample)).total(), pruned.count_parameters()
+    if cutter.options.saves_work:
+        return Counts(macs, params), None
+    zeros = params - sum(int(weight.count_nonzero()) for weight in pruned.module.parameters())
+    return Counts(macs, params - zeros), Sparsity(
         zeros=zeros,
         zero_share=zeros / max(params, 1),
         dense_compressed_bytes=compressed_bytes(cutter.analysis.network),

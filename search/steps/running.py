@@ -1,18 +1,19 @@
-"""One run: a trial's first rung, or a slice of its fine-tune."""
+"""Carrying out a step of the search."""
 
 import math
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from pruning.checkpoint import MODEL_FILE, load_weights, write_checkpoint
-from pruning.graph.shrink import Cut
-from pruning.libraries.source_dtype import round_to_source
+from pruning.checkpoint import load_weights, write_checkpoint
+from pruning.origin.source_dtype import round_to_source
 from pruning.scoring import Score
+from pruning.structure.shrink import Candidate
 from pruning.tasks.parts import worst_part
 from pruning.timing.lock import seconds_waited
 from search.goals import GoalCheck, dominates
-from search.records import STATE_FILE, Noise, Preparation, RunRequest, RunResult, Timing, TrialScore
+from search.records import STATE_FILE, Noise, Preparation, RunResult, Timing, TrialScore
+from search.runs import Cut, Measure, Step, Train
 from search.steps import shipping
 from search.steps.fine_tuning import train_slice
 from search.steps.prepared_job import PreparedJob
@@ -30,75 +31,106 @@ _LABEL_NOISE = 10.0
 """The summed loss of about three confident mistakes. A change that is small beside it counts for little."""
 
 
-def run_rung(
-    job: PreparedJob,
-    preparation: Preparation,
-    order: RunRequest,
-    previous: Path | None,
-    resumed: Path | None,
-    out: Path,
+def run_step(
+    job: PreparedJob, preparation: Preparation, step: Step, source: Path | None, resumed: Path | None, out: Path
 ) -> RunResult:
-    start, waited = time.monotonic(), seconds_waited()
-    rung = _Rung(job, preparation, order, previous, out, start)
-    cut = rung.starting_point(needs_weights=resumed is None)
-    piece, curve = train_slice(job, order, cut, resumed, out) if order.rung else (None, [])
-    scoring_start = time.monotonic()
-    result = rung.assess(cut, is_last=not piece or piece.is_last) if not piece or piece.is_scored else rung.unchanged()
-    end = time.monotonic()
-    return result.model_copy(
-        update={
-            "slice": piece and piece.model_copy(update={"loss": rung.scored_loss}),
-            "curve": curve,
-            "seconds": end - start,
-            "scoring_seconds": end - scoring_start - rung.timing_seconds,
-            "lock_wait_seconds": seconds_waited() - waited,
-        }
-    )
+    """`source` holds the files that it starts from, and `resumed` the training state."""
+    run, waited = _Run(job, preparation, step, source, out), seconds_waited()
+    match step:
+        case Cut():
+            result = run.cut(step)
+        case Measure():
+            result = run.measure(step)
+        case Train():
+            result = run.train(step, resumed)
+    seconds = {"seconds": time.monotonic() - run.start, "lock_wait_seconds": seconds_waited() - waited}
+    return result.model_copy(update=seconds)
 
 
-class _Rung:
-    def __init__(
-        self,
-        job: PreparedJob,
-        preparation: Preparation,
-        order: RunRequest,
-        previous: Path | None,
-        out: Path,
-        start: float,
-    ) -> None:
-        self._job, self._preparation, self._order, self._previous, self._out = job, preparation, order, previous, out
-        self._space, self._goal_check, self._start = preparation.space, GoalCheck.of(job.spec, preparation), start
-        costs, encoded = self._space.costs_at(order.scale), self._space.encode(order)
-        self._counts = Counts(round(float(costs.macs(*encoded))), round(float(costs.params(*encoded))))
+class _Run:
+    def __init__(self, job: PreparedJob, preparation: Preparation, step: Step, source: Path | None, out: Path) -> None:
+        self._job, self._preparation, self._step, self._source, self._out = job, preparation, step, source, out
+        self._space, self._goal_check = preparation.space, GoalCheck.of(job.spec, preparation)
+        self._counts = Counts(*(self._space.costs.count(name, step.plan) for name in ("macs", "params")))
         self._shipped: Shipped | None = None
-        self.timing_seconds = 0.0
-        self.scored_loss: float | None = None
+        self.start = time.monotonic()
 
-    def starting_point(self, needs_weights: bool = True) -> Cut:
-        job, order = self._job, self._order
-        cut = job.cutter.cut(order.plan)
-        if self._previous is not None:
-            load_weights(cut.network, self._previous)
-        elif needs_weights and not self._space.is_uncut(order.plan.model_copy(update={"scale": 1})):
-            job.cutter.repair(cut, order.plan, job.calibration)
-        return replace(cut, network=job.rescaled(cut.network, order.scale))
+    def cut(self, step: Cut) -> RunResult:
+        candidate = self._starting_point()
+        scoring_start = time.monotonic()
+        score = self._score(candidate, builds=self._job.builds_every_trial)
+        timing_start = time.monotonic()
+        timing = self._time(step, candidate, score)
+        scoring_start += time.monotonic() - timing_start
+        ours = self._standing(score, timing)
+        if has_files := _may_win(self._goal_check, ours, step.rivals) or _is_on_front(ours, step.rivals):
+            self._write(candidate, score, timing)
+        figures = {"timing": timing, "has_files": has_files, "scoring_seconds": time.monotonic() - scoring_start}
+        return self._result(score).model_copy(update=figures)
 
-    def assess(self, cut: Cut, is_last: bool) -> RunResult:
-        """Score the cut, time it if that is asked for, and write its files if it is worth keeping."""
-        order, notes, is_timed = self._order, self._order.notes, self._order.timed and is_last
-        score = self._score(cut, is_timed)
-        self.scored_loss = score.divergence * self._label_factor(score)
-        if notes.divergence is not None and self.scored_loss > notes.divergence:
-            if notes.earlier and (notes.earlier.has_files or not is_last):
-                # Latency depends on the plan alone, so these weights will do for timing it.
-                return self.unchanged(self._time(cut, score) if is_timed else None)
-            cut = self.starting_point()
-            score = self._score(cut, is_timed)
-        timing = self._time(cut, score) if is_timed or notes.timing is None else notes.timing
-        ours, scored = self._standing(score, timing), score.comparison
-        has_files = order.rung > 0 or _may_win(self._goal_check, ours, notes.rivals) or _is_on_front(ours, notes.rivals)
-        if has_files:
-            self._write(cut, score, timing)
+    def measure(self, step: Measure) -> RunResult:
+        """On the file to ship, where a trial's own timing may have been of a draft. One without files gets them."""
+        job = self._job
+        if self._source is None:
+            score = self._score(candidate := self._starting_point(), builds=True)
+            self._write(candidate, score, timing := job.stopwatch.time_files(self._out, LONG))
+            return self._result(score).model_copy(update={"timing": timing})
+        if not ((folder := self._source) / job.runtime.shipped).exists():
+            shipping.build(job, self._starting_point().network, step.plan.scheme, folder := self._out)
+        timing = job.stopwatch.time_files(folder, LONG)
+        self._remove_model_files()
+        return step.earlier.model_copy(update={"timing": timing, "has_files": False})
+
+    def train(self, step: Train, resumed: Path | None) -> RunResult:
+        """A slice that is not scored, or has gained nothing, repeats the figures that it had to beat."""
+        candidate, earlier = self._starting_point(repairs=resumed is None), step.earlier
+        piece, curve = train_slice(self._job, step, candidate, resumed, self._out)
+        scoring_start, result = time.monotonic(), earlier.model_copy(update={"has_files": False, "timing": None})
+        if piece.is_scored:
+            score = self._score(candidate)
+            piece.loss = score.divergence * self._label_factor(score, earlier)
+            if piece.loss <= earlier.loss:
+                assert earlier.timing
+                self._write(candidate, score, earlier.timing, earlier.size_mb)
+                result = self._result(score).model_copy(update={"label_factor": self._label_factor(score, earlier)})
+            else:
+                self._remove_model_files()
+        seconds = time.monotonic() - scoring_start
+        return result.model_copy(update={"slice": piece, "curve": curve, "scoring_seconds": seconds})
+
+    def _starting_point(self, repairs: bool = True) -> Candidate:
+        job, plan = self._job, self._step.plan
+        candidate = job.cutter.cut(plan, job.calibration if repairs and self._source is None else None)
+        if self._source is not None:
+            load_weights(candidate.network, self._source)
+        return candidate
+
+    def _score(self, candidate: Candidate, builds: bool = False) -> Score:
+        job, scheme = self._job, self._step.plan.scheme
+        round_to_source(candidate.network)
+        if scheme.rounds or builds:
+            self._remove_model_files()
+            self._shipped = shipping.build(job, candidate.network, scheme, self._out)
+        if scheme.rounds:
+            return shipping.score_files(job, self._out, job.scorer)
+        return job.scorer.score(candidate.network)
+
+    def _time(self, step: Cut, candidate: Candidate, score: Score) -> Timing:
+        """Or the predicted timing, if a true one could change nothing."""
+        job = self._job
+        if step.predicted and not self._shipped:
+            may_win = _may_win(self._goal_check, self._standing(score, step.predicted), step.rivals)
+            if not may_win or self._space.cost != "latency":
+                return step.predicted
+            self._shipped = shipping.build(job, candidate.network, step.plan.scheme, self._out)
+        length = length_after(time.monotonic() - self.start)
+        if self._shipped:
+            return job.stopwatch.time_files(self._out, length)
+        job.stopwatch.overhead_ms = self._space.call_overhead_ms
+        return job.stopwatch.time_draft(job.source(candidate.network), length)
+
+    def _result(self, score: Score) -> RunResult:
+        scored = score.comparison
         return RunResult(
             metric=scored.metric,
             drop=scored.drop,
@@ -108,19 +140,13 @@ class _Rung:
             divergence=score.divergence,
             macs=self._counts.macs,
             params=self._counts.params,
-            timing=timing if is_timed else None,
+            timing=None,
             size_mb=self._shipped.size_mb if self._shipped else None,
             quantisation=self._shipped.quantisation if self._shipped else None,
-            has_files=has_files,
+            has_files=True,
             seconds=0,
             label_loss=score.label_loss,
-            label_factor=self._label_factor(score),
         )
-
-    def unchanged(self, timing: Timing | None = None) -> RunResult:
-        assert self._order.notes.earlier
-        self._remove_model_files()
-        return self._order.notes.earlier.model_copy(update={"has_files": False, "timing": timing})
 
     def _noise(self, score: Score) -> Noise | None:
         if self._goal_check.goal.max_drop is None:
@@ -138,53 +164,25 @@ class _Rung:
         max_drop = self._goal_check.goal.max_drop
         return [] if max_drop is None else [part.name for part in score.parts if part.is_harmed(max_drop)][:_MOST_NAMED]
 
-    def _label_factor(self, score: Score) -> float:
+    def _label_factor(self, score: Score, earlier: RunResult) -> float:
         """Labels buy accuracy with likeness to the dense model, which divergence alone would count as harm."""
-        earlier, noise = self._order.notes.earlier, _LABEL_NOISE / len(self._job.scorer.rows)
-        if earlier is None or earlier.label_loss is None or score.label_loss is None:
+        if earlier.label_loss is None or score.label_loss is None:
             return 1
         if min(earlier.label_loss, score.label_loss) < 0:
             return earlier.label_factor
+        noise = _LABEL_NOISE / len(self._job.scorer.rows)
         return earlier.label_factor * math.sqrt((score.label_loss + noise) / (earlier.label_loss + noise))
 
-    def _score(self, cut: Cut, is_timed: bool) -> Score:
-        """A float file computes what its network does, so only an int8 one has to be scored itself."""
-        job, precision = self._job, self._order.precision
-        round_to_source(cut.network)
-        if precision.is_int8 or (job.builds_every_trial and is_timed):
-            self._remove_model_files()
-            self._shipped = shipping.build(job, cut.network, precision, self._out)
-        return shipping.score_files(job, self._out, job.scorer) if precision.is_int8 else job.scorer.score(cut.network)
-
-    def _time(self, cut: Cut, score: Score) -> Timing:
-        """Or the timing that came with the request, if no new one could change anything."""
-        job, order, known, start = self._job, self._order, self._order.notes.timing, time.monotonic()
-        if known and not self._shipped:
-            is_contender = order.rung or _may_win(self._goal_check, self._standing(score, known), order.notes.rivals)
-            if not is_contender or self._space.cost != "latency":
-                return known
-        # A contender's speed decides the job, so it is timed on the file to ship and not on a draft.
-        if not self._shipped and (job.runtime.builds_slowly or (order.rung and job.runtime.shipped != MODEL_FILE)):
-            self._shipped = shipping.build(job, cut.network, order.precision, self._out)
-        length = LONG if order.rung else length_after(time.monotonic() - self._start)
-        if self._shipped:
-            timing = job.stopwatch.time_files(self._out, length)
-        else:
-            job.stopwatch.overhead_ms = self._space.call_overhead_ms
-            timing = job.stopwatch.time_draft(job.source(cut.network), length)
-        self.timing_seconds = time.monotonic() - start
-        return timing
-
-    def _standing(self, score: Score, timing: Timing) -> TrialScore:
-        size_mb = self._shipped.size_mb if self._shipped else self._order.notes.size_mb
+    def _standing(self, score: Score, timing: Timing, size_mb: float | None = None) -> TrialScore:
+        """`size_mb` is the plan's, if this run has built no file."""
+        size_mb, scored = self._shipped.size_mb if self._shipped else size_mb, score.comparison
         cost = self._goal_check.cost(self._counts.macs, self._counts.params, timing, size_mb)
-        scored = score.comparison
         return TrialScore(cost, score.divergence, scored.drop, scored.drop_bound, size_mb, bool(self._harmed(score)))
 
-    def _write(self, cut: Cut, score: Score, timing: Timing) -> None:
-        job, order, preparation, out = self._job, self._order, self._preparation, self._out
-        write_checkpoint(cut, job.dense, job.spec.cuts.sparsity, out, order.scale, job.splits.train.image_inputs)
-        is_shipped, ours = (out / job.runtime.shipped).exists(), self._standing(score, timing)
+    def _write(self, candidate: Candidate, score: Score, timing: Timing, size_mb: float | None = None) -> None:
+        job, preparation, out = self._job, self._preparation, self._out
+        write_checkpoint(candidate, job.dense, out)
+        is_shipped, ours = (out / job.runtime.shipped).exists(), self._standing(score, timing, size_mb)
         write_report(
             out,
             Counts(preparation.dense.macs, preparation.dense.params, preparation.dense.size_mb),
@@ -192,13 +190,13 @@ class _Rung:
             timing,
             score.comparison,
             job.splits.task,
-            trial=order.trial,
+            trial=self._step.trial,
             **Judgement(self._goal_check, score.comparison, score.parts, ours.cost, ours.size_mb).report_fields(),
             verified=False,
             samples=len(job.scorer.rows),
             shipped=job.runtime.shipped if is_shipped else None,
             quantisation=self._shipped.quantisation if self._shipped else None,
-            scale=order.scale,
+            scale=self._step.plan.image_scale,
             baselines=preparation.baselines,
             spec=job.spec.model_dump(mode="json"),
             warnings=[*preparation.warnings, _UNVERIFIED, *([_PREDICTED] if timing.predicted else [])],
@@ -212,7 +210,7 @@ class _Rung:
 
 def _may_win(goal_check: GoalCheck, ours: TrialScore, rivals: list[TrialScore]) -> bool:
     """With `max_drop` alone, later results change which is best, but it will diverge least for its cost."""
-    if goal_check.limit is not None:
+    if goal_check.max_drop_alone is not None:
         return not any(dominates((rival.cost, rival.divergence), (ours.cost, ours.divergence)) for rival in rivals)
     is_only_unharmed = not ours.is_harmful and all(rival.is_harmful for rival in rivals)
     return is_only_unharmed or all(goal_check.rank(ours) < goal_check.rank(rival) for rival in rivals)

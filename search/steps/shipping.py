@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from pruning.graph.network import Network
-from pruning.plan import Precision
+from pruning.plan import Scheme
 from pruning.scoring import Score, Scorer
 from pruning.tasks.intervals import Comparison
 from search.records import Baseline, Quantisation, Timing
@@ -19,16 +19,16 @@ class Shipped:
     quantisation: Quantisation | None
 
 
-def build(job: PreparedJob, network: Network, precision: Precision, folder: Path, is_draft: bool = False) -> Shipped:
+def build(job: PreparedJob, network: Network, scheme: Scheme, folder: Path, is_draft: bool = False) -> Shipped:
     folder.mkdir(parents=True, exist_ok=True)
-    int8 = job.runtime.build(replace(job.source(network, precision), is_draft=is_draft), folder)
+    int8 = job.runtime.build(replace(job.source(network, scheme), is_draft=is_draft), folder)
     if not int8:
         return Shipped(job.runtime.size_mb(folder), None)
     present = {node.name for node in network.graph.nodes}
     layers = dict.fromkeys(layer.name for layer in job.analysis.ledger.layers if layer.node in present)
     quantisation = Quantisation(
-        method=precision.method,
-        reduce_range=precision.method not in job.runtime.full_range_methods,
+        method=scheme.activations,
+        reduce_range=scheme.model_copy(update={"float_layers": ()}) not in job.runtime.full_range_schemes,
         int8_layers=[name for name in layers if name in int8],
         float_layers=[name for name in layers if name not in int8],
     )
@@ -38,7 +38,7 @@ def build(job: PreparedJob, network: Network, precision: Precision, folder: Path
 def score_files(job: PreparedJob, folder: Path, scorer: Scorer) -> Score:
     """On all of this worker's threads, however few the model is timed on."""
     runtime = replace(job.runtime, threads=torch.get_num_threads())
-    return runtime.score(runtime.load(folder, job.dense.signature), scorer)
+    return scorer.score(runtime.load(folder, job.dense.signature))
 
 
 def as_baseline(scored: Comparison, timing: Timing, size_mb: float) -> Baseline:

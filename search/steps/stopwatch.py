@@ -4,15 +4,16 @@ import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from pruning.data.dataset import Dataset
-from pruning.runtimes.base import Artifact, Runtime, Source
+from pruning.runtimes.base import Artifact, Source
 from pruning.skips import note_skip
+from pruning.timers import Timer
 from pruning.timing.clock import LEAST_TURNS, Length
-from pruning.timing.hardware import describe_hardware
 from search.records import Timing
 from search.spec import JobSpec
 
@@ -34,24 +35,25 @@ def length_after(seconds: float) -> Length:
 
 
 class Stopwatch:
-    def __init__(self, dense: Source, runtime: Runtime, folder: Path) -> None:
+    def __init__(self, dense: Source, timer: Timer, folder: Path) -> None:
         """The dense model's own file is built into `folder` when it is first needed, unless it is there already."""
-        self.inputs, self.runtime = dense.inputs, runtime
+        self.inputs, self.timer, self.runtime = dense.inputs, timer, timer.runtime
         self.overhead_ms = 0.0
         """Added to every call of a draft."""
         self._dense, self._folder = dense, folder
 
     def time_draft(self, source: Source, length: Length | None = None) -> Timing:
         dense, start = self.dense_draft, time.monotonic()
-        draft = self.runtime.draft(source)
+        draft = self.timer.draft(source)
         return self.compare(dense, draft, length or length_after(time.monotonic() - start), self.overhead_ms)
 
-    def time_files(self, folder: Path, length: Length) -> Timing:
+    def time_files(self, folder: Path, length: Length, at_hand: Artifact | None = None) -> Timing:
         """Time a file against the dense model, built and loaded in the same way."""
-        return self.compare(self.dense_file, self.runtime.load(folder, self._dense.network.signature), length)
+        return self.compare(self.dense_file, self.timer.load(folder, self._dense.network.signature, at_hand), length)
 
-    def compare(self, dense: Artifact, candidate: Artifact, length: Length, overhead_ms: float = 0) -> Timing:
-        result = self.runtime.time(dense, candidate, self.inputs, length, overhead_ms)
+    def compare(self, dense: Any, candidate: Any, length: Length, overhead_ms: float = 0) -> Timing:
+        """Of two models that the timer has loaded."""
+        result = self.timer.time(dense, candidate, self.inputs, length, overhead_ms)
         if not result.was_alone:
             note_skip(
                 "Another Prunery process on this host did not pause for a timing, so the latency may be too high."
@@ -62,7 +64,7 @@ class Stopwatch:
             dense_latency_ms=result.dense_ms.value,
             speedup=result.speedup.value,
             speedup_interval=result.speedup.interval,
-            hardware=describe_hardware(self.runtime.device),
+            hardware=self.timer.hardware,
             dtype=self.dtype,
             tf32=self.runtime.tf32() if self.dtype == "float32" else [],
         )
@@ -76,15 +78,15 @@ class Stopwatch:
         return str(max(weights, key=Tensor.numel).dtype).removeprefix("torch.")
 
     @cached_property
-    def dense_draft(self) -> Artifact:
+    def dense_draft(self) -> Any:
         """Where the file exists, drafts are timed against that, which saves a build."""
         if self._folder.exists() and not self.runtime.loading_adds_overhead:
             return self.dense_file
-        return self.runtime.draft(self._dense)
+        return self.timer.draft(self._dense)
 
     @cached_property
-    def dense_file(self) -> Artifact:
-        return self.runtime.load(self._dense_folder(), self._dense.network.signature)
+    def dense_file(self) -> Any:
+        return self.timer.load(self._dense_folder(), self._dense.network.signature)
 
     @property
     def dense_size_mb(self) -> float:

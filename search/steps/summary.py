@@ -4,30 +4,34 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pruning.cutters.structured import StructuredCutter
-from pruning.graph.analysis import Analysis
-from pruning.graph.counting import node_macs
+from pruning.cutter import Cutter
 from pruning.graph.network import Dynamic, Network, TensorInfo
 from pruning.graph.stepping import Stepper
-from pruning.libraries.origin import origin_of
-from pruning.options import CutOptions
+from pruning.modifiers.drop import Drop
+from pruning.modifiers.narrow import Narrow
+from pruning.origin.record import origin_of
+from pruning.structure.analysis import Analysis
+from pruning.structure.counting import node_macs
 from pruning.timing.clock import quiet
 from pruning.timing.lock import alone_on
-from search.records import BranchSummary, GroupSummary, LayerSummary, LockSummary, ModelSummary, TensorSummary
+from search.model_summary import BranchSummary, GroupSummary, LayerSummary, LockSummary, ModelSummary, TensorSummary
 
 
-def summarise(analysis: Analysis, options: CutOptions, inputs: Sequence[Tensor]) -> ModelSummary:
-    network, cutter = analysis.network, StructuredCutter(analysis, options)
-    costs, layers = cutter.costs, _layers(analysis, inputs)
-    smallest = (
-        np.array([dimension.least for dimension in cutter.dimensions]),
-        np.ones(len(analysis.branches), dtype=bool),
-    )
+def summarise(cutter: Cutter) -> ModelSummary:
+    """Its groups are the dimensions that the search sets, so one that a config ties stands for several."""
+    analysis, network = cutter.analysis, cutter.analysis.network
+    options = cutter.options.model_copy(update={"sparsity": "structured", "alignment": None})
+    narrowing = Cutter(replace(cutter.subject, options=options), only=(Drop, Narrow))
+    dimensions, layers = narrowing.widths.dimensions, _layers(analysis, cutter.subject.sample)
+    members = {dimension.name: dimension.groups or (dimension.name,) for dimension in dimensions}
+    tie_of = {group: name for name, groups in members.items() for group in groups}
+    for layer in layers:
+        layer.groups = dict(sum((Counter({tie_of[name]: n}) for name, n in layer.groups.items()), Counter[str]()))
     by_name, names = (
         {layer.name: layer for layer in layers},
         {entry.node: entry.name for entry in analysis.ledger.layers},
@@ -36,30 +40,31 @@ def summarise(analysis: Analysis, options: CutOptions, inputs: Sequence[Tensor])
     for consumer in analysis.ledger.consumers:
         for group in analysis.groups_on(consumer.axis) if consumer.node in names else ():
             touched[group.name][names[consumer.node]] = None
+    reached = {name: [by_name[at] for group in own for at in touched[group]] for name, own in members.items()}
     macs, signature = node_macs(analysis), network.signature.original or network.signature
     return ModelSummary(
         inputs=[_tensor(name, info) for name, info in signature.inputs.items()],
         outputs=[_tensor(name, info) for name, info in signature.outputs.items()],
-        macs=round(float(costs.macs(*costs.dense))),
+        macs=macs.total(),
         params=network.count_parameters(),
-        least_macs=round(float(costs.macs(*smallest))),
-        least_params=round(float(costs.params(*smallest))),
+        least_macs=narrowing.costs.count("macs", narrowing.smallest("macs")),
+        least_params=narrowing.costs.count("params", narrowing.smallest("params")),
         groups=[
             GroupSummary(
-                name=group.name,
-                width=group.width,
-                layers=list(group.layers),
-                macs=sum(by_name[name].macs for name in touched[group.name]),
-                params=sum(by_name[name].params for name in touched[group.name]),
-                time_ms=sum(by_name[name].time_ms or 0 for name in touched[group.name]),
+                name=dimension.name,
+                width=dimension.width,
+                layers=list(dimension.layers),
+                macs=sum(layer.macs for layer in reached[dimension.name]),
+                params=sum(layer.params for layer in reached[dimension.name]),
+                time_ms=sum(layer.time_ms or 0 for layer in reached[dimension.name]),
             )
-            for group in analysis.groups
+            for dimension in dimensions
         ],
         branches=[
             BranchSummary(
                 name=branch.name,
                 layers=list(branch.layers),
-                groups=[group.name for group in analysis.groups if set(group.layers) <= set(branch.layers)],
+                groups=[dimension.name for dimension in dimensions if set(dimension.layers) <= set(branch.layers)],
                 macs=sum(macs[node] for node in branch.nodes),
             )
             for branch in analysis.branches

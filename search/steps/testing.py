@@ -18,7 +18,6 @@ from search.report import CHANGED_FILE, Report, Sparsity
 from search.steps import shipping
 from search.steps.changed_rows import write_changes
 from search.steps.extras import extra
-from search.steps.int8_methods import int8_methods
 from search.steps.prepared_job import PreparedJob, sample_of
 from search.steps.reports import Counts, count_file, write_report
 from search.steps.screening import note_nan_rows
@@ -67,7 +66,7 @@ class Measured:
 
 def scorer_on_test(job: PreparedJob) -> Scorer:
     """A float job's report says what int8 would add, so that may be dynamic too."""
-    return job.scorer_on(job.splits.test, job.test_rows, as_served="dynamic" in int8_methods(job.cutter, job.runtime))
+    return job.scorer_on(job.splits.test, job.test_rows, as_served=any(scheme.mixes_rows for scheme in job.schemes))
 
 
 def measure_shipped(job: PreparedJob, scorer: Scorer, pruned: Network, shipped: Artifact, folder: Path) -> Measured:
@@ -75,7 +74,7 @@ def measure_shipped(job: PreparedJob, scorer: Scorer, pruned: Network, shipped: 
     job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     score = _score(job, scorer, shipped, pruned, folder)
     note_nan_rows(scorer, "test")
-    timing = job.stopwatch.compare(job.stopwatch.dense_file, shipped, final_length(job.spec))
+    timing = job.stopwatch.time_files(folder, final_length(job.spec), shipped)
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
     return Measured(job, scorer, score, timing, replace(counts, size_mb=job.runtime.size_mb(folder)), sparsity)
 

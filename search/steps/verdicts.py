@@ -55,7 +55,7 @@ class Judgement:
 
     def _cost_warnings(self, timing: Timing) -> list[str]:
         check, goal, found = self.goal_check, self.goal_check.goal, []
-        if check.target and self.cost > check.target:
+        if check.cost_goal and self.cost > check.cost_goal:
             if goal.speedup:
                 found.append(f"The goal was {goal.speedup:g}x, but the nearest model measured {timing.speedup:.2f}x.")
             elif goal.latency_ms:
@@ -63,7 +63,7 @@ class Judgement:
                     f"The goal was {goal.latency_ms:g} ms, but the nearest model takes {timing.latency_ms:.3g} ms."
                 )
             elif goal.macs or goal.params:
-                found.append(f"The goal was to keep {check.target:g}, but the nearest model keeps {self.cost:.3g}.")
+                found.append(f"The goal was to keep {check.cost_goal:g}, but the nearest model keeps {self.cost:.3g}.")
         if check.excess_mb(self.size_mb):
             found.append(f"The goal was {goal.size_mb:g} MB, but the nearest model's file has {self.size_mb:.4g} MB.")
         if timing.speedup_interval[0] <= 1 and not goal.is_timed and check.cost_name not in ("params", "size"):

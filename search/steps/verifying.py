@@ -13,6 +13,7 @@ from pruning.archive.reader import read
 from pruning.checkpoint import MODEL_FILE, load_weights
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import Written, write_pretrained
+from pruning.plan import Plan
 from pruning.resources import yield_resources
 from pruning.runtimes.base import FILE_VERSION
 from pruning.runtimes.eager import Eager
@@ -20,14 +21,14 @@ from pruning.scoring import Scorer
 from pruning.skips import note_skip
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
-from search.records import Baseline, Preparation, Quantisation, Run, RunRequest, Timing
+from search.records import Baseline, Preparation, Quantisation, Timing
 from search.report import Report
+from search.runs import Cut, Run, Step
 from search.spec import JobSpec
 from search.steps import shipping
 from search.steps.dynamic_axes import check_dynamic_axes
 from search.steps.extras import check_onnx, extra
 from search.steps.generation import measure_generation
-from search.steps.precisions import possible_precisions
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob
 from search.steps.reports import REPORT_FILE, Counts
 from search.steps.stopwatch import BASELINE, typical_inputs
@@ -37,19 +38,18 @@ from search.steps.testing import measure_shipped, scorer_on_test
 def verify_winner(
     job: PreparedJob, preparation: Preparation, runs: Sequence[Run], winner: int, files: Path, out: Path
 ) -> Report:
-    order, outcome = runs[winner].order, runs[winner].outcome
+    step, outcome = runs[winner].step, runs[winner].outcome
     job.context.progress("Writing and checking the files")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     # Other formats are built from the network as the trials held it, so that their files have the same size.
-    network = job.cutter.cut(order.plan).network
+    network = job.cutter.cut(step.plan).network
     load_weights(network, out)
-    network = job.rescaled(network, order.scale)
     quantisation = outcome.quantisation if outcome else None
     if preparation.file_version < FILE_VERSION and job.runtime.shipped != MODEL_FILE:
         _remove_shipped(job, out)
     try:
         if not (out / job.runtime.shipped).exists():
-            quantisation = shipping.build(job, network, order.precision, out).quantisation
+            quantisation = shipping.build(job, network, step.plan.scheme, out).quantisation
             job.runtime.load(out, job.dense.signature)
     except PruneryError as error:
         _remove_shipped(job, out)
@@ -80,7 +80,7 @@ def _report(
     out: Path,
 ) -> Report:
     """`spec` is what was asked for. `job` may measure in another runtime."""
-    order, runtime = runs[winner].order, job.runtime
+    step, runtime = runs[winner].step, job.runtime
     is_as_asked = runtime.name == spec.latency.runtime
     pruned, scorer = read(out / MODEL_FILE), scorer_on_test(job)
     onnx = check_onnx(job, job.source(network), pruned, out)
@@ -98,35 +98,35 @@ def _report(
         note_skip(f"To fit the budget, only {job.test_rows:,} of the {held:,} test samples were scored.")
     timing, judgement = measured.timing, measured.judged(GoalCheck.of(spec, preparation))
     judgement = replace(judgement, is_as_asked=is_as_asked)
-    if preparation.space.is_uncut(order) and not order.precision.is_int8:
+    if step.plan == Plan():
         judgement = replace(judgement, scored=judgement.scored.of_same_model())
     warnings = [
         *preparation.warnings,
-        *(line for run in runs if run.order.trial == order.trial and run.outcome for line in run.outcome.warnings),
-        *(fine_tune_warnings(runs, order) if spec.fine_tune and not preparation.space.is_uncut(order) else ()),
+        *(line for run in runs if run.step.trial == step.trial and run.outcome for line in run.outcome.warnings),
+        *(fine_tune_warnings(runs, step) if spec.fine_tune and step.plan.choices else ()),
         *_failure_warnings(runs),
-        *_plan_warnings(preparation, order),
+        *_plan_warnings(preparation, step),
         *axis_warnings,
         *pretrained.warnings,
     ]
     baselines, with_int8 = {}, None
-    if order.origin == "int8":
+    if not step.plan.choices and step.plan.scheme == preparation.space.int8_alone:
         baselines["int8"] = shipping.as_baseline(judgement.scored, timing, runtime.size_mb(out))
     elif preparation.baselines and is_as_asked:
         measure = partial(_int8_alone, job, preparation, scorer, timing)
         if alone := extra(job, measure, "What int8 alone gives on the test data is not known."):
             baselines["int8"] = alone
-    elif runtime.int8_methods and runtime.device == "cpu":
+    elif runtime.schemes and runtime.device == "cpu":
         with_int8 = extra(job, partial(_quantised, job, network, scorer, timing), "What int8 would add is not known.")
     return measured.write(
         out,
         Counts(preparation.dense.macs, preparation.dense.params, job.stopwatch.dense_size_mb),
         judgement,
-        trial=order.trial,
-        uniform=_against_uniform(runs, order.trial),
+        trial=step.trial,
+        uniform=_against_uniform(runs, step.trial),
         shipped=runtime.shipped,
         quantisation=quantisation,
-        scale=order.scale,
+        scale=step.plan.image_scale,
         baselines=baselines,
         with_int8=with_int8,
         generation=generation,
@@ -146,7 +146,7 @@ def _measure(job: PreparedJob, folder: Path, scorer: Scorer, main: Timing) -> Ba
 
 def _quantised(job: PreparedJob, network: Network, scorer: Scorer, main: Timing) -> Baseline | None:
     with tempfile.TemporaryDirectory() as folder:
-        source = replace(job.source(network, possible_precisions(job)[0]), is_draft=True)
+        source = replace(job.source(network, job.schemes[0]), is_draft=True)
         return _measure(job, Path(folder), scorer, main) if job.runtime.build(source, Path(folder)) else None
 
 
@@ -157,12 +157,12 @@ def _int8_alone(job: PreparedJob, preparation: Preparation, scorer: Scorer, main
 
 
 def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | None:
-    repaired = {run.order.trial: run for run in runs if run.order.rung == 0 and run.outcome}
-    uniform = next((run for run in repaired.values() if run.order.origin == "uniform"), None)
-    if uniform is None or not (theirs := uniform.outcome) or not (ours := repaired[winner].outcome):
+    cuts = [run.step for run in runs if isinstance(run.step, Cut)]
+    uniform = next((runs[cut.index] for cut in cuts if cut.origin == "uniform" and runs[cut.index].outcome), None)
+    if uniform is None or not (theirs := uniform.outcome) or not (ours := runs[cuts[winner].index].outcome):
         return None
     return {
-        "trial": uniform.order.trial,
+        "trial": uniform.step.trial,
         "metric": theirs.metric,
         "macs": theirs.macs,
         "speedup": theirs.timing.speedup if theirs.timing else 1,
@@ -171,18 +171,18 @@ def _against_uniform(runs: Sequence[Run], winner: int) -> dict[str, float] | Non
 
 
 def _failure_warnings(runs: Sequence[Run]) -> list[str]:
-    trials = [run for run in runs if run.order.rung == 0]
+    trials = [run for run in runs if isinstance(run.step, Cut)]
     if not (errors := [run.error for run in trials if run.status == "failed" and run.error]):
         return []
     return [f"The search went without {len(errors)} of its {len(trials)} trials, which failed. {errors[-1].detail}"]
 
 
-def _plan_warnings(preparation: Preparation, order: RunRequest) -> list[str]:
+def _plan_warnings(preparation: Preparation, step: Step) -> list[str]:
     found, alone = [], preparation.baselines.get("int8")
-    if preparation.space.is_uncut(order):
-        what = "int8 alone is the answer" if order.precision.is_int8 else "The dense model is the answer"
+    if not step.plan.choices:
+        what = "int8 alone is the answer" if step.plan.scheme.rounds else "The dense model is the answer"
         found.append(f"{what}: no cut did better for this goal, so nothing was pruned.")
-    if alone and not order.precision.is_int8:
+    if alone and not step.plan.scheme.rounds:
         found.append(
             f"The search kept float. On the validation data, int8 alone ran at {alone.speedup:.2f}x "
             f"with a drop of {alone.drop:.2f}."

@@ -9,8 +9,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
 
-from search.records import Record
+from search.record import Record
 from service import queries
 from service.api.access import Access
 from service.refusals import Refusal
@@ -42,7 +43,7 @@ def watch_job(
     start = last_event_id or after
     watcher = _Watcher(backend, request.state.access, job_id, revision if start == "now" else int(start))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_stream(request, watcher), media_type="text/event-stream", headers=headers)
+    return EventSourceResponse(_stream(request, watcher), headers=headers)
 
 
 class _Watcher:
@@ -51,31 +52,31 @@ class _Watcher:
         self._repeat_at = 0.0
         self.ended = False
 
-    def new_events(self) -> str:
+    def new_events(self) -> bytes:
         with self._backend.database.read() as db:
             job = queries.job_row(db, self._job_id)
             if job.revision == self._revision and time.monotonic() < self._repeat_at:
-                return ""
+                return b""
             if self._access.has_lapsed(db):
                 # With no `end` event, the client connects again and is told why.
                 self.ended = True
-                return ""
+                return b""
             span = (TrialRow.revision > self._revision, TrialRow.revision <= job.revision)
             trials = queries.trials_where(db, job, *span, detail=False)
             lines = queries.log_lines(db, job.id, self._revision, job.revision)
             events = [_event("job", queries.job_event(db, job))]
         changes: list[tuple[int, str, Record]] = [(revision, "trial", trial) for revision, trial in trials]
         changes += [(revision, "log", line) for revision, line in lines]
-        events += [f"id: {at}\n{_event(name, data)}" for at, name, data in sorted(changes, key=lambda each: each[0])]
+        events += [_event(name, data, at) for at, name, data in sorted(changes, key=lambda each: each[0])]
         self._revision, self._repeat_at = job.revision, time.monotonic() + REPEAT_SECONDS
         if job.status not in OPEN:
             self.ended = True
             events.append(_end(job.status))
-        return "".join(events)
+        return b"".join(events)
 
 
-async def _stream(request: Request, watcher: _Watcher) -> AsyncIterator[str]:
-    yield "retry: 1000\n\n"
+async def _stream(request: Request, watcher: _Watcher) -> AsyncIterator[bytes]:
+    yield format_sse_event(retry=1000)
     while not (watcher.ended or request.app.state.closing):
         try:
             with suppress(*OUTAGES):
@@ -87,9 +88,9 @@ async def _stream(request: Request, watcher: _Watcher) -> AsyncIterator[str]:
         await asyncio.sleep(0 if watcher.ended else POLL_SECONDS)
 
 
-def _event(name: str, data: Record) -> str:
-    return f"event: {name}\ndata: {data.model_dump_json()}\n\n"
+def _event(name: str, data: Record, revision: int | None = None) -> bytes:
+    return format_sse_event(event=name, data_str=data.model_dump_json(), id=None if revision is None else str(revision))
 
 
-def _end(status: str) -> str:
-    return f"event: end\ndata: {json.dumps({'status': status})}\n\n"
+def _end(status: str) -> bytes:
+    return format_sse_event(event="end", data_str=json.dumps({"status": status}))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prunery._progress import clock
 from prunery._verdicts import verdict_text
-from search.records import ModelSummary, TensorSummary
+from search.model_summary import ModelSummary, TensorSummary
 from search.report import Report
 from service.cli.output import echo, echo_stderr, print_table, si_count
 from service.reporting.comparison import Column, describes_files, side_by_side

@@ -41,7 +41,7 @@ class JobForm:
 
     @property
     def int8_runtimes(self) -> list[str]:
-        return [name for name, runtime in runtimes().items() if runtime.int8_methods]
+        return [name for name, runtime in runtimes().items() if runtime.schemes]
 
 
 def job_form(earlier: Job | None, uploads: dict[str, Upload]) -> JobForm:

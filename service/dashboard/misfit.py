@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from search.records import ModelSummary, TensorSummary
+from search.model_summary import ModelSummary, TensorSummary
 
 _IMAGE_AXES = 4
 

@@ -11,7 +11,7 @@ ROWS = 15
 COLUMNS = (
     "number",
     "status",
-    "rung",
+    "fine_tuned",
     "origin",
     "metric",
     "drop",

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
 from service.jobs.ending import end_if_cancelled
-from service.jobs.idempotency import earlier_job, request_checksum
+from service.jobs.idempotency import as_stored, earlier_job
 from service.jobs.rows import cancel_open_tasks, lock_job, write_log
 from service.refusals import Refusal, not_found
 from service.schemas import ExtendRequest, JobRequest
@@ -23,10 +23,9 @@ logger = logging.getLogger(__name__)
 
 def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -> str:
     """Returns the id of the new job, or of the one that this key already made."""
-    checksum = request_checksum(request)
     with backend.database.write() as db:
         advisory_lock(db, "submit")
-        if idempotency_key and (earlier := earlier_job(db, idempotency_key, checksum)):
+        if idempotency_key and (earlier := earlier_job(db, idempotency_key, request)):
             return earlier
         uploads = {
             field: _usable_upload(db, field, upload_id)
@@ -43,7 +42,7 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
             timed_on=request.timed_on,
             spec=request.spec().model_dump(mode="json"),
             idempotency_key=idempotency_key,
-            request_sha256=checksum,
+            request=as_stored(request),
             owner=backend.owner,
             created_at=now(db),
             **{f"{field}_id": upload.id for field, upload in uploads.items()},

@@ -29,7 +29,7 @@ def end_if_cancelled(db: Session, job: JobRow, can_save: bool = True) -> None:
 
 
 def is_slice(task: TaskRow) -> bool:
-    return bool(task.order and task.order.get("slice"))
+    return bool(task.step and task.step.get("slice"))
 
 
 def end_job(db: Session, job: JobRow, status: Status, error: dict[str, Any] | None = None) -> None:

@@ -1,6 +1,5 @@
 """A job's runs, and the standings that follow from them."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,7 +7,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from search.policy import standings
-from search.records import Preparation, Run, Trial
+from search.policy.state import SearchState
+from search.records import Preparation
+from search.runs import Run
 from search.spec import JobSpec
 from service.jobs.rows import next_revision, run_of, search_inputs
 from service.state.tables import OPEN, JobRow, TaskRow
@@ -24,11 +25,8 @@ class History:
     def open_runs(self) -> int:
         return sum(run.status in OPEN for run in self.runs)
 
-    def trials(self) -> list[Trial]:
-        by_trial = defaultdict(list)
-        for run in self.runs:
-            by_trial[run.order.trial].append(run)
-        return [standings.trial_of(self.spec, self.preparation, runs) for runs in by_trial.values()]
+    def state(self, elapsed: float = 0, slots: int = 1) -> SearchState:
+        return SearchState(self.spec, self.preparation, self.runs, elapsed, slots)
 
 
 @dataclass(frozen=True)
@@ -53,18 +51,18 @@ def read_history(db: Session, job: JobRow, committed: bool = True) -> History:
     unknown = (TaskRow.job_id == job.id, TaskRow.run >= first_unknown, TaskRow.run.not_in(known_later))
     for task in db.scalars(select(TaskRow).where(*unknown)):
         run = run_of(task)
-        runs[run.order.index] = run
+        runs[run.step.index] = run
         if committed and run.status not in OPEN:
-            ended[run.order.index] = run
+            ended[run.step.index] = run
     return History(*search_inputs(job), [runs[index] for index in sorted(runs)])
 
 
 def rank(history: History) -> Ranking:
-    spec, preparation = history.spec, history.preparation
+    state = history.state()
     return Ranking(
         runs_ended=len(history.runs) - history.open_runs,
-        best_run=standings.best_run(spec, preparation, history.runs),
-        front=standings.front(spec, preparation, history.trials()),
+        best_run=standings.best_run(state),
+        front=standings.front(state),
     )
 
 

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from search.policy import standings
-from search.records import Preparation, Run
+from search.records import Preparation
+from search.runs import Run
 from search.spec import JobSpec
+from search.trials import trial_of
 from service.state.backend import Backend
 from service.state.database import now
 from service.state.tables import OPEN, JobRow, LogRow, TaskRow, TrialRow
 
 MAX_LINE_LENGTH = 2000
-RESULT_FIELDS = {"rung", "metric", "drop", "speedup", "goal_met"}
-DETAIL_FIELDS = {"ratios", "widths", "curve"}
+RESULT_FIELDS = {"fine_tuned", "metric", "drop", "speedup", "goal_met"}
+DETAIL_FIELDS = {"choices", "ratios", "widths", "curve"}
 
 
 def lock_job(db: Session, job_id: str) -> JobRow | None:
@@ -40,7 +41,7 @@ def advance_clock(backend: Backend, db: Session, job: JobRow, counts: bool = Tru
 
 
 def run_of(task: TaskRow) -> Run:
-    return Run.model_validate({name: getattr(task, name) for name in ("order", "status", "outcome", "error")})
+    return Run.model_validate({name: getattr(task, name) for name in ("step", "status", "outcome", "error")})
 
 
 def search_inputs(job: JobRow) -> tuple[JobSpec, Preparation]:
@@ -66,10 +67,10 @@ def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
     revision = next_revision(job)
     if task.trial is None:
         return
-    rungs = select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.trial == task.trial)
-    tasks = sorted(db.scalars(rungs), key=lambda rung: rung.run or 0)
-    runs = [run_of(rung) for rung in tasks]
-    trial = standings.trial_of(*search_inputs(job), runs)
+    of_trial = select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.trial == task.trial)
+    tasks = sorted(db.scalars(of_trial), key=lambda own: own.run or 0)
+    runs = [run_of(own) for own in tasks]
+    trial = trial_of(*search_inputs(job), runs)
     row = db.get(TrialRow, (job.id, task.trial))
     if row is None:
         row = TrialRow(job_id=job.id, number=task.trial)
@@ -78,12 +79,12 @@ def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
         job.trials_finished += 1
     before = row.figures or {"run": None, "results": []}
     results = before["results"]
-    if trial.run is not None and (trial.run, trial.rung) != (before["run"], before.get("rung")):
+    if trial.run is not None and (trial.run, trial.fine_tuned) != (before["run"], before.get("fine_tuned")):
         results = [*results, trial.model_dump(include=RESULT_FIELDS) | {"elapsed_seconds": job.elapsed}]
     if results is not before["results"] or (trial.status not in OPEN and row.finished_at is None):
         row.finished_at, row.elapsed = now(db), job.elapsed
     row.revision = revision
-    row.task_id = next((rung.id for rung in tasks if rung.run == trial.run), None)
+    row.task_id = next((own.id for own in tasks if own.run == trial.run), None)
     row.lock_wait = sum(run.outcome.lock_wait_seconds for run in runs if run.outcome)
     row.figures = trial.model_dump(exclude=DETAIL_FIELDS) | {"results": results}
     row.detail = trial.model_dump(include=DETAIL_FIELDS)

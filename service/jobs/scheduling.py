@@ -1,13 +1,14 @@
 """Deciding what a job does next. Any worker may do so at any time, and any number of times."""
 
 import logging
+from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from search.forecast import expected_end
 from search.policy import schedule
-from search.policy.forecast import expected_end
-from search.records import Finish, Run, RunRequest, Wait
+from search.runs import Finish, Run, Step, Wait
 from service.failures import failure, failure_of
 from service.jobs.checkpoints import release_earlier_slices
 from service.jobs.ending import end_if_cancelled, end_job
@@ -57,9 +58,9 @@ def _take_step(backend: Backend, job_id: str) -> bool:
     # Deciding can be slow, so it runs outside any transaction. The write below checks that the job has not changed.
     runs_ended = len(history.runs) - history.open_runs
     ranking = rank(history) if runs_ended > seen.runs_ranked else None
-    decision: RunRequest | Wait | Finish = Wait()
+    decision: Step | Wait | Finish = Wait()
     if history.open_runs < slots:
-        decision = schedule.decide(history.spec, history.preparation, history.runs, seen.elapsed, slots)
+        decision = schedule.decide(history.state(seen.elapsed, slots))
     if isinstance(decision, Wait) and not history.open_runs:
         raise RuntimeError("The search waits, but no run is open")
     if ranking is None and isinstance(decision, Wait):
@@ -77,7 +78,7 @@ def _take_step(backend: Backend, job_id: str) -> bool:
         if job.runs_started != len(history.runs):
             # Another worker queued a run meanwhile, and will also fill the remaining slots.
             return False
-        if isinstance(decision, RunRequest):
+        if not isinstance(decision, Finish):
             _queue_run(backend, db, job, history, decision, slots)
             return job.runs_started - job.runs_ended < slots
         if job.runs_ended != runs_ended:
@@ -101,16 +102,16 @@ def _start(backend: Backend, job_id: str) -> bool:
     return False
 
 
-def _queue_run(backend: Backend, db: Session, job: JobRow, history: History, order: RunRequest, slots: int) -> None:
-    if order.index != job.runs_started:
-        raise RuntimeError(f"The search numbered run {job.runs_started} as {order.index}")
+def _queue_run(backend: Backend, db: Session, job: JobRow, history: History, step: Step, slots: int) -> None:
+    if step.index != job.runs_started:
+        raise RuntimeError(f"The search numbered run {job.runs_started} as {step.index}")
     job.runs_started += 1
-    runs = [*history.runs, Run(order=order, status="queued")]
-    job.expected_end = expected_end(history.spec, history.preparation, runs, order.notes.clock, slots)
-    before = history.runs[-1].order.notes.clock if history.runs else 0
-    yields = order.notes.clock // TURN_SECONDS > before // TURN_SECONDS
-    columns = {"job_id": job.id, "run": order.index, "trial": order.trial, "order": order.model_dump()}
-    publish_change(db, job, backend.queues.add_task(db, "run", needs_of(job, order.timed), yields, **columns))
+    runs = [*history.runs, Run(step=step, status="queued")]
+    job.expected_end = expected_end(replace(history, runs=runs).state(step.clock, slots))
+    before = history.runs[-1].step.clock if history.runs else 0
+    yields = step.clock // TURN_SECONDS > before // TURN_SECONDS
+    columns = {"job_id": job.id, "run": step.index, "trial": step.trial, "step": step.model_dump()}
+    publish_change(db, job, backend.queues.add_task(db, "run", needs_of(job, step.is_timed), yields, **columns))
 
 
 def _finish_search(backend: Backend, db: Session, job: JobRow, history: History, winner: int | None) -> None:
@@ -123,5 +124,5 @@ def _finish_search(backend: Backend, db: Session, job: JobRow, history: History,
         return
     cancel_open_tasks(db, job)
     job.stage, job.expected_end = "verifying", job.elapsed + history.preparation.space.verify_seconds
-    write_log(db, job, f"Verifying trial {history.runs[winner].order.trial} from its files.")
-    backend.queues.add_task(db, "verify", needs_of(job, timed=True), job_id=job.id, order={"winner": winner})
+    write_log(db, job, f"Verifying trial {history.runs[winner].step.trial} from its files.")
+    backend.queues.add_task(db, "verify", needs_of(job, timed=True), job_id=job.id, step={"winner": winner})

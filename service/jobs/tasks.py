@@ -94,7 +94,7 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
             steps, metric = piece["trained"]["steps"], result.value["metric"]
             write_log(db, job, f"{describe(task)} scores {metric:.4g} on the validation data after {steps} steps.")
     else:
-        job.best_run, job.best_task_id, job.best = (task.order or {})["winner"], task.id, result.value
+        job.best_run, job.best_task_id, job.best = (task.step or {})["winner"], task.id, result.value
         job.runs_ranked = job.runs_ended
         end_job(db, job, "succeeded")
     publish_change(db, job, task)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from search.records import LayerSummary, ModelSummary, Trial
+from search.model_summary import LayerSummary, ModelSummary
 from search.spec import JobSpec
+from search.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _dropped_layers(model: ModelSummary, trial: Trial) -> set[str]:
 
 
 def _precisions(model: ModelSummary, trial: Trial, gone: set[str]) -> dict[str, str]:
-    if trial.precision.is_int8 and trial.run is None:
+    if trial.precision.method != "float" and trial.run is None:
         return {}
     int8 = set(trial.quantisation.int8_layers if trial.quantisation else ())
     return {layer.name: "int8" if layer.name in int8 else "float" for layer in model.layers if layer.name not in gone}

@@ -3,7 +3,8 @@
 from fnmatch import fnmatchcase
 
 from pruning.options import CutOptions
-from search.records import GroupSummary, LayerSummary, LockSummary, ModelSummary, Preparation
+from search.model_summary import GroupSummary, LayerSummary, LockSummary, ModelSummary
+from search.records import Preparation
 
 
 def job_view(uploaded: ModelSummary, cuts: CutOptions, preparation: Preparation | None) -> ModelSummary:
@@ -15,7 +16,7 @@ def job_view(uploaded: ModelSummary, cuts: CutOptions, preparation: Preparation 
 
 
 def _restricted(model: ModelSummary, cuts: CutOptions) -> ModelSummary:
-    """What `pruning.graph.controls.restrict` will make of it, as far as a summary can tell."""
+    """What `pruning.structure.controls.restrict` will make of it, as far as a summary can tell."""
     caps = {layer.name: _ratio_cap(layer, cuts) for layer in model.layers}
     kept_by = {group.name: [name for name in group.layers if caps.get(name) == 0] for group in model.groups}
     locks = [
@@ -39,7 +40,7 @@ def _restricted(model: ModelSummary, cuts: CutOptions) -> ModelSummary:
 
 def _unstructured(model: ModelSummary, cuts: CutOptions, preparation: Preparation | None) -> ModelSummary:
     """Each layer's weights are a group of their own. No shape changes, so nothing couples or locks them."""
-    dimensions = preparation.space.dimensions if preparation else []
+    dimensions = preparation.space.choices if preparation else []
     groups = [
         GroupSummary(
             layers=[layer.name], width=layer.params, **layer.model_dump(include={"name", "macs", "params", "time_ms"})

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from search.records import Baseline, Figures, Preparation
 from search.spec import Goal, JobSpec
 from service.reporting.wording import goal_text, metric_label, params_label, precision_label
-from service.schemas import JobPreparation, JobTrial, RungResult
+from service.schemas import JobPreparation, JobTrial, TrialResult
 
 # The name on each cost's switch, and the title of its axis.
 _AXES = {
@@ -27,8 +27,8 @@ class _BestSoFar:
 
     label: str
     rule: str
-    qualifies: Callable[[RungResult], bool]
-    score: Callable[[RungResult], float | None]
+    qualifies: Callable[[TrialResult], bool]
+    score: Callable[[TrialResult], float | None]
     higher_is_better: bool = True
 
 
@@ -53,7 +53,7 @@ def tradeoff(
     points = [
         {
             "number": trial.number,
-            "rung": trial.rung,
+            "fine_tuned": trial.fine_tuned,
             "metric": trial.metric,
             "divergence": trial.divergence if _finite(trial.divergence) else None,
             "speedup": trial.speedup,

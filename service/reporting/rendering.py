@@ -54,6 +54,6 @@ def template_environment(*packages: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update({function.__name__: function for function in _FILTERS})
-    environment.globals.update(RUNGS=wording.RUNGS, ORIGINS=wording.ORIGINS, MISSING=wording.MISSING)
+    environment.globals.update(STAGES=wording.STAGES, ORIGINS=wording.ORIGINS, MISSING=wording.MISSING)
     environment.globals.update(PURPOSES=result_files.PURPOSES, TORCH_FILE=result_files.TORCH_FILE)
     return environment

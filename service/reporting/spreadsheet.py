@@ -14,7 +14,7 @@ from service.schemas import JobSummary, JobTrial
 _COLUMNS = (
     "number",
     "status",
-    "rung",
+    "fine_tuned",
     "origin",
     "metric",
     "drop",

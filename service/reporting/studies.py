@@ -9,9 +9,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from search.records import Preparation, Trial
+from search.records import Preparation
 from search.report import Report
 from search.spec import JobSpec
+from search.trials import Trial
 from service.reporting.winner import exported_fields
 from service.schemas import JobTrial
 
@@ -28,7 +29,7 @@ def study_journal(
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 
-    from search.policy.study import export_study
+    from service.reporting.optuna_study import export_study
 
     study = export_study(
         spec,
@@ -59,7 +60,7 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTri
     """
     from optuna.importance import PedAnovaImportanceEvaluator
 
-    from search.policy.study import export_study, objectives
+    from service.reporting.optuna_study import export_study, objectives
 
     scored = [trial for trial in map(_as_repaired, trials) if objectives(trial)]
     if len(scored) < MIN_TRIALS:
@@ -72,7 +73,7 @@ def importances(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTri
 
 
 def _as_repaired(trial: JobTrial) -> JobTrial:
-    if trial.rung == 0:
+    if not trial.fine_tuned:
         return trial
-    first = next((result for result in trial.results if result.rung == 0), None)
+    first = next((result for result in trial.results if not result.fine_tuned), None)
     return trial.model_copy(update={"metric": first and first.metric, "speedup": first and first.speedup})

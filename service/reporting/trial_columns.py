@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from search.records import Trial
+from search.trials import Trial
 
 # Each column's value for a trial, and the value that says nothing.
 _OPTIONAL: dict[str, tuple[Callable[[Trial], object], object]] = {

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 
 from prunery._verdicts import Verdict
 from search.goals import GoalCheck
-from search.records import Preparation, Record, Trial, TrialScore
+from search.record import Record
+from search.records import Preparation, TrialScore
 from search.report import Report
 from search.spec import Goal, JobSpec
+from search.trials import Trial
 from service.reporting.wording import counted, data_name, figure, loss
 from service.schemas import JobTrial
 
@@ -39,7 +41,7 @@ def why_it_won(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTria
             f"Trial {winner} met the goal on the validation data earlier in its training, and those weights are the "
             "result. The plots and the trials show its later figures, which miss it."
         )
-    if check.target and winner in reaching:
+    if check.cost_goal and winner in reaching:
         among, which = (meeting, "meet the goal") if winner in meeting else (reaching, f"reach the {cost} asked for")
         harmful = {trial.number for trial in trials if trial.harmed}
         if winner not in harmful and harmful.intersection(among):
@@ -50,12 +52,12 @@ def why_it_won(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTria
             + "A fine-tuned trial's is scaled by what it gained on the labels. " * (own.label_factor != 1)
             + compared(among, lambda score: score.divergence, figure)
         )
-    if check.target:
+    if check.cost_goal:
         return f"No trial with files reaches the {cost} asked for, and trial {winner} comes nearest."
-    if check.limit is not None and winner in meeting:
+    if check.max_drop_alone is not None and winner in meeting:
         rule = f"Among the trials that meet the goal on the validation data, the least {cost} wins. "
         return rule + compared(meeting, lambda score: score.cost, lambda share: f"{share:.1%} of the dense model's")
-    if check.limit is not None:
+    if check.max_drop_alone is not None:
         return (
             "No trial's drop is surely within the limit on the validation data with no part harmed, "
             f"and trial {winner} comes nearest."

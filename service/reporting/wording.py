@@ -6,13 +6,16 @@ from itertools import groupby
 from textwrap import dedent
 
 from prunery._verdicts import verdict_text
-from pruning.options import CutOptions, LatencyOptions
-from search.records import Interval, Quantisation, Trial
+from pruning.options import CutOptions
+from pruning.runtimes.options import LatencyOptions
+from search.records import Interval, Quantisation
 from search.report import Report
 from search.spec import DEFAULT_MINUTES, Budget, Goal, JobSpec
+from search.trials import Trial
 
 MISSING = "\N{EN DASH}"
-RUNGS = ("Repaired", "Fine-tuned", "Finalist")
+STAGES = ("Repaired", "Fine-tuned")
+"""By a trial's `fine_tuned`."""
 ORIGINS = {"uniform": "Uniform cut", "allocated": "Allocation", "optuna": "Optuna", "int8": "int8 alone"}
 _RUNTIME_LABELS = {
     "torch": "PyTorch",
@@ -86,7 +89,7 @@ def quantisation_text(quantisation: Quantisation | None) -> str:
 
 
 def precision_label(trial: Trial) -> str:
-    return f"{trial.precision.method} int8" if trial.precision.is_int8 else "float"
+    return str(trial.precision)
 
 
 def int8_advice(report: Report) -> str:

@@ -98,7 +98,7 @@ def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
         if any(map(needs.met_by, workers)):
             continue
         if lacking := next(filter(needs.has_hardware, filter(needs.is_open_to, workers)), None):
-            remedy = lacking.runtimes.get(needs.runtime or "", "Upgrade Prunery.")
+            remedy = lacking.runtimes[job.spec["latency"]["runtime"]]
             return (
                 f"Waiting for a worker that has the runtime {needs.runtime}, which the one on {lacking.host} lacks. "
                 f"{remedy} Then start the worker again."

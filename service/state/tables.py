@@ -87,7 +87,8 @@ class JobRow(Row):
     timed_on: Mapped[str | None]
     spec: Mapped[dict[str, Any]]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
-    request_sha256: Mapped[str | None]
+    request: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """As it was submitted, but for its name. The spec changes when the job is extended."""
     owner: Mapped[str | None]
     """The private server that it was submitted to, if it was."""
 
@@ -153,7 +154,7 @@ class TaskRow(Row):
     """Only the latest attempt may record a result."""
     failures: Mapped[int] = mapped_column(default=0)
 
-    order: Mapped[dict[str, Any] | None]
+    step: Mapped[dict[str, Any] | None]
     outcome: Mapped[dict[str, Any] | None]
     report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     error: Mapped[dict[str, Any] | None]

@@ -14,10 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from pruning.cards import Cards
-from search.records import Run, RunRequest
+from search.records import Preparation
+from search.runs import Run, Step
 from search.spec import JobSpec
 from service.disk_space import disk_full, has_room
 from service.failures import failure_of
@@ -27,10 +28,11 @@ STOP = "stop"
 ARGUMENT_PARSERS: dict[str, Callable[[Any], Any]] = {
     "spec": JobSpec.model_validate,
     "cards": Cards.model_validate,
-    "order": RunRequest.model_validate,
+    "preparation": Preparation.model_validate,
+    "step": TypeAdapter(Step).validate_python,
     "runs": lambda runs: [Run.model_validate(run) for run in runs],
     **dict.fromkeys(
-        ("model", "data", "validation", "test", "prepared", "previous", "resumed", "files", "path", "out"), Path
+        ("model", "data", "validation", "test", "prepared", "source", "resumed", "files", "path", "out"), Path
     ),
 }
 

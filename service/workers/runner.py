@@ -3,7 +3,6 @@
 import json
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy.orm import Session
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from search.report import Report
 from service import queries
@@ -121,14 +121,14 @@ class Runner:
 
     def retry_database(self, action: Callable[[], T]) -> T:
         """Wait out a database outage, however long it lasts."""
-        while not self._stopping.is_set():
-            try:
-                return action()
-            except OUTAGES as error:
-                logger.warning("Waiting for the database: %s", getattr(error, "orig", error))
-                self._stopping.wait(0.5)
-        self._released.wait()
-        raise Abandoned
+
+        def unless_stopping() -> T:
+            if self._stopping.is_set():
+                self._released.wait()
+                raise Abandoned
+            return action()
+
+        return _retrying("the database", OUTAGES, wait=wait_fixed(0.5), sleep=self._stopping.wait)(unless_stopping)
 
     def _claim(self, task_id: str, workflow_id: str) -> Attempt | None:
         with self._backend.database.write() as db:
@@ -199,16 +199,13 @@ class Runner:
 
     def _retry_store(self, attempt: Attempt, action: Callable[[], T]) -> T:
         """Wait out a short outage of the store, rather than throw finished work away."""
-        deadline = time.monotonic() + STORE_RETRY_SECONDS
-        while True:
-            try:
-                return self.retry_database(action)
-            except StoreError as error:
-                if time.monotonic() > deadline:
-                    raise
-                logger.warning("Waiting for the store: %s", error.detail)
-                if attempt.interrupted.wait(1):
-                    raise Interrupted from None
+
+        def sleep(seconds: float) -> None:
+            if attempt.interrupted.wait(seconds):
+                raise Interrupted
+
+        patience = {"wait": wait_fixed(1), "stop": stop_after_delay(STORE_RETRY_SECONDS), "sleep": sleep}
+        return _retrying("the store", StoreError, **patience)(self.retry_database, action)
 
     def _discard(self, reserved: list[str]) -> None:
         with self._backend.database.write() as db:
@@ -229,6 +226,14 @@ class Runner:
                 set_owner(db, result.reserved, None)
         if task and task.status in OPEN and task.workflow_id == attempt.task.workflow_id:
             raise Abandoned
+
+
+def _retrying(what: str, errors: Any, **settings: Any) -> Retrying:
+    def warn(tries: RetryCallState) -> None:
+        error = tries.outcome and tries.outcome.exception()
+        logger.warning("Waiting for %s: %s", what, getattr(error, "orig", error))
+
+    return Retrying(retry=retry_if_exception_type(errors), before_sleep=warn, reraise=True, **settings)
 
 
 def _write_lines(db: Session, job: JobRow, attempt: Attempt) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlalchemy import select
 
-from search.records import STATE_FILE, RunRequest
+from search.records import STATE_FILE
 from service.jobs.history import read_history
+from service.jobs.rows import run_of
 from service.state.backend import Backend
 from service.state.fleet import cards_for, live_workers
 from service.state.store import store_errors
@@ -41,28 +42,27 @@ class Workspace:
             assert task.upload_id and upload
             return self._analysis(task.upload_id, *upload)
         seconds = self._backend.settings.max_step_seconds
-        shared = {"spec": job.spec, "model": self._upload(job, "model"), "out": self.out}
+        shared: dict[str, Any] = {"spec": job.spec, "model": self._upload(job, "model"), "out": self.out}
         if task.kind == "prepare":
             data = {role: self._upload(job, role) for role in ("data", "validation", "test")}
             with self._backend.database.read() as db:
                 cards = cards_for(job, live_workers(db))
             return StepCall("prepare", shared | data | {"cards": cards.model_dump()}, seconds)
-        shared["prepared"] = self._prepared(job)
-        order = task.order or {}
-        if task.kind == "run":
-            request = RunRequest.model_validate(order).started_at(job.elapsed)
-            resumes = request.slice.resumes if request.slice else None
-            earlier = {
-                "previous": None if request.previous is None else self._model_files(job, request.previous),
-                "resumed": None if resumes is None else self._training_state(job, resumes),
-            }
-            return StepCall(
-                "run_trial", shared | earlier | {"order": request.model_dump()}, seconds + (request.seconds or 0)
-            )
         with self._backend.database.read() as db:
-            runs = [run.model_dump() for run in read_history(db, db.get_one(JobRow, job.id)).runs]
-        files = self._model_files(job, order["winner"])
-        return StepCall("verify", shared | {"runs": runs, "winner": order["winner"], "files": files}, seconds)
+            row = db.get_one(JobRow, job.id)
+            shared["preparation"], runs = row.preparation, read_history(db, row).runs if task.kind == "verify" else []
+        shared["prepared"] = self._prepared(job)
+        if task.kind == "run":
+            step = run_of(task).step.started_at(job.elapsed)
+            earlier = {
+                "source": None if step.source is None else self._model_files(job, step.source),
+                "resumed": None if step.resumes is None else self._training_state(job, step.resumes),
+            }
+            training = (task.step or {}).get("seconds") or 0
+            return StepCall("run", shared | earlier | {"step": step.model_dump()}, seconds + training)
+        winner = (task.step or {})["winner"]
+        result = {"runs": [run.model_dump() for run in runs], "winner": winner, "files": self._model_files(job, winner)}
+        return StepCall("verify", shared | result, seconds)
 
     def clear(self) -> None:
         shutil.rmtree(self._task, ignore_errors=True)
@@ -90,7 +90,7 @@ class Workspace:
         paths = self._backend.files.fetch(upload_id, self._task / "in")
         if kind == "dataset":
             return StepCall("analyse_dataset", {"path": paths[0]}, seconds)
-        return StepCall("analyse_model", {"source": paths[0] if paths else name, "out": self.out}, seconds)
+        return StepCall("analyse_model", {"name": paths[0] if paths else name, "out": self.out}, seconds)
 
     def _upload(self, job: JobRow, role: str) -> Path | None:
         copies = self._copies_of(job)

@@ -6,9 +6,9 @@ from torch import nn
 
 import prunery
 from pruning.archive.reader import read
-from pruning.graph.analysis import analyse
-from pruning.graph.controls import restrict
 from pruning.options import CutOptions
+from pruning.structure.analysis import analyse
+from pruning.structure.controls import restrict
 from tests.prunery.test_recipe import pruned
 
 

@@ -11,8 +11,9 @@ from torch.testing import assert_close
 import prunery
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
-from pruning.options import CutOptions, LatencyOptions
+from pruning.options import CutOptions
 from pruning.runtimes.onnx_runtime import OnnxRuntime
+from pruning.runtimes.options import LatencyOptions
 from search.steps.dynamic_axes import dynamic_axis_warnings
 from search.steps.offline import prune_once
 

@@ -18,7 +18,7 @@ import prunery
 from prunery._functions import SOCKET_VARIABLE, Functions, serving
 from prunery._results import Figures, Result
 from pruning.archive.reader import read
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.scoring import Rows, Scorer
 from pruning.tasks import user_functions
 from pruning.tasks.prepared_data import open_splits, prepare_splits
@@ -48,7 +48,8 @@ assert sum(weight.numel() for weight in result.model.parameters()) == result.pru
 
 def test_the_recipe_in_the_docs_runs_in_a_folder_with_modules_named_like_ours(tmp_path, monkeypatch):
     recipe = re.search(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)[1]
-    recipe = recipe.replace("speedup=2, minutes=10", "macs=0.5, trials=1")
+    assert "speedup=2, minutes=10" in recipe
+    recipe = recipe.replace("minutes=10", "trials=1")
     (tmp_path / "script.py").write_text(BEFORE_THE_RECIPE + recipe + AFTER_THE_RECIPE)
     for name in ("search", "pruning", "service"):
         (tmp_path / f"{name}.py").write_text("MINE = True")

@@ -11,26 +11,25 @@ import prunery
 from prunery._export import plain, tensors_in
 from pruning.archive.reader import read
 from pruning.checkpoint import write_checkpoint
-from pruning.cutters.structured import StructuredCutter
-from pruning.graph.analysis import analyse
-from pruning.graph.controls import restrict
+from pruning.cutter import Cutter
+from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
+from pruning.structure.analysis import analyse
+from pruning.structure.controls import restrict
 
 
 def pruned(model, folder, *args, drop=(), ratio=0.5, keep_code=False, **kwargs):
     """Cut every group by `ratio`, and drop the branches whose names start with one of `drop`."""
     dense = read(prunery.export(model, args, folder / "dense.pt2", kwargs=kwargs))
     analysis = restrict(analyse(dense), CutOptions(keep_code=keep_code))
-    cutter = StructuredCutter(analysis, CutOptions(criterion="l2"))
+    cutter = Cutter(Subject(analysis, CutOptions(criterion="l2")))
     with torch.no_grad():
-        for dimension in cutter.dimensions:
-            cutter.rank(dimension, {})
+        cutter.rank_by_weights()
     dropped = [branch.name for branch in analysis.branches if branch.name.startswith(drop)]
     assert bool(dropped) == bool(drop), [branch.name for branch in analysis.branches]
     write_checkpoint(
-        cutter.cut(cutter.uniform(ratio).model_copy(update={"dropped": dropped})),
+        cutter.cut(cutter.widths.uniform(ratio).with_choices("drop", dict.fromkeys(dropped, 0))),
         dense,
-        "structured",
         folder / "result",
     )
     return folder / "result"

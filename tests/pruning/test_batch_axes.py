@@ -12,9 +12,10 @@ import prunery
 from pruning.archive.reader import read
 from pruning.archive.writer import write
 from pruning.graph.network import BatchAxes
-from pruning.options import CutOptions, LatencyOptions
+from pruning.options import CutOptions
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
+from pruning.runtimes.options import LatencyOptions
 from search.steps.dynamic_axes import dynamic_axis_warnings
 from search.steps.offline import prune_once
 from tests.pruning.archive.models import members_of, saved, zipped

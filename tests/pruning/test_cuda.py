@@ -16,12 +16,12 @@ from torch.overrides import TorchFunctionMode
 from prunery.errors import InputError, PruneryError
 from pruning import cuda, resources
 from pruning.cards import Card
-from pruning.graph.analysis import analyse
-from pruning.graph.proof import prove
 from pruning.onnx.cuda_sessions import bind_buffers
 from pruning.onnx.sessions import open_session
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
+from pruning.structure.analysis import analyse
+from pruning.structure.proof import prove
 from pruning.timing import lock
 from tests.pruning.data.networks import network_of
 

@@ -13,11 +13,11 @@ from torch import nn
 
 import prunery
 from pruning.archive.reader import read
-from pruning.graph.analysis import analyse
-from pruning.plan import Precision
+from pruning.plan import Scheme
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
 from pruning.runtimes.openvino import OpenVino, import_without_telemetry
+from pruning.structure.analysis import analyse
 
 LAYERS = {"embed", "conv", "grouped", "query", "key"}
 """The head goes by the name of the table that it is tied to."""
@@ -46,7 +46,7 @@ def build(tmp_path_factory):
 
     def built(runtime, method):
         # As in a job that was prepared on a processor with VNNI by the first release.
-        precision, folder = Precision(method=method, reduce_range=False), tmp_path_factory.mktemp("int8")
+        precision, folder = Scheme(weights="int8", activations=method), tmp_path_factory.mktemp("int8")
         layers = runtime.build(Source(network, [ids[:2]], analyse(network).ledger.layers, precision, [[ids]]), folder)
         assert (runtime.load(folder, network.signature)(ids)[0] - model(ids)).norm() < 0.1 * model(ids).norm()
         return folder / runtime.shipped, set(layers)

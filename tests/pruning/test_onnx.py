@@ -15,18 +15,19 @@ import prunery
 from prunery import PruneryError
 from pruning.archive.reader import read
 from pruning.data.batch import Batch
-from pruning.graph.analysis import analyse
 from pruning.onnx import export, files
-from pruning.options import CutOptions, LatencyOptions
-from pruning.plan import FLOAT, Precision
+from pruning.options import CutOptions
+from pruning.plan import DYNAMIC_INT8, FLOAT, STATIC_INT8
 from pruning.ranking.rounding import rounding_harm
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
+from pruning.runtimes.options import LatencyOptions
+from pruning.structure.analysis import analyse
 from pruning.tasks.classification import Classification
 from search.steps.offline import prune_once
 from tests.nets import digits, trained
 
-STATIC, DYNAMIC = (Precision(method=method, reduce_range=True) for method in ("static", "dynamic"))
+STATIC, DYNAMIC = STATIC_INT8, DYNAMIC_INT8
 
 
 class TiedLanguageModel(nn.Module):

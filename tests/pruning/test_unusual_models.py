@@ -9,11 +9,12 @@ from torch.testing import assert_close
 
 import prunery
 from pruning.archive.reader import read
-from pruning.data.options import DataOptions
-from pruning.graph.analysis import analyse
-from pruning.options import CutOptions, LatencyOptions
+from pruning.data_options import DataOptions
+from pruning.options import CutOptions
 from pruning.runtimes.base import Source
 from pruning.runtimes.onnx_runtime import OnnxRuntime
+from pruning.runtimes.options import LatencyOptions
+from pruning.structure.analysis import analyse
 from pruning.tasks.prepared_data import open_splits, prepare_splits
 from search.steps.offline import prune_once
 

@@ -16,8 +16,8 @@ class NoisyWorld(World):
         self.random = np.random.default_rng(seed)
         self.luck = self.random.normal()
 
-    def run(self, order):
-        run = super().run(order)
+    def run(self, step):
+        run = super().run(step)
         outcome = run.outcome
         error = 0.5 * outcome.divergence**0.25
         outcome.drop += error * (self.luck + self.random.normal()) / 2**0.5
@@ -56,7 +56,7 @@ def test_a_result_that_harms_a_part_does_not_win_even_at_the_cost_goal():
     best = world.finish()
     best.outcome.harmed = ["class 3"]
 
-    assert world.finish().order.index != best.order.index
+    assert world.finish().step.index != best.step.index
 
 
 def test_the_winner_holds_its_limit_and_still_uses_much_of_it():

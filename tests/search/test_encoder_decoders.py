@@ -13,7 +13,7 @@ import torch
 
 from prunery.errors import InputError
 from pruning.archive.reader import read
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.libraries import as_archive
 from pruning.scoring import Rows, Scorer
 from pruning.tasks.prepared_data import open_splits, prepare_splits

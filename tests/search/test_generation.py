@@ -56,7 +56,7 @@ def test_a_width_that_is_tied_across_blocks_has_fine_steps_and_is_not_priced_as_
     np.savez(tmp_path / "ids.npz", input_ids=ids, attention_mask=np.ones_like(ids))
     spec = JobSpec.model_validate({"goal": {"params": 0.8}, "cuts": {"stock": True}, "data": {"task": "agreement"}})
     job = LocalJob(spec, as_archive(saved(tmp_path / "dense", model), tmp_path / "dense.pt2"), tmp_path, StepContext())
-    dimensions = {entry.name: entry for entry in job.prepare(tmp_path / "ids.npz").space.dimensions}
+    dimensions = {entry.name: entry for entry in job.prepare(tmp_path / "ids.npz").space.choices if entry.is_width}
     assert not dimensions["intermediate_size"].shared
     assert dimensions["intermediate_size"].options[-3:] == [1504, 1520, 1536]
 

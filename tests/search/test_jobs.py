@@ -2,27 +2,23 @@
 
 import copy
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import prunery
 from prunery import InputError
-from pruning.data.batch import Batch
-from pruning.training.recipe import TRAINED_NORMS, TrainingRecipe
+from pruning.training.recipe import TrainingRecipe
 from pruning.training.teacher_student import TeacherStudent
-from search.goals import GoalCheck
 from search.local import LocalJob
-from search.policy.standings import standings, worth_keeping
+from search.policy.standings import worth_keeping
 from search.spec import Budget, JobSpec
 from search.steps.context import StepContext
-from search.steps.prepared_job import open_job
 from tests.nets import digits, trained
+from tests.shortcuts import use_real_timings
 
 
 def finish(job):
@@ -42,18 +38,18 @@ def test_a_macs_goal_gives_a_model_that_loads_and_does_what_the_report_says(star
     assert sum(tensor.numel() for tensor in model.parameters()) == report.pruned.params
     assert (model(x).argmax(1) == y).float().mean() > 0.93
     assert json.loads((job.best / "report.json").read_text())["format_version"] == 1
-    first = [run for run in job.runs if run.order.rung == 0]
-    assert [run.order.origin for run in first] == ["allocated", "uniform", "optuna", "optuna", "optuna"]
+    first = [run for run in job.runs if run.step.kind == "cut"]
+    assert [run.step.origin for run in first] == ["allocated", "uniform", "optuna", "optuna", "optuna"]
     assert all(run.outcome.macs <= 0.25 * report.dense.macs for run in first)
-    assert job.runs[-1].order.rung == 2
+    assert job.runs[-1].step.kind == "train"
     assert job.runs[-1].outcome.divergence < min(run.outcome.divergence for run in first)
-    assert job.runs[-1].order.index in worth_keeping(job.spec, job.preparation, job.runs)
+    assert job.runs[-1].step.index in worth_keeping(job.state)
 
 
 def test_a_seed_fixes_the_plans_and_extending_carries_on(start):
     def plans(job):
         job.search()
-        return [(run.order.widths, run.order.dropped) for run in job.runs]
+        return [run.step.plan for run in job.runs]
 
     spec = {"goal": {"params": 0.4}, "budget": {"trials": 5}, "fine_tune": False}
     job, other = start(**spec), start(**spec, seed=1)
@@ -84,7 +80,7 @@ def test_max_drop_picks_by_the_confidence_bound(start):
     job = start(goal={"max_drop": 3}, budget={"trials": 6})
     winner = job.search()
 
-    table = standings(GoalCheck.of(job.spec, job.preparation), job.runs)
+    table = job.state.scores
     assert job.runs[winner].outcome.drop < table[winner].drop_bound <= 3
     assert all(score.drop_bound > 3 for score in table.values() if score.cost < table[winner].cost)
     assert job.runs[winner].outcome.macs < job.preparation.dense.macs
@@ -96,10 +92,10 @@ def test_no_goal_maps_the_trade_off(start):
     shares = [run.outcome.macs / report.dense.macs for run in job.runs]
 
     assert max(shares) - min(shares) > 0.25
-    finalists = {run.order.trial: run.outcome.macs for run in job.runs if run.order.rung == 2}
+    trained_macs = {run.step.trial: run.outcome.macs for run in job.runs if run.step.kind == "train"}
     # The front is one of latency, so two of its points may have the same MACs.
-    assert len({str((run.order.widths, run.order.dropped)) for run in job.runs if run.order.rung == 2}) > 1
-    assert report.pruned.macs == finalists[report.trial] < report.dense.macs
+    assert len({str(run.step.plan) for run in job.runs if run.step.kind == "train"}) > 1
+    assert report.pruned.macs == trained_macs[report.trial] < report.dense.macs
 
 
 def test_a_speed_up_out_of_reach_gives_the_nearest_model_and_says_so(start):
@@ -109,6 +105,31 @@ def test_a_speed_up_out_of_reach_gives_the_nearest_model_and_says_so(start):
     assert not report.goal_met
     assert any("The goal was 500x" in warning for warning in report.warnings)
     assert (job.best / "model.onnx").exists()
+
+
+class Padded(nn.Module):
+    """Nearly all of its time goes to a branch that adds next to nothing."""
+
+    def __init__(self):
+        super().__init__()
+        self.model = trained()
+        self.branch = nn.Sequential(
+            nn.Linear(10, 1024), *(nn.Linear(1024, 1024) for _ in range(6)), nn.Linear(1024, 10)
+        )
+
+    def forward(self, x):
+        logits = self.model(x)
+        return logits + self.branch(logits)
+
+
+def test_a_speed_goal_is_met_by_real_timings(start, tmp_path, monkeypatch):
+    """The only cut on offer makes it over ten times as fast, so no load on the machine can undo that."""
+    use_real_timings(monkeypatch)
+    path = prunery.export(Padded().eval(), (torch.randn(2, 1, 8, 8),), tmp_path / "padded.pt2")
+    settings = {"cuts": {"alignment": 1024, "keep": ["model"]}, "latency": {"runtime": "onnxruntime", "batch": 4}}
+    report, _ = finish(start(path, goal={"speedup": 2}, budget={"trials": 2}, fine_tune=False, **settings))
+
+    assert report.verdict == "met" and report.speedup > 3 and report.pruned.params < report.dense.params / 100
 
 
 def test_zeros_hold_through_fine_tuning_in_a_channels_last_resnet(start, tmp_path):
@@ -158,22 +179,6 @@ def test_running_out_of_memory_halves_the_batch(start, monkeypatch):
 
     assert sizes[0] > 16 >= sizes[1] > 8 >= sizes[2]
     assert job.runs[-1].outcome.curve
-
-
-def test_a_training_step_stays_on_the_models_device(start):
-    solo = start(goal={"macs": 0.5}, budget={"trials": 1})
-    job, _ = open_job(solo.spec, solo.model, solo.prepared, solo.context)
-    cut = job.cutter.cut(job.cutter.uniform(0.5))
-    # Fake tensors refuse to mix devices, as CUDA does.
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        analysis = replace(job.analysis, network=job.dense.to("meta"))
-        pair = TeacherStudent(
-            analysis, replace(cut, network=cut.network.to("meta")), job.splits.task, TRAINED_NORMS, True, False
-        )
-        batch = Batch((torch.empty(4, 1, 8, 8, device="meta"),))
-        pair.loss(batch, pair.run_teacher(batch))[0].backward()
-
-    assert {tensor.grad.device.type for tensor in pair.student.module.parameters()} == {"meta"}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from prunery.errors import PruneryError
-from pruning.graph.proof import Checks
 from pruning.repair.calibration import Calibration
 from pruning.scoring import Scorer
+from pruning.structure.proof import Checks
 from pruning.training.teacher_student import TeacherStudent
 from search.steps.stopwatch import Stopwatch
 from service.failures import failure_of

@@ -15,6 +15,7 @@ from torch import nn
 
 import prunery
 from prunery import InputError
+from pruning.plan import DYNAMIC_INT8
 from pruning.tasks.prepared_data import open_splits
 from search.csv_cells import as_text
 from search.local import LocalJob
@@ -115,7 +116,7 @@ def test_calibration_and_training_see_the_rows_of_a_rare_class(tmp_path, labelle
 
 
 def test_dynamic_int8_is_scored_in_the_batches_that_are_timed(tmp_path, monkeypatch):
-    monkeypatch.setattr("pruning.runtimes.onnx_runtime.OnnxRuntime.int8_methods", ("dynamic",))
+    monkeypatch.setattr("pruning.runtimes.onnx_runtime.OnnxRuntime.schemes", (DYNAMIC_INT8,))
     x = torch.randn(2000, 8)
     y = (x @ torch.randn(8, 3)).argmax(1)
     model = fitted(mlp(8, 32, 3, bias=False), x, y)

@@ -5,38 +5,30 @@ import itertools
 import numpy as np
 import pytest
 
-from pruning.plan import Plan, Precision
+from pruning.plan import FLOAT, STATIC_INT8, Plan, plan_of
 from search.policy.allocation import Allocator
 from search.policy.cost_model import CostModel
-from search.policy.standings import latest_timings, trial_of
-from search.records import (
-    Finish,
-    Run,
-    RunRequest,
-    Wait,
-)
-from search.space import PrecisionOption, ScaleOption
-from tests.search.world import OPTIONS, World, damage, make_space
+from search.runs import BaseStep, Finish, Run, Wait
+from search.space import SchemeOption
+from search.trials import trial_of
+from tests.search.world import World, harm, is_training, make_space
 
 
 @pytest.mark.parametrize("budget", [0.2, 0.5, 0.8])
 def test_the_allocation_is_about_the_best_plan_that_fits(budget):
     space = make_space()
-    share = space.costs.share("macs")
-    plans = (
-        space.decode(np.array(w), np.array([d])) for w in itertools.product(OPTIONS, repeat=3) for d in (False, True)
-    )
-    best = min(damage(space, plan) for plan in plans if share(*space.encode(plan)) <= budget)
-    allocator = Allocator(space, share)
-    plan = allocator.allocate(budget, np.ones(3), np.ones(1))
+    share, every = space.costs.share("macs"), np.array([*itertools.product(*(c.options for c in space.choices))])
+    best = min(harm(space, plan_of(space.choices, values)) for values in every[share(every) <= budget])
+    allocator = Allocator(space, share, share, {})
+    expected, values = allocator.allocate(budget, np.ones(4))
 
-    assert share(*space.encode(plan)) <= budget
-    assert damage(space, plan) <= 1.03 * best < damage(space, allocator.uniform(budget))
+    assert share(values) <= budget and expected == pytest.approx(harm(space, plan_of(space.choices, values)))
+    assert expected <= 1.03 * best < harm(space, plan_of(space.choices, allocator.uniform(budget)))
 
 
 def test_timings_correct_the_cost_model():
-    space, plan = make_space("latency"), Plan(widths=dict.fromkeys("abc", 32))
-    timings = [(Plan(widths=dict.fromkeys("abc", n)), 0.8 + 0.2 * n / 64) for n in (16, 48)]
+    space, plan = make_space("latency"), Plan(choices={"narrow": dict.fromkeys("abc", 32)})
+    timings = [(Plan(choices={"narrow": dict.fromkeys("abc", n)}), 0.8 + 0.2 * n / 64) for n in (16, 48)]
 
     assert CostModel(space).predict("latency", plan) < 0.7
     assert CostModel(space, timings).predict("latency", plan) == pytest.approx(0.9, abs=0.03)
@@ -48,8 +40,8 @@ def test_the_minutes_are_kept_and_most_go_to_fine_tuning(goal):
     winner = world.finish()
 
     assert 270 <= world.elapsed + world.space.verify_seconds <= 300.5
-    assert sum(run.outcome.seconds for run in world.runs if run.order.rung) > 180
-    assert winner.order.rung == 2
+    assert sum(run.outcome.seconds for run in world.runs if run.step.kind == "train") > 180
+    assert winner.step.kind == "train"
     assert winner.outcome.drop_bound <= goal.get("max_drop", 99)
 
 
@@ -57,7 +49,7 @@ def test_with_both_limits_the_trials_end_the_search_early():
     world = World(goal={"macs": 0.5}, budget={"minutes": 60, "trials": 4})
     world.finish()
 
-    assert len({run.order.trial for run in world.runs}) == 4
+    assert len({run.step.trial for run in world.runs}) == 4
     assert world.elapsed < 200
 
 
@@ -89,23 +81,23 @@ def test_without_a_goal_the_winner_lies_inside_the_curve():
 def test_a_budget_that_fits_one_trial_spends_it_on_the_allocation():
     world = World(goal={"macs": 0.5}, budget={"minutes": 0.5})
 
-    assert world.finish().order.origin == "allocated"
+    assert world.finish().step.origin == "allocated"
     assert len(world.runs) == 1
 
 
-@pytest.mark.parametrize(("trial_seconds", "origins"), [(30, ["allocated", "uniform"]), (100, ["allocated"])])
+@pytest.mark.parametrize(("trial_seconds", "origins"), [(30, ["allocated", "uniform"]), (50, ["allocated"])])
 def test_the_uniform_cut_is_left_out_where_it_would_take_much_from_fine_tuning(trial_seconds, origins):
     world = World(goal={"macs": 0.5}, budget={"minutes": 15})
     world.trial_seconds = trial_seconds
-    assert world.finish().order.rung == 2
-    assert [run.order.origin for run in world.runs if not run.order.rung] == origins
+    assert world.finish().step.kind == "train"
+    assert [run.step.origin for run in world.runs if run.step.kind != "train"] == origins
 
 
 @pytest.mark.parametrize(("has_files", "kept_free"), [(True, 25), (False, 100)])
-def test_a_finalist_gets_the_time_of_a_repair_that_it_does_not_need(has_files, kept_free):
+def test_a_fine_tune_gets_the_time_of_a_repair_that_it_does_not_need(has_files, kept_free):
     world = World(goal={"macs": 0.5}, budget={"minutes": 15})
     world.trial_seconds = 100
-    world.run_until(lambda order: order.rung)
+    world.run_until(is_training)
     world.runs[0].outcome.has_files, world.runs[0].outcome.scoring_seconds = has_files, 20
     assert world.decide().slice.deadline == 15 * 60 - world.space.verify_seconds - kept_free
 
@@ -113,95 +105,94 @@ def test_a_finalist_gets_the_time_of_a_repair_that_it_does_not_need(has_files, k
 def test_a_speed_up_that_fades_when_timed_again_does_not_win():
     world = World(
         "latency",
-        lambda order: 1.2 if order.rung and order.trial < 4 else 1,
+        lambda step: 1.2 if step.kind == "measure" and step.trial < 4 else 1,
         goal={"speedup": 1.5},
-        budget={"trials": 9},
+        budget={"minutes": 3},
     )
     winner = world.finish()
-    own = [run for run in world.runs if run.order.trial == winner.order.trial]
+    own = [run for run in world.runs if run.step.trial == winner.step.trial]
 
     assert trial_of(world.spec, world.preparation, own).speedup >= 1.5
-    assert winner.order.rung == 2
+    assert winner.step.kind == "train"
 
 
-def test_a_good_plan_that_misses_the_speed_is_made_again_nearer_to_it():
-    world = World("latency", lambda order: 0.8, goal={"speedup": 1.5}, budget={"trials": 4}, fine_tune=False)
-    world.finish()
-    first, again = (world.runs[number] for number in (0, 3))
+@pytest.mark.parametrize("slowdown", [0.4, 0.8, 1.2])
+def test_a_plan_far_from_the_goal_is_made_again_before_any_fine_tune(slowdown):
+    """The device rewards a cut more, or less, than the cost model first takes it to."""
 
-    assert world.runs[2].order.notes.params["depth"] != 0
-    assert again.order.origin == "allocated"
-    assert 1.5 <= again.outcome.timing.speedup < first.outcome.timing.speedup
+    def unlike_the_prior(step):
+        return slowdown ** (2 * (1 - world.space.costs.count("macs", step.plan) / 192000))
+
+    world = World("latency", unlike_the_prior, goal={"speedup": 1.5}, budget={"minutes": 2})
+    trained, speedups = world.run_until(is_training).trial, world.state().timings
+
+    assert abs(speedups[0].speedup / 1.5 - 1) > 0.1
+    assert 1.5 <= speedups[trained].speedup <= 1.5 * 1.09
+    assert [step.trial for step in world.state().measures] == [trained]
 
 
-STATIC, MIXED = Precision(method="static"), Precision(method="static", float_layers=("a",))
+STATIC, MIXED = STATIC_INT8, STATIC_INT8.model_copy(update={"float_layers": ("a",)})
 
 
-def with_int8(damage, mixed_damage=0.05, **spec):
+def with_int8(harm, mixed_harm=0.05, **spec):
     """int8 alone is three times as fast, and twice with one layer in float."""
     world = World("latency", **spec)
     world.space.int8_alone = STATIC
-    world.space.precisions = [
-        PrecisionOption(precision=STATIC, damage=damage, latency_share=1 / 3),
-        PrecisionOption(precision=MIXED, damage=mixed_damage, latency_share=1 / 2),
-        PrecisionOption(),
+    world.space.schemes = [
+        SchemeOption(scheme=STATIC, harm=harm, latency_share=1 / 3),
+        SchemeOption(scheme=MIXED, harm=mixed_harm, latency_share=1 / 2),
+        SchemeOption(),
     ]
     return world
 
 
-@pytest.mark.parametrize(
-    ("damage", "mixed_damage", "precision"), [(0.1, 0.05, STATIC), (30, 0.05, MIXED), (30, 20, Precision())]
-)
-def test_the_precision_that_loses_least_at_the_goal_wins(damage, mixed_damage, precision):
-    world = with_int8(damage, mixed_damage, goal={"speedup": 4 if damage < 1 else 2.2}, budget={"trials": 6})
+@pytest.mark.parametrize(("harm", "mixed_harm", "precision"), [(0.1, 0.05, STATIC), (30, 0.05, MIXED), (30, 20, FLOAT)])
+def test_the_precision_that_loses_least_at_the_goal_wins(harm, mixed_harm, precision):
+    world = with_int8(harm, mixed_harm, goal={"speedup": 4 if harm < 1 else 2.2}, budget={"trials": 6})
     winner = world.finish()
 
-    assert (winner.order.precision, winner.order.rung) == (precision, 2)
-    assert world.runs[winner.order.trial].outcome.timing.speedup >= world.spec.goal.speedup
+    assert (winner.step.plan.scheme, winner.step.kind) == (precision, "train")
+    assert world.state().timings[winner.step.trial].speedup >= world.spec.goal.speedup
 
 
 def test_a_job_that_int8_alone_satisfies_ends_without_fine_tuning():
     world = with_int8(0.1, goal={"speedup": 2.5}, budget={"minutes": 10})
 
-    assert world.finish().order.origin == "int8"
+    assert world.finish().step.origin == "int8"
     assert world.elapsed < 40
 
 
-@pytest.mark.parametrize(("damage", "least_speedup"), [(0.1, 3.3), (5, 1.9)])
-def test_max_drop_builds_on_int8_or_falls_back_to_a_slower_precision(damage, least_speedup):
-    world = with_int8(damage, goal={"max_drop": 1}, budget={"minutes": 3})
+@pytest.mark.parametrize(("harm", "least_speedup"), [(0.1, 3.3), (5, 1.9)])
+def test_max_drop_builds_on_int8_or_falls_back_to_a_slower_precision(harm, least_speedup):
+    world = with_int8(harm, goal={"max_drop": 1}, budget={"minutes": 3})
     winner = world.finish()
 
-    assert "int8" in [run.order.origin for run in world.runs]
+    assert "int8" in [cut.origin for cut in world.state().cuts]
     assert winner.outcome.drop_bound <= 1
-    assert latest_timings(world.runs)[winner.order.trial].speedup > least_speedup
+    assert world.state().timings[winner.step.trial].speedup > least_speedup
 
 
-@pytest.mark.parametrize(("damage", "scale"), [(0.01, 0.75), (50, 1)])
-def test_images_shrink_only_where_that_loses_less_than_narrowing(damage, scale):
-    world = World(goal={"macs": 0.4}, budget={"trials": 3})
-    smaller = make_space().costs
-    for term in smaller.terms:
-        term.constant *= 0.75**2
-    world.space.scales = [ScaleOption(scale=0.75, damage=damage, costs=smaller)]
+@pytest.mark.parametrize(("harm", "scale"), [(0.01, 0.75), (50, 1)])
+def test_images_shrink_only_where_that_loses_less_than_narrowing(harm, scale):
+    world = World(space=make_space(smaller_images_harm=harm), goal={"macs": 0.4}, budget={"trials": 3})
     winner = world.finish()
 
-    assert winner.order.scale == scale
+    assert winner.step.plan.image_scale == scale
     assert 0.35 * 192000 < winner.outcome.macs <= 0.4 * 192000
 
 
 def test_several_workers_get_different_trials_and_wait_for_each_other():
     world = World(goal={"macs": 0.5}, budget={"trials": 4})
-    while isinstance(step := world.decide(slots=8), RunRequest):
-        world.runs.append(Run(order=step, status="running"))
+    while isinstance(step := world.decide(slots=8), BaseStep):
+        world.runs.append(Run(step=step, status="running"))
 
     assert step == Wait()
-    assert len({str(run.order.ratios) for run in world.runs}) == 4
+    assert len({str(run.step.plan) for run in world.runs}) == 4
 
 
 def test_a_job_whose_trials_all_fail_gives_up():
     world = World(goal={"macs": 0.5})
-    while isinstance(step := world.decide(), RunRequest):
-        world.runs.append(Run(order=step, status="failed"))
+    while isinstance(step := world.decide(), BaseStep):
+        world.runs.append(Run(step=step, status="failed"))
 
     assert (step, len(world.runs)) == (Finish(winner=None), 4)

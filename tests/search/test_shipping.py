@@ -99,7 +99,7 @@ def test_int8_alone_is_the_answer_when_it_meets_the_goal(start):
 
     assert report.pruned.params == report.dense.params
     assert any("int8 alone is the answer" in warning for warning in report.warnings)
-    assert len(job.runs) <= 4 and not any(run.order.rung for run in job.runs)
+    assert len(job.runs) <= 4 and not any(run.step.kind == "train" for run in job.runs)
 
 
 @pytest.mark.parametrize(("latency_ms", "is_met"), [(1000, True), (1e-6, False)])

@@ -5,8 +5,10 @@ import torch
 from safetensors.torch import load_file
 
 from search.fine_tunes import fine_tune_warnings, fine_tunes
-from search.policy.forecast import expected_end
-from search.records import STATE_FILE, Failure, Run, RunRequest
+from search.forecast import expected_end
+from search.policy.state import SearchState
+from search.records import STATE_FILE, Failure
+from search.runs import BaseStep, Run
 from search.spec import Budget
 from search.steps import prepared_job
 from search.steps.context import StepContext
@@ -22,8 +24,8 @@ class World(made_up.World):
 FAILURE = Failure(code="out_of_memory", detail="The device is out of memory.", remedy="")
 
 
-def is_second_slice(order):
-    return order.rung == 2 and order.slice.resumes is not None
+def is_second_slice(step):
+    return step.kind == "train" and step.slice.resumes is not None
 
 
 @pytest.mark.parametrize("minutes", [2, 10, 60])
@@ -41,36 +43,36 @@ def test_a_slice_lasts_at_most_a_minute_and_saving_takes_under_a_twentieth(minut
 
 def test_time_that_a_crash_took_comes_out_of_the_fine_tune():
     world = World(goal={"macs": 0.5}, budget={"minutes": 5})
-    order = world.run_until(lambda order: order.rung == 2 and order.slice.seconds is None)
-    world.elapsed += order.seconds - 3
+    step = world.run_until(lambda step: step.kind == "train" and step.slice.seconds is None)
+    world.elapsed += step.seconds - 3
 
-    assert order.started_at(world.elapsed).seconds == pytest.approx(3)
-    assert order.started_at(world.elapsed + 100).seconds == 0
+    assert step.started_at(world.elapsed).seconds == pytest.approx(3)
+    assert step.started_at(world.elapsed + 100).seconds == 0
 
 
 @pytest.mark.parametrize(("goal", "trials"), [({"macs": 0.5}, None), ({"macs": 0.5}, 1), ({"max_drop": 1}, None)])
-def test_the_time_of_a_failed_finalist_is_used_and_the_report_says_so(goal, trials):
+def test_the_time_of_a_failed_fine_tune_is_used_and_the_report_says_so(goal, trials):
     world = World(goal=goal, budget={"minutes": 10, "trials": trials})
-    order = world.run_until(lambda order: order.rung == 2)
-    world.runs.append(Run(order=order, status="failed", error=FAILURE))
+    step = world.run_until(lambda step: step.kind == "train")
+    world.runs.append(Run(step=step, status="failed", error=FAILURE))
     winner = world.finish()
 
-    assert winner.order.rung == 2
-    assert (winner.order.trial == order.trial) == (trials == 1)
+    assert winner.step.kind == "train"
+    assert (winner.step.trial == step.trial) == (trials == 1)
     assert trials or world.elapsed > 550
-    assert fine_tune_warnings(world.runs, winner.order) == [
-        f"The fine-tune of trial {order.trial} failed: The device is out of memory."
+    assert fine_tune_warnings(world.runs, winner.step) == [
+        f"The fine-tune of trial {step.trial} failed: The device is out of memory."
     ]
 
 
 def test_a_failed_slice_is_tried_again_from_the_saved_state_but_not_for_ever():
     world = World(goal={"macs": 0.5}, budget={"minutes": 10})
     first = world.run_until(is_second_slice)
-    world.runs.append(Run(order=first, status="failed", error=FAILURE))
+    world.runs.append(Run(step=first, status="failed", error=FAILURE))
     assert world.decide().slice.resumes == first.slice.resumes
 
-    while isinstance(order := world.decide(), RunRequest):
-        world.runs.append(Run(order=order, status="failed", error=FAILURE))
+    while isinstance(step := world.decide(), BaseStep):
+        world.runs.append(Run(step=step, status="failed", error=FAILURE))
     assert sum(run.status == "failed" for run in world.runs) == 5
     assert world.decide().winner == first.slice.resumes
 
@@ -78,33 +80,33 @@ def test_a_failed_slice_is_tried_again_from_the_saved_state_but_not_for_ever():
 @pytest.mark.parametrize("goal", [{"macs": 0.5}, {"max_drop": 1}])
 def test_more_minutes_go_to_a_fine_tune_that_was_cancelled(goal):
     world = World(goal=goal, budget={"minutes": 10})
-    order = world.run_until(is_second_slice)
-    world.runs.append(Run(order=order, status="cancelled"))
+    step = world.run_until(is_second_slice)
+    world.runs.append(Run(step=step, status="cancelled"))
     world.spec.budget = Budget(minutes=world.elapsed / 60 + 5)
 
-    assert (world.decide().slice.resumes, world.decide().slice.trained) == (order.slice.resumes, order.slice.trained)
-    assert world.finish().order.rung == 2
+    assert (world.decide().slice.resumes, world.decide().slice.trained) == (step.slice.resumes, step.slice.trained)
+    assert world.finish().step.kind == "train"
     assert world.elapsed <= world.spec.budget.seconds
 
 
 @pytest.mark.parametrize(("before", "after"), [({"trials": 1}, {"minutes": 5}), ({"minutes": 10}, {"trials": 1})])
 def test_an_interrupted_fine_tune_follows_the_kind_of_budget_that_it_is_extended_with(before, after):
     world = World(goal={"macs": 0.5}, budget=before)
-    world.runs.append(Run(order=(order := world.run_until(is_second_slice)), status="cancelled"))
+    world.runs.append(Run(step=(step := world.run_until(is_second_slice)), status="cancelled"))
     world.spec.budget = Budget(**after)
     trained = world.finish().outcome.slice.trained
 
-    assert trained.seconds > 240 if "minutes" in after else trained.steps == order.slice.trained.steps + 80
+    assert trained.seconds > 240 if "minutes" in after else trained.steps == step.slice.trained.steps + 80
 
 
-def test_more_minutes_train_a_finished_finalist_further():
+def test_more_minutes_train_a_finished_fine_tune_further():
     world = World(goal={"macs": 0.5}, budget={"minutes": 10})
     before = world.finish()
     world.spec.budget = Budget(minutes=15)
-    order = world.run_until(lambda order: order.rung)
+    step = world.run_until(lambda step: step.kind == "train")
 
-    assert (order.rung, order.previous) == (2, before.order.index)
-    assert order.slice.trained == before.outcome.slice.trained
+    assert (step.kind, step.source) == ("train", before.step.index)
+    assert step.slice.trained == before.outcome.slice.trained
 
 
 @pytest.mark.parametrize("budget", [{"trials": 8}, {"trials": 8, "minutes": 10}, {"trials": 80, "minutes": 1}])
@@ -112,9 +114,9 @@ def test_the_expected_end_counts_the_fine_tune(budget):
     world, estimates = World(goal={"macs": 0.5}, budget=budget), []
     world.space.step_seconds = 0.5
 
-    def estimate(order):
-        runs = [*world.runs, Run(order=order, status="queued")]
-        estimates.append(expected_end(world.spec, world.preparation, runs, world.elapsed, 1))
+    def estimate(step):
+        runs = [*world.runs, Run(step=step, status="queued")]
+        estimates.append(expected_end(SearchState(world.spec, world.preparation, runs, world.elapsed)))
 
     world.run_until(estimate)
     assert estimates[1:] == pytest.approx([world.elapsed + world.space.verify_seconds] * (len(estimates) - 1), rel=0.1)
@@ -128,7 +130,7 @@ def test_a_fine_tune_that_stops_and_resumes_in_new_processes_ends_with_the_same_
     def stop_now_and_then():
         # As in a new process, nothing but the files is left of the slice before.
         prepared_job._opened.clear()
-        return next(asked) % 17 == 16
+        return next(asked) % 2 == 1
 
     whole.context, sliced.context = StepContext(threads=1), StepContext(threads=1, should_stop=stop_now_and_then)
     try:

@@ -14,14 +14,15 @@ import prunery
 from prunery import InputError, PruneryError
 from prunery._results import read_result
 from pruning.cards import Cards
-from pruning.cutters.structured import StructuredCutter
+from pruning.modifiers.narrow import Narrow
 from pruning.onnx import export
+from pruning.plan import Plan
 from pruning.skips import note_skip
 from pruning.timing import lock
-from pruning.training.recipe import TRAINED_NORMS
 from search.local import LocalJob
-from search.records import Failure, Run, RunRequest
+from search.records import Failure
 from search.report import OnnxCheck
+from search.runs import Cut, Run
 from search.spec import JobSpec
 from search.steps import StepContext
 from search.steps.sample_sizes import Workload, plan_effort
@@ -165,7 +166,7 @@ def test_validation_gets_the_rows_that_the_limit_needs(prepare):
 
 def test_the_dense_model_itself_meets_any_limit(prepare):
     job = prepare(test=(X[-20:], Y[-20:]), goal={"max_drop": 0})
-    job.run(RunRequest(index=0, trial=0, rung=0, origin="uniform", ratios={}, timed=True))
+    job.run(Cut(index=0, trial=0, plan=Plan(), origin="uniform"))
     report = job.verify(0)
 
     assert (report.drop_interval, report.goal_met, report.conclusive) == ((0, 0), True, True)
@@ -239,14 +240,13 @@ class Masked(nn.Module):
 
 
 @pytest.mark.parametrize("task", ["classification", "output-agreement"])
-def test_a_class_masked_by_minus_infinity_does_no_harm(prepare, tmp_path, monkeypatch, task):
-    # The outputs hold the infinity, so they must lead the loss. By default the features would.
-    monkeypatch.setattr("pruning.training.recipe.TRAINED_NORMS", TRAINED_NORMS.model_copy(update={"features": 3}))
+def test_a_class_masked_by_minus_infinity_does_no_harm(prepare, tmp_path, task):
     job = prepare(model=exported(Masked().eval(), tmp_path), goal={"macs": 0.1}, fine_tune=True, data={"task": task})
+    job.preparation.space.effort.steps = 200
     job.search()
     repaired, tuned = job.runs[0].outcome, job.runs[-1].outcome
 
-    assert 70 < tuned.metric < 99.9 and not repaired.warnings
+    assert 70 < tuned.metric < 99.9 and not repaired.warnings and not tuned.warnings
     assert 0 < tuned.divergence < repaired.divergence
 
 
@@ -269,16 +269,17 @@ def test_a_result_that_its_runtime_cannot_hold_does_not_meet_the_goal(prepare, b
 
 
 def test_what_a_trial_skipped_reaches_the_report_only_if_it_wins(prepare, monkeypatch):
-    job, repair = prepare(budget={"trials": 2}), StructuredCutter.repair
+    job, repair = prepare(budget={"trials": 2}), Narrow.apply
 
     def skipping(*arguments):
-        note_skip(f"Run {len(job.runs)} skipped something.")
-        repair(*arguments)
+        if arguments[-1]:
+            note_skip(f"Run {len(job.runs)} skipped something.")
+        return repair(*arguments)
 
-    monkeypatch.setattr(StructuredCutter, "repair", skipping)
+    monkeypatch.setattr(Narrow, "apply", skipping)
     winner = job.search()
     error = Failure(code="out_of_memory", detail="It ran out of memory.", remedy="")
-    job.runs.append(Run(order=job.runs[0].order.model_copy(update={"trial": 2}), status="failed", error=error))
+    job.runs.append(Run(step=job.runs[0].step.model_copy(update={"trial": 2}), status="failed", error=error))
     report = job.verify(winner)
 
     assert [line for line in report.warnings if "skipped something" in line] == [f"Run {winner} skipped something."]

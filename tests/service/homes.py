@@ -40,7 +40,7 @@ SPEEDUP = {"goal": {"speedup": 2}, "latency": {"runtime": "onnxruntime", "batch"
 INT8 = {"goal": {"macs": 0.5, "max_drop": 10}, "precision": "int8", "cuts": {"alignment": 1}}
 RESCALED = {"goal": {"macs": 0.6}, "cuts": {"rescale": True, "max_ratio": {"*": 0.1}}}
 REPORT_FIGURES = ("trial", "goal_met", "verified", "dense", "pruned", "drop_interval", "speedup", "uniform")
-TRIAL_FIGURES = ("number", "status", "rung", "widths", "dropped", "metric", "macs", "params", "speedup")
+TRIAL_FIGURES = ("number", "status", "fine_tuned", "widths", "dropped", "metric", "macs", "params", "speedup")
 
 
 class TinyNet(nn.Module):
@@ -141,9 +141,9 @@ def _run_jobs(home: Path) -> tuple[str, dict[str, str]]:
         waiting = client.submit(*inputs, spec=INT8 | {"fine_tune": False}, trials=8, seed=1, progress=False)
         _await_task(home, (tuning.id, "running", 2, False))
         _outlast_a_slice(server)
-        _await_task(home, (tuning.id, "queued", 2, True))
-    found = {(job, rung, resumes) for job, _, rung, resumes in _open_tasks(home)}
-    if found != {(tuning.id, 2, True), (waiting.id, 0, False)}:
+        _await_task(home, (tuning.id, "queued", "train", True))
+    found = {(job, kind, resumes) for job, _, kind, resumes in _open_tasks(home)}
+    if found != {(tuning.id, "train", True), (waiting.id, "cut", False)}:
         sys.exit(f"The server stopped at the wrong moment, with the open tasks {found}. Run this again.")
     jobs = {"finished": finished, "rescaled": rescaled, "between trials": waiting, "fine-tuning": tuning}
     return token, {state: job.id for state, job in jobs.items()}
@@ -172,9 +172,9 @@ def _has_ended(home: Path, job: str) -> bool:
     return status not in ("queued", "running")
 
 
-def _open_tasks(home: Path) -> set[tuple[str, str, int | None, bool]]:
-    """Each one's job, status and rung, and whether it resumes a slice. The API shows no fine-tune until it ends."""
-    order = """json_extract("order", '$.rung'), json_extract("order", '$.slice.resumes') IS NOT NULL"""
+def _open_tasks(home: Path) -> set[tuple[str, str, str | None, bool]]:
+    """Each one's job, status and kind, and whether it resumes a slice. The API shows no fine-tune until it ends."""
+    order = """json_extract(step, '$.kind'), json_extract(step, '$.slice.resumes') IS NOT NULL"""
     with closing(sqlite3.connect(home / "prunery.db")) as connection:
         return set(
             connection.execute(f"SELECT job_id, status, {order} FROM tasks WHERE status IN ('queued', 'running')")

@@ -4,25 +4,13 @@ import random
 import time
 from dataclasses import dataclass
 
-from search.records import (
-    Baseline,
-    BranchSummary,
-    CurvePoint,
-    Figures,
-    GroupSummary,
-    LayerSummary,
-    LockSummary,
-    ModelSummary,
-    Preparation,
-    Quantisation,
-    TensorSummary,
-    Timing,
-    Trial,
-)
+from search.model_summary import BranchSummary, GroupSummary, LayerSummary, LockSummary, ModelSummary, TensorSummary
+from search.records import Baseline, CurvePoint, Figures, Preparation, Quantisation, Timing
 from search.report import Report
 from search.spec import Budget, Goal, JobSpec
+from search.trials import Trial
 from service.jobs.rows import DETAIL_FIELDS
-from service.schemas import JobTrial, RungResult
+from service.schemas import JobTrial, TrialResult
 from service.settings import Settings
 from service.state.backend import open_database
 from service.state.tables import JobRow, LogRow, TrialRow, UploadRow, new_id
@@ -156,9 +144,9 @@ def _trial(number: int, model: ModelSummary, chance: random.Random) -> JobTrial:
     widths |= {group: 0 for branch in dropped for group in branch.groups}
     ratios = {group: 1 - width / WIDTH for group, width in widths.items()}
     first = ratios[model.groups[0].name]
-    rung, speedup = chance.choices(range(3), (8, 2, 1))[0], 1.2 + first + 0.3 * chance.random()
+    is_tuned, speedup = chance.random() < 3 / 11, 1.2 + first + 0.3 * chance.random()
     drop = 8 * first**2 + chance.random()
-    figures = {"rung": rung, "metric": 92 - drop, "drop": drop, "speedup": speedup}
+    figures = {"fine_tuned": is_tuned, "metric": 92 - drop, "drop": drop, "speedup": speedup}
     figures["goal_met"] = speedup >= 1.5 and drop <= 3
     timing = Timing(
         latency_ms=2 / speedup,
@@ -182,14 +170,16 @@ def _trial(number: int, model: ModelSummary, chance: random.Random) -> JobTrial:
         params=round(DENSE.params / speedup**1.1),
         latency_ms=timing.latency_ms,
         timing=timing,
-        curve=[CurvePoint(step=step, seconds=step, loss=1 / (1 + step)) for step in range(10 * rung)],
+        curve=[CurvePoint(step=step, seconds=step, loss=1 / (1 + step)) for step in range(10 * is_tuned)],
         seconds=1,
         on_front=False,
         finished_at=None,
         elapsed_seconds=number + 1,
         lock_wait_seconds=0,
         files=[],
-        results=[RungResult(**figures | {"rung": each}, elapsed_seconds=number + 1) for each in range(rung + 1)],
+        results=[
+            TrialResult(**figures | {"fine_tuned": each}, elapsed_seconds=number + 1) for each in range(is_tuned + 1)
+        ],
     )
 
 

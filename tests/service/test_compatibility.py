@@ -2,12 +2,16 @@ import json
 
 import pytest
 from alembic import command
-from sqlalchemy import text
+from sqlalchemy import select, text
 
 import prunery
+from service.jobs.history import read_history
+from service.jobs.idempotency import earlier_job
+from service.refusals import Refusal
+from service.schemas import JobRequest
 from service.state.backend import open_database
 from service.state.database import Database, alembic_config
-from service.state.tables import WorkerRow
+from service.state.tables import JobRow, WorkerRow
 from tests.service.brief_engine import brief_settings
 from tests.service.client import Api
 from tests.service.homes import TinyNet, accuracy, describe_job, restore_home
@@ -46,6 +50,8 @@ def earlier(request, tmp_path):
     """The settings, the token and the jobs of a home that a release wrote."""
     restore_home(request.param, tmp_path / "home")
     facts = json.loads((request.param / "facts.json").read_text())
+    for trial in (trial for job in facts["jobs"].values() for trial in job["trials"] if "rung" in trial):
+        trial["fine_tuned"] = trial.pop("rung") > 0 and trial["metric"] is not None
     return brief_settings(tmp_path / "home", require_token=True), facts["token"], facts["jobs"]
 
 
@@ -77,6 +83,19 @@ def test_an_earlier_home_keeps_its_figures_and_files(earlier, tmp_path):
     assert accuracy(prunery.load(result.folder)) > LEAST_ACCURACY
 
 
+def test_an_earlier_job_keeps_its_costs_and_its_idempotency_key(earlier):
+    with open_database(earlier[0]) as database, database.read() as db:
+        for job in db.scalars(select(JobRow)):
+            history, request = read_history(db, job), JobRequest(**job.spec, model=job.model_id, dataset=job.dataset_id)
+            costs, ended = history.preparation.space.costs, [run for run in history.runs if run.outcome]
+
+            assert ended and all(costs.count("macs", run.step.plan) == run.outcome.macs for run in ended)
+            assert all(costs.count("params", run.step.plan) == run.outcome.params for run in ended)
+            assert earlier_job(db, job.idempotency_key, request) == job.id
+            with pytest.raises(Refusal, match="different request"):
+                earlier_job(db, job.idempotency_key, request.model_copy(update={"seed": 7}))
+
+
 def test_the_jobs_of_an_earlier_home_go_on(earlier, tmp_path):
     settings, token, jobs = earlier
     with Server(settings) as server, prunery.Client(server.url, token=token) as client:
@@ -98,6 +117,6 @@ def test_the_jobs_of_an_earlier_home_go_on(earlier, tmp_path):
         assert accuracy(prunery.load(result.folder)) > LEAST_ACCURACY, state
     for state in ("finished", "between trials"):
         assert len(trials[state]) > len(jobs[state]["trials"]), state
-    assert trials["fine-tuning"][results["fine-tuning"].trial]["rung"] == 2
+    assert trials["fine-tuning"][results["fine-tuning"].trial]["fine_tuned"]
     lost_fields = leaves(old_report | {"warnings": []}).keys() - leaves(results["finished"].report).keys()
     assert not lost_fields

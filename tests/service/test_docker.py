@@ -22,8 +22,9 @@ DOCKER = Path(__file__).parents[2] / "docker"
 PRUNERY = str(Path(sys.executable).with_name("prunery"))
 
 
-@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
 def test_the_compose_file_is_valid_and_holds_our_settings(monkeypatch):
+    if not shutil.which("docker-compose"):
+        pytest.skip("needs docker-compose")
     command = ["docker-compose", "--file", DOCKER / "compose.yaml", "--profile", "gpu", "config", "--format", "json"]
     secrets = {"POSTGRES_PASSWORD": "one", "S3_SECRET": "two"}
     config = json.loads(subprocess.run(command, env=os.environ | secrets, capture_output=True, check=True).stdout)

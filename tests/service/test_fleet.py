@@ -27,8 +27,8 @@ GPU = WorkerRow(
 
 
 def places(api, job_id):
-    """The rung and device of each run."""
-    return {found.groups() for line in api.log(job_id) if (found := re.search(r"rung (\d), on (\S+),", line))}
+    """The kind and device of each run."""
+    return {found.groups() for line in api.log(job_id) if (found := re.search(r", (\w+), on (\S+),", line))}
 
 
 def test_jobs_go_to_the_kinds_of_worker_that_they_ask_for(new_settings):
@@ -37,17 +37,16 @@ def test_jobs_go_to_the_kinds_of_worker_that_they_ask_for(new_settings):
         wait_for(api.workers)
         split = api.submit(trials=2, device="H100", timed_on="cpu")
         on_gpu = api.submit(trials=2, latency={"device": "cuda"})
-        wait_for(lambda: any(trial["rung"] == 1 for trial in api.trials(split, "succeeded")))
+        wait_for(lambda: len(api.trials(split, "succeeded")) == 2 and api.job(split)["waiting_for"])
         assert "device is H100" in api.job(split)["waiting_for"]
         assert api.job(on_gpu)["status"] == "queued"
         assert "CUDA" in api.job(on_gpu)["waiting_for"]
 
         later.enter_context(Worker(settings, "cuda:0", FAKE_CPU="Another CPU"))
         assert api.ended(split)["status"] == api.ended(on_gpu)["status"] == "succeeded"
-        # A plan's first brief fine-tune is timed, and any other is not.
-        assert places(api, split) - {("1", "cuda:0")} == {("0", "cpu"), ("1", "cpu"), ("2", "cuda:0")}
+        assert places(api, split) == {("cut", "cpu"), ("train", "cuda:0")}
         assert any("Planned for 85 GB." in line for line in api.log(on_gpu))
-        assert {device for rung, device in places(api, on_gpu) if rung == "0"} == {"cuda:0"}
+        assert {device for kind, device in places(api, on_gpu) if kind == "cut"} == {"cuda:0"}
 
         anywhere = api.ended(api.submit(trials=6))
         assert {trial["timing"]["hardware"] for trial in api.trials(anywhere["id"])} == {anywhere["best"]["hardware"]}

@@ -65,7 +65,7 @@ def test_cancel_does_not_wait_for_a_fine_tune_that_has_nowhere_to_save(disk, tmp
     server.log = disk.folder.with_name("server.log")
     with server, Api(server.url) as api:
         job_id = api.submit(gate.script, trials=1, goal={"macs": 0.6})
-        assert gate.arrival(0)["rung"] == 2
+        assert gate.arrival(0)["kind"] == "train"
         fill_log_too(disk, server.settings)
 
         job = checked(api.post(f"/jobs/{job_id}/cancel"))

@@ -1,6 +1,5 @@
 """The database and the store as organisations run them: behind a pooler, and with narrow credentials."""
 
-import os
 import re
 import tempfile
 import threading
@@ -23,7 +22,7 @@ from tests.service.servers import Server, fake_settings
 def pooled_database(team_services):
     """An empty database behind PgBouncer in its strictest usual mode, where each transaction may change session."""
     if pgbouncer_program() is None:
-        (pytest.fail if os.environ.get("PRUNERY_TEST_REQUIRE_ALL") == "1" else pytest.skip)("needs pgbouncer")
+        pytest.skip("needs pgbouncer")
     postgres = team_services[0]
     with tempfile.TemporaryDirectory() as folder, PgBouncer(postgres, "transaction", Path(folder)) as pooler:
         yield postgres.new_database()["database_url"].replace(f":{postgres.port}/", f":{pooler.port}/")

@@ -31,15 +31,13 @@ def test_a_job_runs_to_a_verified_result(api):
     assert "Prepared on cpu." in api.log(job["id"])
     trials = api.trials(job["id"], "succeeded")
     assert [trial["number"] for trial in trials] == list(range(8))
-    first, *brief, last = (result["rung"] for result in trials[job["best"]["trial"]]["results"])
-    assert (first, set(brief), last) == (0, {1}, 2)
+    assert [result["fine_tuned"] for result in trials[job["best"]["trial"]]["results"]] == [False, True]
     assert [trial["origin"] for trial in trials] == ["allocated", "uniform", *["optuna"] * 6]
-    rungs = [trial["rung"] for trial in trials]
-    assert rungs.count(2) == 1 and rungs.count(0) >= 5
+    assert sum(trial["fine_tuned"] for trial in trials) == 1
     assert api.check_files(job["id"]) > len(BEST_FILES)
 
-    assert [bool(trial["files"]) for trial in trials] == [trial["on_front"] or trial["rung"] == 2 for trial in trials]
-    off_front = next(trial["number"] for trial in trials if not trial["on_front"] and trial["rung"] < 2)
+    assert [bool(trial["files"]) for trial in trials] == [trial["on_front"] or trial["fine_tuned"] for trial in trials]
+    off_front = next(trial["number"] for trial in trials if not trial["on_front"] and not trial["fine_tuned"])
     refusal(api.get(f"/jobs/{job['id']}/trials/{off_front}/model.pt2"), 409, "no_result")
     refusal(api.get(f"/jobs/{job['id']}/best/prunery.db"), 404, "not_found")
     refusal(api.get(f"/jobs/{job['id']}/trials/8"), 404, "not_found")

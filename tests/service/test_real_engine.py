@@ -40,13 +40,12 @@ def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(ser
     np.savez(tmp_path / "digits.npz", x=x[:ROWS], y=y[:ROWS])
     dense = prunery.export(trained(), (torch.tensor(x[:2]),), tmp_path / "dense.pt2")
     with prunery.Client(server) as client, Api(server) as api:
-        # A lone trial skips the brief fine-tunes, so the first to start is the long one.
         job = client.submit(dense, tmp_path / "digits.npz", macs=MACS, trials=1, progress=False)
         wait_for(lambda: job.refresh().status == "failed" or "Held." in api.log(job.id), seconds=300)
         repaired = job.download(tmp_path / "repaired")
         assert job.cancel().status == "cancelled", job.state["error"]
         [stopped] = api.trials(job.id)
-        assert (stopped["status"], stopped["rung"]) == ("succeeded", 2) and stopped["curve"]
+        assert (stopped["status"], stopped["fine_tuned"]) == ("succeeded", True) and stopped["curve"]
 
         hold.unlink()
         assert job.extend(trials=1).wait(progress=False).status == "succeeded"
@@ -57,7 +56,7 @@ def test_a_job_cancelled_in_its_fine_tune_is_extended_to_a_fine_tuned_winner(ser
     assert [trial["error"] for trial in trials] == [None, None]
     winner = trials[tuned.trial]
     assert trials[0]["results"][:2] == stopped["results"]
-    assert winner["rung"] == 2 and winner["curve"][-1]["loss"] < winner["curve"][0]["loss"]
+    assert winner["fine_tuned"] and winner["curve"][-1]["loss"] < winner["curve"][0]["loss"]
 
     model = prunery.load(tuned.folder)
     assert sum(weight.numel() for weight in model.parameters()) == tuned.pruned.params

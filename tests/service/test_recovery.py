@@ -57,7 +57,7 @@ def test_work_moves_on_from_a_frozen_a_stopped_and_a_killed_worker(new_settings)
             wait_for(lambda: len(api.workers()) == 2)
             job_id = api.submit(Script(hang=[0]), trials=1)
             first = wait_for(busy_worker)
-            wait_for(lambda: any(line.startswith("Trial 0, rung 0") for line in api.log(job_id)))
+            wait_for(lambda: any(line.startswith("Trial 0, cut") for line in api.log(job_id)))
             computing = first.family()[-1]
 
             freeze(first, settings)

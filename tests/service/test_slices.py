@@ -15,7 +15,7 @@ from tests.service.fake_engine import Script
 from tests.service.gated_engine import Gate, gated_settings
 from tests.service.servers import Server, fake_settings, wait_for
 
-ONE_FINALIST = {"goal": {"macs": 0.6}}
+ONE_FINE_TUNE = {"goal": {"macs": 0.6}}
 DAY_MINUTES = 24 * 60
 
 
@@ -30,16 +30,16 @@ def test_a_killed_fine_tune_resumes_within_its_budget_and_keeps_one_checkpoint(t
     gate = Gate(tmp_path)
     with Server(gated_settings(tmp_path)) as server, Api(server.url) as api, open_database(server.settings) as database:
         # Minutes that are added go to the fine-tune under way. The fake checks that a slice gets the state before it.
-        job_id = api.submit(gate.script, budget={"trials": 1}, **ONE_FINALIST)
+        job_id = api.submit(gate.script, budget={"trials": 1}, **ONE_FINE_TUNE)
         gate.arrival(0)
         checked(api.post(f"/jobs/{job_id}/cancel"))
         checked(api.post(f"/jobs/{job_id}/extend", json={"minutes": DAY_MINUTES}), 202)
         first = gate.arrival(1)
-        assert first["rung"] == 2 and 0.9 < first["seconds"] / (60 * DAY_MINUTES) <= 1
+        assert first["kind"] == "train" and 0.9 < first["seconds"] / (60 * DAY_MINUTES) <= 1
         gate.let_through(first["index"])
         killed = gate.arrival(2)
         assert api.job(job_id)["best"]["trial"] in [
-            trial["number"] for trial in api.trials(job_id) if trial["rung"] == 2
+            trial["number"] for trial in api.trials(job_id) if trial["fine_tuned"]
         ]
         assert STATE_FILE not in str(api.job(job_id)["files"]) + str(api.trials(job_id))
         use_up_budget(database, job_id)
@@ -60,7 +60,7 @@ def test_a_killed_fine_tune_resumes_within_its_budget_and_keeps_one_checkpoint(t
 
 def test_cancel_keeps_the_progress_and_extend_carries_on_from_it(api, deployment, tmp_path):
     gate = Gate(tmp_path)
-    job_id = api.submit(gate.script.model_copy(update={"tuning_seconds": 600}), budget={"trials": 1}, **ONE_FINALIST)
+    job_id = api.submit(gate.script.model_copy(update={"tuning_seconds": 600}), budget={"trials": 1}, **ONE_FINE_TUNE)
     stopped, repaired = gate.arrival(0), api.job(job_id)["best"]
 
     job = checked(api.post(f"/jobs/{job_id}/cancel"))
@@ -77,11 +77,11 @@ def test_cancel_keeps_the_progress_and_extend_carries_on_from_it(api, deployment
     assert [re.search(r"after (\d) steps", line)[1] for line in api.log(job_id) if "scores" in line] == ["1", "2", "3"]
 
 
-def test_cancel_keeps_the_state_of_a_fine_tune_that_is_not_the_leader(tmp_path):
+def test_cancel_keeps_the_state_of_a_fine_tune_among_several_trials(tmp_path):
     """An extension by just the time that was left goes on with every fine-tune of the round."""
     with Server(fake_settings(tmp_path)) as server, Api(server.url) as api, open_database(server.settings) as database:
-        job_id = api.submit(Script(tuning_seconds=600), budget={"trials": 3}, **ONE_FINALIST)
-        wait_for(lambda: "rung 1" in " ".join(api.log(job_id)))
+        job_id = api.submit(Script(tuning_seconds=600), budget={"trials": 3}, **ONE_FINE_TUNE)
+        wait_for(lambda: ", train," in " ".join(api.log(job_id)))
         assert checked(api.post(f"/jobs/{job_id}/cancel"))["status"] == "cancelled"
         with database.read() as db:
             assert STATE_FILE in db.scalars(select(FileRow.name).where(FileRow.owner_id.is_not(None))).all()
@@ -102,8 +102,8 @@ def test_a_verified_result_outlasts_an_extension_that_is_cancelled(api):
 
 def test_a_job_behind_a_fine_tune_says_so_and_gets_its_turn(api, tmp_path):
     gate = Gate(tmp_path)
-    long = api.submit(gate.script, budget={"trials": 1}, **ONE_FINALIST)
-    assert gate.arrival(0)["rung"] == 2
+    long = api.submit(gate.script, budget={"trials": 1}, **ONE_FINE_TUNE)
+    assert gate.arrival(0)["kind"] == "train"
     short = api.submit(trials=3, fine_tune=False)
 
     assert "its turn" in wait_for(lambda: api.job(short)["waiting_for"])

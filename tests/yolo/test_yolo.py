@@ -18,8 +18,8 @@ import prunery
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
 from pruning.checkpoint import write_checkpoint
-from pruning.cutters.opening import open_cutter
-from pruning.data.options import DataOptions
+from pruning.cutter import open_cutter
+from pruning.data_options import DataOptions
 from pruning.libraries import from_ultralytics
 from pruning.options import CutOptions
 from pruning.runtimes.base import Source
@@ -85,11 +85,10 @@ def test_a_model_without_its_branches_predicts_validates_and_trains(ultralytics,
     dense = read(Path("dense.pt2"))
     inputs = sample_inputs(dense.signature, 1)
     cutter = open_cutter(dense, inputs, CutOptions(criterion="l2"))
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
+    cutter.rank_by_weights()
     branches = [branch.name for branch in cutter.analysis.branches]
-    cut = cutter.cut(cutter.uniform(0.3).model_copy(update={"dropped": branches[1:]}))
-    write_checkpoint(cut, dense, "structured", Path("pruned"))
+    cut = cutter.cut(cutter.widths.uniform(0.3).with_choices("drop", dict.fromkeys(branches[1:], 0)))
+    write_checkpoint(cut, dense, Path("pruned"))
     OnnxRuntime().build(Source(cut.network, inputs, is_draft=True), Path("pruned"))
     from_ultralytics.write_back("best.pt", "pruned")
 

@@ -16,13 +16,13 @@ from pruning.data.arrays.file_formats import Array, arrays_in
 from pruning.data.arrays.shared import as_one_row, check_rows_are_equal, is_row_of_a_set
 from pruning.data.files import Files
 from pruning.data.images.transforms import normalisation, pixel_feed, transform_for
-from pruning.data.options import DataOptions
 from pruning.data.registry import reader
 from pruning.data.shapes import IMAGE_CHANNELS, channel_axis, describe_sizes, dtype_name, fits, takes_unshaped_pixels
 from pruning.data.source import DecodeContext, Decoded, Feed, Role, SourcesBySplit, listed, role_of_file
 from pruning.data.store import Column
 from pruning.data.text.token_arrays import with_model_padding
 from pruning.data.text.vocabulary import check_token_ids
+from pruning.data_options import DataOptions
 from pruning.graph.network import Signature, TensorInfo
 
 _INPUT_KEYS = ("x", "images", "image", "inputs", "input", "data", "features", "arr_0")

@@ -17,8 +17,8 @@ from pruning.data.source import DecodeContext, Decoded, Feed
 from pruning.data.tables.cells import Numbers, Table
 from pruning.data.tables.columns import Columns
 from pruning.data.tables.labels import read_labels
-from pruning.libraries.encoder_decoders import FeatureExtractor
-from pruning.libraries.origin import origin_of
+from pruning.origin.features import FeatureExtractor
+from pruning.origin.record import origin_of
 
 Load = Callable[[Any, str, float], Sound]
 """From a cell, its place for messages, and the most seconds to read."""

@@ -13,9 +13,9 @@ from pruning.data.files import Files, check_disk_space, rejecting_corrupt
 from pruning.data.images.boxes import Boxes
 from pruning.data.images.depth import is_deep, range_of, to_eight_bits
 from pruning.data.images.transforms import Placement, UnreadableImage, open_image, pixel_feed, transform_for
-from pruning.data.options import Resize
 from pruning.data.shapes import channel_axis, describe_inputs, dtype_name
 from pruning.data.source import NO_LABEL, DecodeContext, Decoded, Feed, LabelKind, listed
+from pruning.data_options import Resize
 from pruning.graph.network import Signature
 
 _MAX_FILE_BYTES = 256 * 2**20

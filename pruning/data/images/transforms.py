@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from prunery.errors import InputError
-from pruning.data.options import MAX_SIDE, Resize
 from pruning.data.preprocessing import Preprocessing
 from pruning.data.shapes import channel_axis, describe_sizes, dtype_name, fits
 from pruning.data.source import DecodeContext, Feed
 from pruning.data.store import Column
+from pruning.data_options import MAX_SIDE, Resize
 from pruning.graph.network import TensorInfo
 
 MAX_PIXELS = 80_000_000

@@ -13,9 +13,8 @@ from pruning.data.preprocessing import DECODER_INPUT, Decoding
 from pruning.data.source import DecodeContext, Decoded, Feed
 from pruning.data.text.tokens import load_tokenizer
 from pruning.graph.network import Dynamic
-from pruning.libraries.encoder_decoders import generation_settings
-from pruning.libraries.generating import generate, library_model
-from pruning.libraries.origin import origin_of
+from pruning.origin.generating import generate, library_model
+from pruning.origin.record import origin_of
 from pruning.resources import yield_resources
 
 _ROWS_AT_ONCE = 8
@@ -96,7 +95,7 @@ def _written(sources: Dataset, decoding: Decoding, context: DecodeContext) -> li
         inputs = sources.batch(rows).inputs
         named = dict(zip(network.signature.inputs, (*inputs, _openings(inputs, decoding, context)), strict=True))
         start = len(decoding.opening)
-        for row, ids in zip(rows, generate(model, named, **generation_settings(decoding)).tolist(), strict=True):
+        for row, ids in zip(rows, generate(model, named, **decoding.generation_settings()).tolist(), strict=True):
             written[row] = [*ids[:start], *takewhile(lambda token: token not in decoding.end, ids[start:])]
     return [written[row] for row in range(len(sources))]
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from prunery._resizing import find
-from pruning.libraries.pretrained.blueprint import Blueprint, Field, shapes_of
+from pruning.origin.blueprint import Blueprint, Field, shapes_of
 
 
 @dataclass(frozen=True)

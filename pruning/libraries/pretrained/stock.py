@@ -8,16 +8,16 @@ import numpy as np
 from torch import Tensor
 
 from prunery.errors import InputError
-from pruning.graph.analysis import Analysis
-from pruning.graph.blocks import find_blocks
 from pruning.graph.network import Network
-from pruning.graph.proof import culprits
-from pruning.graph.shrink import shrink
-from pruning.libraries.origin import Origin, origin_of
-from pruning.libraries.pretrained.blueprint import Blueprint, fill
 from pruning.libraries.pretrained.checking import GraphReference
 from pruning.libraries.pretrained.stacks import Stack, find_stacks, removable_blocks, renumbered
 from pruning.libraries.pretrained.ties import Tie, possible_ties
+from pruning.origin.blueprint import Blueprint, fill
+from pruning.origin.record import Origin, origin_of
+from pruning.structure.analysis import Analysis
+from pruning.structure.blocks import find_blocks
+from pruning.structure.proof import culprits
+from pruning.structure.shrink import shrink
 
 LIBRARIES = ("transformers", "sentence-transformers")
 

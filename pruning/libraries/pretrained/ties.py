@@ -8,9 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from pruning.graph.analysis import Analysis, Group
 from pruning.graph.ledger import Axes
-from pruning.libraries.pretrained.blueprint import Blueprint, Field, shapes_of
+from pruning.origin.blueprint import Blueprint, Field, shapes_of
+from pruning.structure.analysis import Analysis, Group
 
 _FEW = 64
 """Up to this many units, as of heads, each width is built to see whether it is allowed. Beyond, an odd one is."""

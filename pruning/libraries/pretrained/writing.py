@@ -20,12 +20,12 @@ from prunery.errors import PruneryError
 from prunery.libraries.folders import ADAPTER_CONFIG
 from pruning.checkpoint import RECIPE_FILE
 from pruning.graph.network import Network
-from pruning.libraries.origin import Origin, origin_of
-from pruning.libraries.pretrained.blueprint import CONFIG_FILE, Blueprint, Settings, fill
 from pruning.libraries.pretrained.checking import CachedReference, check_folder
 from pruning.libraries.pretrained.loader import LOADER_MODULE, loader_settings, loader_source
 from pruning.libraries.pretrained.stock import LIBRARIES, assemble
-from pruning.libraries.source_dtype import as_stored
+from pruning.origin.blueprint import CONFIG_FILE, Blueprint, Settings, fill
+from pruning.origin.record import Origin, origin_of
+from pruning.origin.source_dtype import as_stored
 
 _WEIGHTS_FILE = "model.safetensors"
 _GENERATION_FILE = "generation_config.json"

@@ -1,10 +1,9 @@
 // The job page's two plots.
 import { axis, colour, draw, note, plain } from "./plotting.js";
 
-const RUNGS = [
+const STAGES = [
   { name: "Repaired", symbol: "circle", size: 7, tone: "slate", opacity: 0.65 },
   { name: "Fine-tuned", symbol: "diamond", size: 9, tone: "blue", opacity: 1 },
-  { name: "Finalist", symbol: "square", size: 9, tone: "violet", opacity: 1 },
 ];
 
 export function drawTradeoff(element, data, cost, onPoint) {
@@ -25,8 +24,8 @@ export function drawTradeoff(element, data, cost, onPoint) {
   const front = points.filter((point) => point.front).sort((a, b) => a[cost] - b[cost]);
   const int8 = data.int8 ? [data.int8] : [];
   const traces = [
-    ...RUNGS.map(({ name, symbol, size, tone, opacity }, rung) =>
-      trace(name, points.filter((point) => point.rung === rung), { symbol, size, opacity, color: colour(tone) }),
+    ...STAGES.map(({ name, symbol, size, tone, opacity }, stage) =>
+      trace(name, points.filter((point) => Number(point.fine_tuned) === stage), { symbol, size, opacity, color: colour(tone) }),
     ),
     trace("Front", front, { symbol: "circle-open", size: 16, color: colour("bar"), line: { width: 1.5 } }, {
       mode: data.front_axes.includes(cost) ? "lines+markers" : "markers",
@@ -74,7 +73,7 @@ function goalRegion([x0, x1], [y0, y1], textposition) {
 }
 
 function describe(point, label) {
-  const title = point.number === undefined ? `<b>${point.name}</b>` : `<b>Trial ${point.number}</b> · ${RUNGS[point.rung].name}`;
+  const title = point.number === undefined ? `<b>${point.name}</b>` : `<b>Trial ${point.number}</b> · ${STAGES[Number(point.fine_tuned)].name}`;
   const costs = [
     [point.divergence ?? null, 4, " divergence"],
     [point.speedup, 2, point.predicted ? "x speed-up, predicted" : "x speed-up"],

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from pruning.archive.reader import read
 from pruning.data.dataset import Dataset
-from pruning.data.options import DataOptions
 from pruning.data.preprocessing import PREPROCESSING_FILE, Preprocessing
+from pruning.data_options import DataOptions
 from pruning.graph.network import Network
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 

@@ -12,7 +12,7 @@ import prunery
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.data.formats import describe
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.tasks.prepared_data import open_splits, prepare_splits
 from tests.pruning.data.networks import carrying, prepare
 

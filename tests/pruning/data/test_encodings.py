@@ -9,8 +9,8 @@ import pytest
 from prunery.errors import InputError
 from pruning.data.files import open_files
 from pruning.data.formats import describe
-from pruning.data.options import DataOptions
 from pruning.data.text import lines
+from pruning.data_options import DataOptions
 
 WESTERN = [
     "é",

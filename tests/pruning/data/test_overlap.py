@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from pruning.data.options import DataOptions
 from pruning.data.overlap import found_in
+from pruning.data_options import DataOptions
 from pruning.tasks.prepared_data import prepare_splits, stored_rows
 from tests.pruning.data.networks import save
 from tests.pruning.data.samples import colour_network, pack, picture, text_network

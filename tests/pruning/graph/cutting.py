@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 
 from pruning.archive.reader import read
-from pruning.cutters.structured import StructuredCutter
-from pruning.graph.analysis import analyse
-from pruning.graph.proof import Checks, prove
+from pruning.cutter import Cutter
+from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
+from pruning.structure.analysis import analyse
+from pruning.structure.proof import Checks, prove
 
 
 def export(module, *inputs, decompose=False):
@@ -32,15 +33,14 @@ def proven(network, inputs):
 
 
 def cutter_for(analysis, **options):
-    cutter = StructuredCutter(analysis, CutOptions(**{"criterion": "l2", **options}))
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
+    cutter = Cutter(Subject(analysis, CutOptions(**{"criterion": "l2", **options})))
+    cutter.rank_by_weights()
     return cutter
 
 
 def halved(analysis):
     cutter = cutter_for(analysis)
-    return cutter.cut(cutter.uniform(0.5))
+    return cutter.cut(cutter.widths.uniform(0.5))
 
 
 def resized(inputs, batch):

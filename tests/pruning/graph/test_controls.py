@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 from prunery import InputError
-from pruning.graph.analysis import analyse
-from pruning.graph.controls import restrict
-from pruning.graph.counting import count_costs
-from pruning.graph.shrink import shrink
 from pruning.options import CutOptions
+from pruning.plan import Plan
+from pruning.structure.analysis import analyse
+from pruning.structure.controls import restrict
+from pruning.structure.shrink import shrink
 from tests.nets import Residual
 from tests.pruning.graph.cutting import cutter_for, export
 
@@ -36,11 +36,11 @@ def test_groups_and_branches_are_named_by_module_path(analysis):
 
 @torch.no_grad()
 def test_a_dropped_branch_leaves_its_shortcut(model, analysis):
-    cut, x, costs = shrink(analysis, {}, ["blocks.0"]), torch.randn(3, 1, 8, 8), count_costs(analysis)
+    cut, x, costs = shrink(analysis, {}, ["blocks.0"]), torch.randn(3, 1, 8, 8), cutter_for(analysis).costs
 
     torch.testing.assert_close(cut.network(x)[0], model.head(model.blocks[1](model.stem(x).relu()).flatten(1)))
     assert "blocks.0.conv1.weight" in cut.dropped["blocks.0"]
-    assert costs.params(costs.dense[0], [True, False]) == cut.network.count_parameters()
+    assert costs.count("params", Plan(choices={"drop": {"blocks.0": 0}})) == cut.network.count_parameters()
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pruning.graph.analysis import analyse
-from pruning.graph.proof import Checks, prove
-from pruning.graph.shrink import shrink
 from pruning.operators.registry import RULES
+from pruning.structure.analysis import analyse
+from pruning.structure.proof import Checks, prove
+from pruning.structure.shrink import shrink
 from tests.pruning.graph.cutting import export, resized
 
 SEEDS = range(16)

@@ -10,7 +10,7 @@ from prunery._progress import Display
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.libraries import as_archive
-from pruning.libraries.origin import ORIGIN_FILE, Origin, origin_of
+from pruning.origin.record import ORIGIN_FILE, Origin, origin_of
 from tests.pruning.libraries import tiny
 from tests.pruning.libraries.tiny import transformers
 

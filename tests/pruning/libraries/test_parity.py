@@ -10,9 +10,9 @@ from torch.testing import assert_close
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.libraries import as_archive, sentences
-from pruning.libraries.origin import origin_of
 from pruning.libraries.parity import Probe, compare
-from pruning.libraries.pretrained.blueprint import Blueprint
+from pruning.origin.blueprint import Blueprint
+from pruning.origin.record import origin_of
 from tests.pruning.data.networks import everything, prepare, prepare_whole
 from tests.pruning.data.samples import pack, picture
 from tests.pruning.libraries import tiny

@@ -3,7 +3,6 @@ import re
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -11,26 +10,25 @@ from torch import nn
 from typer.main import get_command
 
 import prunery
+from benchmarks import architectures
 from prunery._destination import Destination
 from prunery._resizing import Edits
 from pruning.archive.reader import read
 from pruning.archive.samples import sample_inputs
-from pruning.cutters.opening import open_cutter
+from pruning.cutter import open_cutter
 from pruning.libraries import as_archive
-from pruning.libraries.origin import ORIGIN_FILE
 from pruning.libraries.pretrained.checking import open_folder
 from pruning.libraries.pretrained.loader import loader_settings, loader_source
 from pruning.options import CutOptions
+from pruning.origin.record import ORIGIN_FILE
 from pruning.plan import Plan
 from search.local import LocalJob
-from search.records import Trial
 from search.spec import JobSpec
 from search.steps.context import StepContext
+from search.trials import trial_of
 from service.cli import app
 from service.reporting.layers import layer_widths
 from tests.pruning.libraries.tiny import bert, saved, tokenizer, transformers
-
-architectures = pytest.importorskip("benchmarks.architectures")
 
 SIZES = {"hidden_size": 24, "num_attention_heads": 6, "intermediate_size": 80, "initializer_range": 0.2}
 DOCS = Path(__file__).parents[3] / "docs" / "libraries.md"
@@ -159,14 +157,13 @@ def test_weights_keep_their_type_and_tied_ones_are_stored_once(results, work, mo
 def test_stock_counts_costs_exactly_and_respects_the_options(dense):
     network = dense["decoder"]
     cutter = open_cutter(network, sample_inputs(network.signature), CutOptions(stock=True, criterion="l2"))
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
-    plan = Plan(widths={entry.name: entry.width - 1 for entry in cutter.dimensions}, dropped=["model.layers.2"])
-    counted = cutter.costs.params(np.array([*plan.widths.values()]), np.array([False, True]))
-    assert len(plan.widths) == 2 and counted == cutter.cut(plan).network.count_parameters()
+    cutter.rank_by_weights()
+    widths = {entry.name: entry.width - 1 for entry in cutter.widths.dimensions}
+    plan = Plan(choices={"narrow": widths, "drop": {"model.layers.2": 0}})
+    assert len(widths) == 2 and cutter.costs.count("params", plan) == cutter.cut(plan).network.count_parameters()
 
     kept = open_cutter(network, sample_inputs(network.signature), CutOptions(stock=True, keep=["*.1.mlp.up_proj"]))
-    assert [entry.name for entry in kept.dimensions] == ["num_attention_heads+num_key_value_heads"]
+    assert [entry.name for entry in kept.widths.dimensions] == ["num_attention_heads+num_key_value_heads"]
     assert [block.name for block in kept.analysis.branches] == ["model.layers.2"]
 
 
@@ -184,7 +181,7 @@ def test_a_stock_job_delivers_the_folder_and_shows_every_layers_width(dense, wor
         (job.best / "pretrained.zip").rename(scratch / "pretrained.zip")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out" / "pretrained")
     assert model.num_parameters() == report.pruned.params
-    trial = Trial.model_construct(**dict(job.runs[winner].order.plan), quantisation=None)
+    trial = trial_of(job.spec, job.preparation, [job.runs[winner]])
     shown = [row.kept for row in layer_widths(summary, [trial]) if row.name.endswith("lin1")]
     assert shown == [[model.config.hidden_dim]] * 2
 

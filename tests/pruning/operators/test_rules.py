@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from pruning.graph.analysis import analyse
 from pruning.operators.registry import RULES
 from pruning.plan import Plan
+from pruning.structure.analysis import analyse
 from tests.pruning.graph.cutting import cutter_for, export, halved, proven, resized
 
 C = 24
@@ -128,14 +128,14 @@ def test_the_width_passes_through(name, decompose):
     model, inputs = build(name)
     analysis = proven(export(model, *inputs, decompose=decompose), inputs)
     cutter = cutter_for(analysis)
-    widths = cutter.uniform(0.5).widths
-    pruned = cutter.cut(Plan(widths=widths)).network
+    widths = cutter.widths.uniform(0.5).of("narrow")
+    pruned = cutter.cut(Plan(choices={"narrow": widths})).network
 
     assert not analysis.coupling.unknown
     assert len(pruned.tensors["first.weight"]) < C
     assert pruned(*resized(inputs, 3))[0].shape == model(*resized(inputs, 3)).shape
-    assert cutter.costs.params([*widths.values()], cutter.costs.dense[1]) == pruned.count_parameters()
-    narrowest = cutter.cut(Plan(widths=dict.fromkeys(widths, 1))).network
+    assert cutter.costs.count("params", Plan(choices={"narrow": widths})) == pruned.count_parameters()
+    narrowest = cutter.cut(Plan(choices={"narrow": dict.fromkeys(widths, 1)})).network
     assert narrowest(*inputs)[0].shape == model(*inputs).shape
 
 
@@ -143,11 +143,11 @@ def test_the_width_passes_through(name, decompose):
 def test_macs_agree_with_torch(name):
     model, inputs = build(name)
     cutter = cutter_for(analyse(export(model, *inputs)))
-    widths = cutter.uniform(0.5).widths
+    widths = cutter.widths.uniform(0.5).of("narrow")
     with FlopCounterMode(display=False) as counter:
-        cutter.cut(Plan(widths=widths)).network(*resized(inputs, 1))
+        cutter.cut(Plan(choices={"narrow": widths})).network(*resized(inputs, 1))
 
-    assert cutter.costs.macs([*widths.values()], cutter.costs.dense[1]) == pytest.approx(counter.get_total_flops() / 2)
+    assert cutter.costs.count("macs", Plan(choices={"narrow": widths})) == pytest.approx(counter.get_total_flops() / 2)
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,16 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
-from pruning.cutters.structured import StructuredCutter
+from pruning.cutter import Cutter
 from pruning.data.batch import Batch
-from pruning.graph.analysis import analyse
+from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
 from pruning.plan import Plan
 from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.dead_units import LIVE, find_dead_units
 from pruning.ranking.grams import measure_grams
 from pruning.repair.calibration import Calibration
-from search.steps.sensitivity import _Prober
+from pruning.structure.analysis import analyse
 from tests.pruning.graph.cutting import cutter_for, export
 
 MASK = torch.tensor([1.0, 0, 0, 1, 1, 0, 1, 0])
@@ -79,13 +79,13 @@ def test_dead_units_go_first(how):
     analysis = analyse(export(model, x[:2]))
     for grams in ({}, measure_grams(Calibration(analysis, [Batch((x,))], 0))):
         for criterion in CRITERIA:
-            cutter = StructuredCutter(analysis, CutOptions(criterion=criterion))
-            (dimension,) = cutter.dimensions
-            curve = cutter.rank(dimension, grams)
-            assert sorted(cutter.state[dimension.name][:4]) == DEAD, criterion
+            cutter = Cutter(Subject(analysis, CutOptions(criterion=criterion)))
+            (dimension,) = cutter.widths.dimensions
+            curve = cutter.widths.rank(dimension, grams)
+            assert sorted(cutter.subject.state[dimension.name][:4]) == DEAD, criterion
             assert curve(np.array(4)) < 1e-9 < curve(np.array(3))
     if how != "masked rows":
-        torch.testing.assert_close(cutter.cut(Plan(widths={dimension.name: 4})).network(x)[0], model(x))
+        torch.testing.assert_close(cutter.cut(Plan(choices={"narrow": {dimension.name: 4}})).network(x)[0], model(x))
 
 
 @torch.no_grad()
@@ -99,9 +99,6 @@ def test_a_unit_that_seldom_fires_is_not_dead():
 
 def test_a_probe_reaches_past_the_dead_units(monkeypatch):
     cutter, probed = cutter_for(analyse(export(killed("mask buffer"), torch.randn(2, 3, 4, 4)))), []
-    monkeypatch.setattr(cutter, "probe", lambda dimension, width, *_: probed.append(width))
-    monkeypatch.setattr(_Prober, "_divergence", lambda self, outputs: 1.0)
-    job = SimpleNamespace(cutter=cutter, calibration=None, splits=SimpleNamespace(validation=None))
-    job.effort, job.scorer_on = SimpleNamespace(probe=0), lambda *_: SimpleNamespace(batches=list)
-    _Prober(job, {}).scale(cutter.dimensions[0], cutter.rank(cutter.dimensions[0], {}))
+    monkeypatch.setattr(cutter.widths, "probed_outputs", lambda dimension, width, _: probed.append(width))
+    cutter.widths.probes(SimpleNamespace(grams={}, divergence=lambda outputs: 1.0))[0]()
     assert probed == [2]

@@ -1,13 +1,14 @@
 """Where some units only repeat others, ranking finds them and the refit makes removing them free."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
 
-from pruning.cutters.structured import StructuredCutter
-from pruning.cutters.unstructured import UnstructuredCutter
+from pruning.cutter import Cutter
 from pruning.data.batch import Batch
-from pruning.graph.analysis import analyse
+from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
 from pruning.plan import Plan
 from pruning.ranking.criteria import CRITERIA
@@ -15,6 +16,7 @@ from pruning.ranking.grams import measure_grams
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration
 from pruning.skips import collecting_skips, noted_skips
+from pruning.structure.analysis import analyse
 from tests.pruning.graph.cutting import export
 
 
@@ -57,28 +59,27 @@ def error(outputs, analysis, x):
 @pytest.mark.parametrize("name", MODELS)
 def test_repeated_units_go_first_and_cost_nothing(name):
     analysis, calibration, x = doubled(name)
-    cutter, grams = StructuredCutter(analysis, CutOptions()), measure_grams(calibration)
-    (dimension,) = cutter.dimensions
-    cutter.rank(dimension, grams)
-    cut = cutter.cut(Plan(widths={"0": 4}))
+    cutter, grams = Cutter(Subject(analysis, CutOptions())), measure_grams(calibration)
+    (dimension,) = cutter.widths.dimensions
+    cutter.widths.rank(dimension, grams)
+    cut = cutter.cut(Plan(choices={"narrow": {"0": 4}}))
 
     assert sorted(cut.indices["0.weight"][0] % 4) == [0, 1, 2, 3]
     assert error(cut.network(x), analysis, x) > 0.02
-    cutter.repair(cut, Plan(widths={"0": 4}), calibration)
-    assert error(cut.network(x), analysis, x) < 1e-3
-    assert error(cutter.probe(dimension, 4, calibration, grams, [[x]])[0], analysis, x) < 1e-3
+    assert error(cutter.cut(Plan(choices={"narrow": {"0": 4}}), calibration).network(x), analysis, x) < 1e-3
+    prober = SimpleNamespace(calibration=calibration, grams=grams, inputs=lambda: [[x]])
+    assert error(cutter.widths.probed_outputs(dimension, 4, prober)[0], analysis, x) < 1e-3
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_layer_too_wide_for_one_fit_is_repaired_in_blocks(name, monkeypatch):
     analysis, calibration, x = doubled(name)
-    cutter, plan = StructuredCutter(analysis, CutOptions()), Plan(widths={"0": 4})
-    cutter.rank(cutter.dimensions[0], measure_grams(calibration))
-    cut = cutter.cut(plan)
+    cutter, plan = Cutter(Subject(analysis, CutOptions())), Plan(choices={"narrow": {"0": 4}})
+    cutter.widths.rank(cutter.widths.dimensions[0], measure_grams(calibration))
     monkeypatch.setattr("pruning.repair.refit._WIDEST", 3)
     monkeypatch.setattr("pruning.repair.refit._BLOCK", 3)
-    cutter.repair(cut, plan, calibration)
+    cut = cutter.cut(plan, calibration)
 
     assert error(cut.network(x), analysis, x) < 1e-3
 
@@ -88,11 +89,11 @@ def test_a_convolution_with_nine_thousand_columns_is_repaired():
     torch.manual_seed(0)
     first, last, x = nn.Conv2d(2, 1000, 1), nn.Conv2d(1000, 4, 3), torch.randn(80, 2, 10, 10)
     analysis = analyse(export(nn.Sequential(first, nn.ReLU(), last), x[:2]))
-    cutter, plan = StructuredCutter(analysis, CutOptions(criterion="l2")), Plan(widths={"0": 920})
-    cutter.rank(cutter.dimensions[0], {})
+    cutter, plan = Cutter(Subject(analysis, CutOptions(criterion="l2"))), Plan(choices={"narrow": {"0": 920}})
+    cutter.rank_by_weights()
     cut = cutter.cut(plan)
     before = error(cut.network(x[16:]), analysis, x[16:])
-    cutter.repair(cut, plan, Calibration(analysis, [Batch((x[:16],))], 0))
+    cut = cutter.cut(plan, Calibration(analysis, [Batch((x[:16],))], 0))
 
     assert error(cut.network(x[16:]), analysis, x[16:]) < before / 10
 
@@ -101,9 +102,9 @@ def test_a_convolution_with_nine_thousand_columns_is_repaired():
 def test_a_bias_of_minus_infinity_does_not_stop_the_repair():
     analysis, calibration, x = doubled("linear")
     analysis.network.tensors["2.bias"][0] = -torch.inf
-    cutter, plan = StructuredCutter(analysis, CutOptions()), Plan(widths={"0": 4})
-    cutter.rank(cutter.dimensions[0], measure_grams(calibration))
-    cutter.repair(cut := cutter.cut(plan), plan, calibration)
+    cutter, plan = Cutter(Subject(analysis, CutOptions())), Plan(choices={"narrow": {"0": 4}})
+    cutter.widths.rank(cutter.widths.dimensions[0], measure_grams(calibration))
+    cut = cutter.cut(plan, calibration)
 
     torch.testing.assert_close(cut.network(x), analysis.network(x), atol=0.03, rtol=0)
 
@@ -111,10 +112,10 @@ def test_a_bias_of_minus_infinity_does_not_stop_the_repair():
 def test_a_layer_that_cannot_be_repaired_is_named():
     x = torch.randn(16, 3, 6, 6)
     analysis = analyse(export(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.ConvTranspose2d(8, 2, 2)), x[:2]))
-    cutter, plan = StructuredCutter(analysis, CutOptions()), Plan(widths={"0": 4})
-    cutter.rank(cutter.dimensions[0], {})
+    cutter, plan = Cutter(Subject(analysis, CutOptions())), Plan(choices={"narrow": {"0": 4}})
+    cutter.rank_by_weights()
     with collecting_skips():
-        cutter.repair(cutter.cut(plan), plan, Calibration(analysis, [Batch((x,))], 0))
+        cutter.cut(plan, Calibration(analysis, [Batch((x,))], 0))
         (warning,) = noted_skips()
 
     assert "not repaired" in warning and warning.endswith("'2'.")
@@ -122,11 +123,9 @@ def test_a_layer_that_cannot_be_repaired_is_named():
 
 def test_a_sparse_refit_beats_zeroing_the_smallest_weights():
     analysis, calibration, x = doubled("strided")
-    cutter = UnstructuredCutter(analysis, CutOptions(sparsity="unstructured"))
-    widths = {"0": cutter.dimensions[0].width, "2": cutter.dimensions[1].width // 2}
-    refitted, plain = cutter.cut(Plan(widths=widths)), cutter.cut(Plan(widths=widths))
-    cutter.repair(refitted, Plan(widths=widths), calibration)
-    cutter.finish_without_data(plain, Plan(widths=widths))
+    cutter = Cutter(Subject(analysis, CutOptions(sparsity="unstructured")))
+    widths = {"0": cutter.widths.dimensions[0].width, "2": cutter.widths.dimensions[1].width // 2}
+    refitted, plain = (cutter.cut(Plan(choices={"zero": widths}), given) for given in (calibration, None))
 
     assert refitted.network.tensors["2.weight"].count_nonzero() == widths["2"]
     assert error(refitted.network(x), analysis, x) < error(plain.network(x), analysis, x) / 2
@@ -155,21 +154,23 @@ def test_recalibration_sets_the_statistics_of_the_data():
 def test_with_little_room_a_repair_gives_the_same_weights_and_what_follows_the_last_layer_is_not_run(monkeypatch):
     x = torch.randn(512, 4)
     layers = nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 4), nn.Softmax(1)
-    cutter = StructuredCutter(analyse(export(nn.Sequential(*layers), x[:2])), CutOptions(criterion="l2"))
-    for dimension in cutter.dimensions:
-        cutter.rank(dimension, {})
-    plan = cutter.uniform(0.5)
-    kept, streamed, unrepaired = (cutter.cut(plan) for _ in range(3))
-    for network in (cutter.analysis.network, kept.network, streamed.network):
-        (last,) = network.graph.output_node().all_input_nodes
-        last.target = lambda *_: pytest.fail("The last call was run.")
+    cutter = Cutter(Subject(analyse(export(nn.Sequential(*layers), x[:2])), CutOptions(criterion="l2")))
+    cutter.rank_by_weights()
+    plan = cutter.widths.uniform(0.5)
+    unrepaired, (last,) = cutter.cut(plan), cutter.analysis.network.graph.output_node().all_input_nodes
 
-    def is_kept_after_repairing(cut):
-        cutter.repair(cut, plan, calibration := Calibration(cutter.analysis, [Batch((x,))], 0))
-        return next(calibration.targets())[1] is next(calibration.targets())[1]
+    def never(*_):
+        pytest.fail("The last call was run.")
 
-    assert is_kept_after_repairing(kept)
+    def repaired():
+        cut = cutter.cut(plan, calibration := Calibration(cutter.analysis, [Batch((x,))], 0))
+        return cut, next(calibration.targets())[1] is next(calibration.targets())[1]
+
+    last.target = never
+    kept, has_kept_targets = repaired()
     monkeypatch.setattr("pruning.repair.calibration._STORED_VALUES", 20_000)
-    assert not is_kept_after_repairing(streamed)
+    streamed, has_kept_too_many = repaired()
+
+    assert has_kept_targets and not has_kept_too_many
     torch.testing.assert_close(streamed.network.tensors, kept.network.tensors, rtol=0, atol=0)
     assert not kept.network.tensors["4.weight"].equal(unrepaired.network.tensors["4.weight"])

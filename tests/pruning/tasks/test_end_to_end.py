@@ -86,8 +86,8 @@ def fine_tune(exported, folder, data, test, params):
     job.prepare(data, test=test).space.effort.steps = 300
     winner = job.search()
     tuned = job.runs[winner]
-    repaired = next(run for run in job.runs if run.order.trial == tuned.order.trial)
-    assert (repaired.order.rung, tuned.order.rung) == (0, 2)
+    repaired = next(run for run in job.runs if run.step.trial == tuned.step.trial)
+    assert (repaired.step.kind, tuned.step.kind) == ("cut", "train")
     # The curve samples the steps, so it may stop a few short of the last.
     assert tuned.outcome.curve[-1].step > 280
     assert tuned.outcome.divergence < 0.8 * repaired.outcome.divergence

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 from pruning.data.batch import Batch
-from pruning.graph.analysis import analyse
 from pruning.graph.network import Network
-from pruning.graph.shrink import shrink
 from pruning.repair.batch_norm import batch_norms
+from pruning.structure.analysis import analyse
+from pruning.structure.shrink import shrink
 from pruning.tasks.classification import Classification
 from pruning.training.fusion import fuse
 from pruning.training.norms import folded_batch_norm

@@ -5,24 +5,28 @@ import itertools
 import threading
 import weakref
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pruning.data.batch import Batch
-from pruning.graph.analysis import analyse
-from pruning.graph.shrink import shrink
 from pruning.skips import collecting_skips, noted_skips
+from pruning.structure.analysis import analyse
+from pruning.structure.shrink import shrink
 from pruning.tasks.classification import Classification
 from pruning.tasks.language import LanguageModelling
+from pruning.training.augment import shift
 from pruning.training.batches import read_ahead
 from pruning.training.distil import DistilConfig, distil
 from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.recipe import GENTLE, TRAINED_NORMS
+from pruning.training.step import StepInputs, TrainingStep
 from pruning.training.teacher_student import TeacherStudent
 from tests.pruning.graph.cutting import export
 
@@ -109,11 +113,43 @@ def test_a_step_never_waits_for_the_device(workload, recipe, tmp_path, monkeypat
     counts = []
     with Waits() as waits:
         train(
-            lambda: (model, data, task), tmp_path, 9, recipe=recipe, should_pause=lambda _: counts.append(+waits.found)
+            lambda: (model, data, task), tmp_path, 17, recipe=recipe, should_pause=lambda _: counts.append(+waits.found)
         )
 
     assert counts[-1] - counts[0] == Counter()
     assert counts[0].total() > 0
+
+
+@pytest.mark.parametrize(
+    ("workload", "recipe", "augmentations"),
+    [(images, TRAINED_NORMS, ["flip", "shift"]), (images, GENTLE, []), (texts, GENTLE, [])],
+)
+def test_the_step_runs_on_fake_tensors_which_have_no_values_to_read_back(workload, recipe, augmentations, monkeypatch):
+    model, data, task = workload()
+    analysis = analyse(export(model.eval(), data.x[:4]))
+    cut = shrink(analysis, {group.name: np.arange(group.width // 2) for group in analysis.groups})
+    scales, masked = rate_scales(cut.network), list(cut.network.tensors)[:1]
+    # They also refuse to mix devices, as a card does.
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        faked = (network.map_tensors(mode.from_tensor) for network in (analysis.network, cut.network))
+        pair = TeacherStudent(
+            replace(analysis, network=next(faked)), replace(cut, network=next(faked)), task, recipe, True, False
+        )
+        step = TrainingStep(pair, Optimiser(pair.student, scales), data.image_inputs, augmentations, masked)
+        given = StepInputs(data.batch(range(8)).map(torch.clone), torch.rand(8, 3)), torch.full((), 0.1)
+
+        assert isinstance(step(*given), FakeTensor)
+        loss = TeacherStudent.loss
+        monkeypatch.setattr(TeacherStudent, "loss", lambda *given: [x * x.item() for x in loss(*given)])
+        with pytest.raises(DataDependentOutputException):
+            step(*given)
+
+
+def test_a_shift_takes_each_image_from_a_place_of_its_own():
+    x, draws = torch.randn(3, 2, 16, 8), torch.tensor([[0, 0.5, 0.5], [0, 0, 0.99], [0, 0.99, 0.5]])
+    still, down_left, up = shift(x, draws)
+
+    assert still.equal(x[0]) and down_left[:, 1:, :-1].equal(x[1, :, :-1, 1:]) and up[:, :-1].equal(x[2, :, 1:])
 
 
 def test_trained_norms_keep_up_whatever_their_momentum_and_are_frozen_for_the_last_steps(tmp_path, monkeypatch):
@@ -137,7 +173,7 @@ def test_a_deep_model_has_few_optimiser_groups():
         layer.weight.data *= 1.5 ** (depth - 30)
     network = export(model, torch.randn(2, 8))
 
-    assert len(Optimiser(network, rate_scales(network))._adam.param_groups) <= 11
+    assert len(Optimiser(network, rate_scales(network)).groups) <= 11
 
 
 def test_a_step_whose_gradient_is_not_finite_changes_nothing_and_is_reported(tmp_path, monkeypatch):
@@ -176,7 +212,7 @@ def test_the_failed_student_is_gone_before_a_smaller_batch_is_tried(tmp_path, mo
     monkeypatch.setattr(TeacherStudent, "loss", cramped)
     gc.disable()
     try:
-        assert train(images, tmp_path)[1].is_finished
+        assert train(images, tmp_path, recipe=GENTLE)[1].is_finished
     finally:
         gc.enable()
     assert len(students) == 2 + 6

@@ -11,17 +11,17 @@ take_shortcuts()
 ONNXRegistry.from_torchlib()
 
 
-def run_trial(context, **arguments):
+def run(context, **arguments):
     asked = itertools.count()
 
     def should_stop():
-        if next(asked) >= 5 and hold_flag().exists():
+        if next(asked) >= 1 and hold_flag().exists():
             context.progress("Held.")
             while hold_flag().exists() and not context.should_stop():
                 time.sleep(0.05)
         return context.should_stop()
 
-    return steps.run_trial(context=replace(context, should_stop=should_stop), **arguments)
+    return steps.run(context=replace(context, should_stop=should_stop), **arguments)
 
 
 def __getattr__(name):

@@ -11,7 +11,8 @@ import torch
 from torch.utils.data import TensorDataset
 
 import prunery
-from pruning.options import CutOptions, LatencyOptions
+from pruning.options import CutOptions
+from pruning.runtimes.options import LatencyOptions
 from search.steps.offline import prune_once
 from tests.nets import digits, trained
 

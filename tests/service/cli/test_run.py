@@ -154,7 +154,7 @@ def test_ctrl_c_cancels_a_local_job_and_keeps_its_best(folder):
     for name in ("search", "service", "pruning"):  # The user's own, which no process of ours may import.
         (folder / f"{name}.py").write_text("raise SystemExit(9)")
     environment = fake_settings(folder / "home").environment()
-    code, output = interrupted(folder, *RUN, after="Trial 2, rung 0", env=environment)
+    code, output = interrupted(folder, *RUN, after="Trial 2, cut", env=environment)
     assert code == 1 and "best model so far" in output and "Traceback" not in output
     assert json.loads((folder / "out" / "report.json").read_text())["trial"] in (0, 1)
     listed = subprocess.run([PRUNERY, "jobs", "--json"], env=environment, capture_output=True, check=True)

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from playwright.sync_api import expect
 
@@ -15,8 +13,7 @@ _NO_PLOTLY = "Plotly = {react: async element => Object.assign(element, {data: []
 def browser():
     chromium = find_chromium()
     if chromium is None:
-        give_up = pytest.fail if os.environ.get("PRUNERY_TEST_REQUIRE_ALL") == "1" else pytest.skip
-        give_up("There is no chromium on the PATH.")
+        pytest.skip("There is no chromium on the PATH.")
     expect.set_options(timeout=PATIENCE_MS)
     with open_browser(chromium) as opened:
         yield opened

@@ -71,7 +71,7 @@ def test_there_is_no_study_before_the_search(api):
 def test_importances_find_the_group_that_decides():
     job = synthetic_job("g", trials=80)
     for trial in job.trials:
-        trial.rung, trial.metric, trial.speedup = 0, 92 - trial.ratios["g.2"], 2
+        trial.fine_tuned, trial.metric, trial.speedup = False, 92 - trial.ratios["g.2"], 2
     scores = importances(job.spec, job.preparation, job.trials)
     assert max(scores, key=scores.get) == "g.2"
     assert sum(scores.values()) == pytest.approx(1)

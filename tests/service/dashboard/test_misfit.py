@@ -10,7 +10,7 @@ import prunery
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.data.formats import describe
-from pruning.data.options import DataOptions
+from pruning.data_options import DataOptions
 from pruning.options import CutOptions
 from pruning.tasks.prepared_data import prepare_splits
 from search.steps.offline import inspect_model

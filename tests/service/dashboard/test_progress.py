@@ -55,7 +55,7 @@ def test_time_left_counts_the_fine_tune_and_a_cancelled_trial_keeps_its_number(s
 
 def test_a_fine_tune_in_slices_is_one_trial_that_improves(site, api, page, complaints):
     job = api.submit(Script(tuning_seconds=600), trials=1, goal={"macs": 0.6})
-    wait_for(lambda: any("rung 2" in line for line in api.log(job)))
+    wait_for(lambda: any(", train," in line for line in api.log(job)))
     page.goto(f"{site.url}/jobs/{job}")
     row = page.locator("#trials tbody tr")
     expect(page.locator("#stage")).to_have_text("Fine-tuning trial 0 · 1 trial finished")
@@ -74,7 +74,7 @@ def test_a_fine_tune_in_slices_is_one_trial_that_improves(site, api, page, compl
         api.post(f"/jobs/{job}/{action}", json=body).raise_for_status()
         metrics.append(api.ended(job)["best"]["pruned"]["metric"])
         page.reload()
-        expect(row).to_contain_text([re.compile(rf"Succeeded\s+Finalist.*{metrics[-1]:.2f}", re.S)])
+        expect(row).to_contain_text([re.compile(rf"Succeeded\s+Fine-tuned.*{metrics[-1]:.2f}", re.S)])
     assert metrics[0] < metrics[1] < metrics[2]
     drawn = page.evaluate("JSON.parse(document.getElementById('plot-data').textContent)")
     assert [point["metric"] for point in drawn["tradeoff"]["points"]] == metrics[-1:]

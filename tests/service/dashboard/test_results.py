@@ -128,7 +128,7 @@ def test_importances_do_not_credit_a_group_with_what_fine_tuning_gained(site, pa
     for trial in job.trials:
         repaired = trial.results[0]
         repaired.metric, repaired.speedup, trial.speedup = 80 - trial.ratios["g.2"], 2, 2
-        trial.rung = 2 if trial.ratios["g.3"] < 0.1 else 0
-        trial.metric = 91 if trial.rung else repaired.metric
+        trial.fine_tuned = trial.ratios["g.3"] < 0.1
+        trial.metric = 91 if trial.fine_tuned else repaired.metric
     page.goto(f"{site.url}/jobs/{job.store(site.settings)}")
     expect(page.locator("#importances tbody th").first).to_have_text("g.2")

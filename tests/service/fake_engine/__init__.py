@@ -15,7 +15,7 @@ class Script(BaseModel, extra="forbid"):
     crash: list[int] = []
     """Trials that kill their compute process every time."""
     hog: list[int] = []
-    fail_as_finalist: list[int] = []
+    fail_in_training: list[int] = []
     hang: list[int] = []
     diverge: list[int] = []
     """Trials with the divergence of a model whose outputs are not finite, and a loss of NaN."""

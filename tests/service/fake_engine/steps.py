@@ -14,19 +14,16 @@ from pydantic import ValidationError
 from prunery.errors import InputError
 from pruning.cards import Card, weakest
 from pruning.runtimes import runtimes
+from search.model_summary import GroupSummary, LayerSummary, ModelSummary, TensorSummary
 from search.records import (
     STATE_FILE,
     Baseline,
     CurvePoint,
     Figures,
-    GroupSummary,
-    LayerSummary,
-    ModelSummary,
     Preparation,
     Quantisation,
     RunResult,
     SliceResult,
-    TensorSummary,
     Timing,
     Trained,
 )
@@ -59,7 +56,8 @@ def check_card(device):
     return Card(memory_gb=85, tflops=811)
 
 
-def analyse_model(source, out, context):
+def analyse_model(name, out, context):
+    source = name
     if source.startswith("timm:"):
         source = out / "model.pt2"
         source.write_text(Script().model_dump_json())
@@ -97,23 +95,23 @@ def prepare(spec, model, data, validation, test, out, context, cards):
     )
 
 
-def run_trial(spec, model, prepared, order, previous, out, context, resumed):
+def run(spec, model, prepared, preparation, step, source, resumed, out, context):
     script, started = _script(model), time.monotonic()
-    served.append(order.index)
+    served.append(step.index)
     assert (prepared / "splits" / "train").is_file()
-    assert previous is None or (previous / "model.pt2").is_file()
-    context.progress(f"Trial {order.trial}, rung {order.rung}, on {context.device}, in process {os.getpid()}.")
-    if order.trial in script.crash:
+    assert source is None or (source / "model.pt2").is_file()
+    context.progress(f"Trial {step.trial}, {step.kind}, on {context.device}, in process {os.getpid()}.")
+    if step.trial in script.crash:
         os.kill(os.getpid(), signal.SIGKILL)
-    ballast = b"x" * 2**29 if order.trial in script.hog else None
-    if ballast or order.trial in script.hang:
+    ballast = b"x" * 2**29 if step.trial in script.hog else None
+    if ballast or step.trial in script.hang:
         time.sleep(600)
-    piece = _train(script, order, resumed, out, context) if order.rung else time.sleep(script.seconds)
+    piece = _train(script, step, resumed, out, context) if step.kind == "train" else time.sleep(script.seconds)
 
-    kept = sum(order.plan.widths.values()) / (WIDTH * script.groups)
+    kept = float(preparation.space.kept_shares(step.plan).mean())
     is_early = bool(piece and not piece.is_last)
-    drop = 8 * (1 - kept) ** 2 * random.Random(order.trial).uniform(0.5, 1.5) / (1 + order.rung - 0.5 * is_early)
-    is_int8 = order.precision.is_int8
+    drop = 8 * (1 - kept) ** 2 * random.Random(step.trial).uniform(0.5, 1.5) / (3 - 0.5 * is_early if piece else 1)
+    is_int8 = step.plan.scheme.rounds
     speedup, size_mb = (INT8_SPEEDUP if is_int8 else 1) / kept, (INT8_ALONE if is_int8 else DENSE).size_mb * kept
     first, *others = (layer.name for layer in _summary(script).layers)
     int8 = Quantisation(method="static", reduce_range=False, int8_layers=others, float_layers=[first])
@@ -132,7 +130,7 @@ def run_trial(spec, model, prepared, order, previous, out, context, resumed):
     divergence = drop / 10 + 1e-9 * random.SystemRandom().random()
     verdict = None if spec.goal == Goal() else "met" if kept <= (spec.goal.macs or 1) else "missed"
     report = Report(
-        trial=order.trial,
+        trial=step.trial,
         verdict=verdict,
         goal_met=verdict == "met",
         verified=False,
@@ -149,8 +147,8 @@ def run_trial(spec, model, prepared, order, previous, out, context, resumed):
         versions={},
         warnings=[],
     )
-    (out / "model.pt2").write_text(f"The model of run {order.index}. {script.salt}")
-    (out / "weights.safetensors").write_text(f"The weights of run {order.index}. {script.salt}")
+    (out / "model.pt2").write_text(f"The model of run {step.index}. {script.salt}")
+    (out / "weights.safetensors").write_text(f"The weights of run {step.index}. {script.salt}")
     (out / "recipe.json").write_text(json.dumps({"format_version": 1}))
     (out / "report.json").write_text(report.model_dump_json())
     curve = [CurvePoint(step=piece.trained.steps, seconds=piece.trained.seconds, loss=divergence)] if piece else []
@@ -158,26 +156,26 @@ def run_trial(spec, model, prepared, order, previous, out, context, resumed):
         metric=90 - drop,
         drop=drop,
         drop_bound=drop + 0.5,
-        divergence=DIVERGED if order.trial in script.diverge else divergence,
-        curve=[CurvePoint(step=0, seconds=0, loss=math.nan)] if order.trial in script.diverge else curve,
+        divergence=DIVERGED if step.trial in script.diverge else divergence,
+        curve=[CurvePoint(step=0, seconds=0, loss=math.nan)] if step.trial in script.diverge else curve,
         macs=pruned.macs,
         params=pruned.params,
-        timing=timing if order.timed else None,
+        timing=timing if step.is_timed else None,
         size_mb=size_mb,
         quantisation=report.quantisation,
-        has_files=True,
+        has_files=step.kind != "measure",
         slice=piece,
         seconds=time.monotonic() - started,
     )
 
 
-def _train(script, order, resumed, out, context):
-    if order.rung == 2 and order.trial in script.fail_as_finalist:
+def _train(script, step, resumed, out, context):
+    if step.trial in script.fail_in_training:
         raise InputError("out_of_memory", "The device is out of memory.", "Use a larger one.")
-    before, started = order.slice.trained if order.slice else Trained(), time.monotonic()
+    before, started = step.slice.trained, time.monotonic()
     assert resumed is None or (resumed / STATE_FILE).read_text() == before.model_dump_json()
-    left = (script.tuning_seconds or script.seconds) if order.steps else order.seconds
-    pause = min(left, (order.slice and order.slice.seconds) or left)
+    left = (script.tuning_seconds or script.seconds) if step.steps else step.seconds
+    pause = min(left, step.slice.seconds or left)
     while (spent := time.monotonic() - started) < pause and not context.should_stop():
         time.sleep(0.01)
     trained = Trained(steps=before.steps + 1, seconds=before.seconds + spent)
@@ -186,14 +184,14 @@ def _train(script, order, resumed, out, context):
     return SliceResult(trained=trained, is_last=spent >= left, is_scored=True)
 
 
-def verify(spec, model, prepared, runs, winner, files, out, context):
+def verify(spec, model, prepared, preparation, runs, winner, files, out, context):
     assert not served, "verifying needs a fresh process"
     shutil.copytree(files, out, dirs_exist_ok=True)
     report = Report.model_validate_json((files / "report.json").read_text()).model_copy(update={"verified": True})
-    assert report.trial == runs[winner].order.trial
+    assert report.trial == runs[winner].step.trial
     runtime = runtimes()[spec.latency.runtime]
     report.shipped, report.hardware = runtime.shipped, describe_hardware(spec.latency.device)
-    if spec.precision == "float" and runtime.int8_methods:
+    if spec.precision == "float" and runtime.schemes:
         report.with_int8 = INT8_ALONE.model_copy(update={"speedup": report.speedup * INT8_SPEEDUP})
     script = _script(model)
     harmed = script.harms if spec.goal.max_drop is not None else []

@@ -6,7 +6,7 @@ from torch import nn
 
 import prunery
 from pruning.archive.reader import read
-from pruning.cutters.opening import open_cutter
+from pruning.cutter import open_cutter
 from pruning.options import CutOptions
 from search.steps.offline import inspect_model
 from service.reporting.model_view import job_view
@@ -49,5 +49,5 @@ def test_limits_lock_what_the_engine_will_lock(cuts, path):
 def test_an_unstructured_job_has_the_groups_that_the_engine_will_thin(path):
     options = CutOptions(sparsity="unstructured", keep=["block.0"])
     view = job_view(inspect_model(path, CutOptions()), options, None)
-    dimensions = open_cutter(read(path), SAMPLE, options).dimensions
+    dimensions = open_cutter(read(path), SAMPLE, options).widths.dimensions
     assert [(group.name, group.width) for group in view.groups] == [(each.name, each.width) for each in dimensions]

@@ -3,11 +3,12 @@
 import json
 import math
 
-from search.records import CurvePoint, LayerSummary
+from search.model_summary import LayerSummary
+from search.records import CurvePoint
 from search.spec import Goal, JobSpec
 from service.reporting import plots
 from service.reporting.layers import layer_widths
-from service.schemas import RungResult
+from service.schemas import TrialResult
 from tests.service.synthetic import synthetic_job
 
 
@@ -22,11 +23,13 @@ def test_a_layer_loses_the_outputs_of_each_of_its_groups():
     assert kept == {"g.0": [48], "g.1": [60], "g.2": [0], "fused": [300 - 3 * 16 - 4]}
 
 
-def test_the_record_counts_every_rung_but_only_results_that_meet_the_goal():
+def test_the_record_counts_every_result_but_only_results_that_meet_the_goal():
     job = synthetic_job(trials=2)
 
     def result(seconds, metric, met):
-        return RungResult(rung=0, metric=metric, drop=92 - metric, speedup=2, goal_met=met, elapsed_seconds=seconds)
+        return TrialResult(
+            fine_tuned=False, metric=metric, drop=92 - metric, speedup=2, goal_met=met, elapsed_seconds=seconds
+        )
 
     job.trials[0].results = [result(2, 88, True), result(4, 90, True)]
     job.trials[1].results = [result(1, 91, False), result(3, 87, True)]

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from pruning.options import LatencyOptions
+from pruning.runtimes.options import LatencyOptions
 from search.spec import Budget, Goal
 from service.reporting import wording
 from tests.service.fake_engine.parts import fake_parts

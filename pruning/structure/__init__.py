@@ -1,0 +1,1 @@
+"""A network's structure: which units go together, and how to remove them."""
