@@ -42,7 +42,8 @@ def bytes_on_disk(folder: Path) -> int:
     sizes = {}
     for path in folder.rglob("*"):
         with suppress(FileNotFoundError):
-            sizes[(status := path.stat()).st_ino] = status.st_size
+            status = path.stat()
+            sizes[status.st_ino] = status.st_size
     return sum(sizes.values())
 
 

@@ -19,6 +19,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else "\ufffd" for char in text)
 
 
+def stage_text(stage: str) -> str:
+    """A job that waits, and not for a worker, waits for its uploads to be read."""
+    return "Reading the model and the data" if stage == "waiting" else stage.capitalize()
+
+
 def clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}:{seconds:02}"
@@ -39,7 +44,7 @@ class Display:
         elif kind == "job" and data["waiting_for"]:
             self.show(data["waiting_for"])
         elif kind == "job" and data["stage"] != "done":
-            self.show(data["stage"].capitalize(), data["progress"]["fraction"], _describe(data))
+            self.show(stage_text(data["stage"]), data["progress"]["fraction"], _describe(data))
 
 
 def _describe(job: Any) -> str:

@@ -79,9 +79,13 @@ class Cutter:
 
     @torch.no_grad()
     @quick_matmul()
-    def probe(self, prober: Prober, deadline: float, seed: int) -> int:
-        """Measure the choices' harm, and return how many probes there was no time for. Each modifier gets one."""
+    def probe(self, prober: Prober, deadline: float, least_seconds: float, seed: int) -> int:
+        """Measure the choices' harm, and return how many probes there was no time for. Each modifier gets one.
+
+        The probes get `least_seconds` even if ranking has used up the time until the `deadline`.
+        """
         random, own = np.random.default_rng(seed), [modifier.probes(prober) for modifier in self.modifiers]
+        deadline = max(deadline, time.monotonic() + least_seconds)
         # Shuffled, so that if time runs out the probes made are a fair sample of the rest.
         firsts = [probes.pop(random.integers(len(probes))) for probes in own if probes]
         others = [probe for probes in own for probe in probes]

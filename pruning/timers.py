@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 from pruning.graph.network import Signature
@@ -62,8 +63,9 @@ class LocalTimer(Timer[Artifact]):
     def time(
         self, dense: Artifact, candidate: Artifact, inputs: Sequence[Tensor], length: Length, overhead_ms: float = 0
     ) -> PairedTiming:
-        device, threads = self.runtime.device, self.runtime.threads
-        return clock.time_paired(dense.bind(inputs), candidate.bind(inputs), device, threads, length, overhead_ms)
+        with torch.no_grad():
+            first, second = (self.runtime.as_deployed(model.bind(inputs)) for model in (dense, candidate))
+        return clock.time_paired(first, second, self.runtime.device, self.runtime.threads, length, overhead_ms)
 
     def outputs(self, model: Artifact, inputs: Sequence[Tensor]) -> list[Tensor]:
         return model(*(tensor.clone() for tensor in inputs))

@@ -116,6 +116,8 @@ class Report(BaseModel):
     speedup_interval: Interval
     timed_shapes: list[list[int]] = []
     """The shapes of the inputs that latency was measured on."""
+    timed_with: str | None = None
+    """Python that runs the shipped file as it was timed, where loading it plainly does not."""
     samples: int | None = None
     uniform: dict[str, float] | None = None
     """The uniform cut against the winner's plan, both repaired but not fine-tuned, on the validation data."""

@@ -92,7 +92,7 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
             **{name: getattr(shown.outcome, name) for name in _FIGURES},
             "run": shown.step.index,
             "training": next((tune.step.recipe for tune in tunes if shown in tune.slices), None),
-            "curve": tunes[-1].curve if tunes else [],
+            "curve": tunes[-1].curve if tunes else shown.outcome.curve,
             "latency_ms": timing.latency_ms,
             "speedup": timing.speedup,
             "timing": timing,

@@ -1,4 +1,4 @@
-"""Check Prunery on a GPU, in under 8 minutes and without a network. Exits with 1 if a check fails.
+"""Check Prunery on a GPU, in under 10 minutes and without a network. Exits with 1 if a check fails.
 
 python -m benchmarks.gpu_check [--device cuda:0] [--quick] [--only CHECK...] [--out FILE]
 """
@@ -18,9 +18,12 @@ from pathlib import Path
 from benchmarks.gpu_check.runner import CHECKS, QUICK, run_checks
 
 _PACKAGES = {
-    **{name: name for name in ("torch", "chardet", "httpx", "onnx", "onnxruntime", "onnxscript", "openpyxl", "optuna")},
+    **{
+        name: name
+        for name in ("torch", "chardet", "httpx", "tenacity", "onnx", "onnxruntime", "onnxscript", "openpyxl", "optuna")
+    },
     **{name: name for name in ("psutil", "pyarrow", "pycocotools", "pydantic", "rich", "safetensors", "tokenizers")},
-    **{"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"},
+    **{"PIL": "pillow", "httpx_sse": "httpx-sse", "sklearn": "scikit-learn", "yaml": "pyyaml"},
 }
 """What a job needs without the service, by module."""
 

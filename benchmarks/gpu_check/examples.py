@@ -44,6 +44,18 @@ def cnn(setting: Setting) -> Example:
     return _on_digits(lambda: ResNet((2, 1), 16, 10), enlarged, setting)
 
 
+def wide_cnn(setting: Setting) -> Example:
+    """For timing only, so its weights are random. It is so large that kernels, and not launches, take the time."""
+    torch.manual_seed(0)
+    depths, width, side = ((2, 1), 32, 32) if setting.device == "cpu" else ((3, 4, 6, 3), 64, 96)
+    images = torch.randn(160, 3, side, side)
+    np.savez(data := setting.folder / "images.npz", x=images.numpy())
+    model = prunery.export(
+        ResNet(depths, width, 10).calibrated(images[:32]), (images[:2],), setting.folder / "dense.pt2"
+    )
+    return Example(model, data, images[:4])
+
+
 def transformer(setting: Setting) -> Example:
     def tokens(images: Tensor) -> Tensor:
         """One for each run of four pixels: its place, and which of them are inked."""

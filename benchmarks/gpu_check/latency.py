@@ -10,6 +10,7 @@ from prunery.errors import InputError
 from pruning.cuda import without_tf32
 from pruning.runtimes import runtimes
 from pruning.runtimes.base import Source
+from pruning.timers import LocalTimer
 from pruning.timing.clock import Length
 from search.steps.stopwatch import Stopwatch
 
@@ -54,7 +55,9 @@ def _time(setting: Setting, name: str, dtypes: list[str]) -> Finding:
         error = float((outputs - expected).norm() / expected.norm())
         require(error < _TOLERANCE[dtype], f"In {dtype} its outputs are {error:.1%} off.")
         require(dtype == "float32" or error > 1e-6, f"It was asked for {dtype}, but did not round.")
-        timing = Stopwatch(source, runtime, setting.folder / "dense").compare(plain, artifact, Length(0.3, 6))
+        timing = Stopwatch(source, LocalTimer(runtime), setting.folder / "dense").compare(
+            plain, artifact, Length(0.3, 6)
+        )
         figures[dtype] = {"error": error, **timing.model_dump(include={"latency_ms", "speedup", "tf32"})}
     times = ", ".join(f"{dtype} {found['latency_ms']:.3g} ms" for dtype, found in figures.items())
     return f"Batch {len(images)}: {times}.", figures

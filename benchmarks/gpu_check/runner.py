@@ -25,6 +25,8 @@ CHECKS = {
         "lstm": "jobs:lstm",
         "detector": "jobs:detector",
         "throughput": "throughput:throughput",
+        "replay": "replaying:replay",
+        "deployed": "deployed:deployed",
         "out-of-memory": "memory:recovery",
         "seed": "jobs:seed",
         "eager": "latency:eager",
@@ -35,7 +37,7 @@ CHECKS = {
 }
 """Each takes a `Setting`, and returns a line for the table with its figures. The slow compiler comes last."""
 QUICK = ["device", "proofs", "transformer", "throughput", "eager"]
-_CHECK_SECONDS, _TOTAL_SECONDS = 180, 460
+_CHECK_SECONDS, _TOTAL_SECONDS = 180, 560
 _CPU_PATIENCE = 4
 """A CPU may be a small one, and busy."""
 

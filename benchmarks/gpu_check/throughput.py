@@ -1,7 +1,10 @@
 """Images a second in fine-tuning ResNet-50 at half its widths, against the plainest loop that does the same."""
 
+import math
 import time
 from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,6 +23,8 @@ from pruning.structure.counting import activation_sizes, node_macs
 from pruning.tasks.prepared_data import open_splits, prepare_splits
 from pruning.training.distil import DistilConfig, distil
 from pruning.training.precision import has_bfloat16
+from pruning.training.recipe import default_recipe
+from pruning.training.step import StepInputs
 from search.spec import JobSpec
 from search.steps import StepContext
 from search.steps.sample_sizes import Workload, plan_effort
@@ -55,7 +60,7 @@ class _Meter:
 def throughput(setting: Setting) -> Finding:
     on_card = setting.kind == "cuda" and not setting.is_quick
     depths, width = ((1, 1), 16) if setting.is_quick else ((3, 4, 6, 3), 64)
-    side, warm_up, timed = (224, 8, 24) if on_card else (32, 2, 4)
+    side, warm_up, timed = (224, 10, 24) if on_card else (32, 2, 4)
     torch.manual_seed(0)
     sample = (torch.rand(8, 3, side, side) - _MEAN) / _STD
     teacher = ResNet(depths, width).calibrated(sample)
@@ -92,13 +97,18 @@ def _fine_tune(cutter: Cutter, pixels: np.ndarray, batch: int, meter: _Meter, se
     prepare_splits(cutter.analysis.network, *paths, options, 0, setting.folder / "data")
     splits, cut = open_splits(setting.folder / "data"), cutter.cut(cutter.widths.uniform(0.5))
 
-    def after_step(seconds: float) -> bool:
-        meter.count_step()
-        return False
+    read = StepInputs.__init__
 
-    steps = meter.warm_up + meter.timed + 1
-    config = DistilConfig(splits.train, splits.task, batch, None, steps, seed=0, should_pause=after_step)
-    distil(cutter.analysis, cut, config, setting.folder / "state")
+    def counting(*arguments: Any) -> None:
+        """A step's inputs are put together just before it runs."""
+        meter.count_step()
+        read(*arguments)
+
+    # The timed steps all come before the norms are frozen, which takes a new graph.
+    steps = math.ceil((meter.warm_up + meter.timed + 1) / 0.8)
+    config = DistilConfig(splits.train, splits.task, batch, None, steps, 0, default_recipe(True, batch))
+    with patch.object(StepInputs, "__init__", counting):
+        distil(cutter.analysis, cut, config, setting.folder / "state")
     return cut.network.count_parameters()
 
 

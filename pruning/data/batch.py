@@ -27,6 +27,9 @@ class Batch:
         """[rows, tokens]: the positions whose outputs count."""
         return self.mask if self.answers is None else self.answers
 
+    def tensors(self) -> list[Tensor]:
+        return [x for x in (*self.inputs, self.target, self.mask, self.extents, self.answers) if x is not None]
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         others = (self.target, self.mask, self.extents, self.answers)
         return Batch(tuple(map(change, self.inputs)), *(None if x is None else change(x) for x in others))

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from pruning.graph.recurrent import flatten_recurrent_weights
+
 
 @dataclass(frozen=True)
 class Dynamic:
@@ -110,6 +112,8 @@ class Network:
         for name, tensor in tensors.items():
             _attach(module, name, tensor)
         module.graph = graph
+        if any(tensor.is_cuda for tensor in tensors.values()):
+            flatten_recurrent_weights(module)
         return cls(module, signature, extras)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:

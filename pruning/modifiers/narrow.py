@@ -22,7 +22,7 @@ from pruning.ranking.grams import Gram
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration, visit
 from pruning.repair.refit import refit
-from pruning.structure.analysis import Group
+from pruning.structure.analysis import Group, Kept
 from pruning.structure.controls import least_width, ratio_caps
 from pruning.structure.counting import Count
 from pruning.structure.shrink import Candidate, narrowed, unchanged
@@ -60,7 +60,8 @@ class Narrow(WidthModifier):
 
     @torch.no_grad()
     def probed_outputs(self, dimension: Dimension, width: int, prober: Prober) -> list[list[Tensor]]:
-        cut = self.apply(unchanged(self.analysis), {dimension.name: width}, None)
+        kept = self._kept({dimension.name: width})
+        cut = narrowed(self.analysis, unchanged(self.analysis), kept, shares_matrices=True)
         stepper = Stepper(cut.network, prober.inputs())
         for view in visit(cut.network, prober.calibration.sites, stepper, to_end=True):
             alive = cut.alive[view.site.consumer.axis.span]
@@ -77,10 +78,7 @@ class Narrow(WidthModifier):
         ]
 
     def apply(self, candidate: Candidate, chosen: Chosen, calibration: Calibration | None) -> Candidate:
-        # Before any ranking, as for the size of the smallest file, it does not matter which units stay.
-        ranks, widths = self.subject.state, self.group_widths(chosen)
-        kept = {name: np.sort(ranks[name][-n:]) if name in ranks else np.arange(n) for name, n in widths.items()}
-        cut = narrowed(self.analysis, candidate, kept)
+        cut = narrowed(self.analysis, candidate, self._kept(chosen))
         if calibration and (cut.indices or cut.dropped):
             refit(cut, calibration)
             # A refit leaves the best statistics in place. Only where there was none is recalibrating a gain.
@@ -100,6 +98,11 @@ class Narrow(WidthModifier):
     @cached_property
     def _dead_units(self) -> DeadUnits:
         return find_dead_units(self.analysis)
+
+    def _kept(self, chosen: Chosen) -> Kept:
+        """Before any ranking, as for the size of the smallest file, it does not matter which units stay."""
+        ranks, widths = self.subject.state, self.group_widths(chosen)
+        return {name: np.sort(ranks[name][-n:]) if name in ranks else np.arange(n) for name, n in widths.items()}
 
     def _size(self, axis: Axis) -> Size:
         held, per_unit = Counter(self.analysis.locate(axis)[0].tolist()), Counter[str]()

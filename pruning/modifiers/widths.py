@@ -100,12 +100,12 @@ class WidthModifier(Modifier):
         return (scale * self._curves[dimension.name](np.array(widths))).tolist()
 
     def options(self, dimension: Dimension) -> list[int]:
-        """A few dozen widths. A group too narrow for an alignment that was only measured may still be halved."""
+        """A few dozen widths. A group too narrow for a vector unit's alignment may still be halved."""
         step, is_binding = self.step(dimension, self.alignment or 1), self.subject.options.alignment is not None
         if dimension.allowed:
             return [n for n in dimension.allowed if not is_binding or n % step == 0 or n == dimension.width]
-        while not is_binding and dimension.width <= step and step > 1:
-            step //= 2
+        if not is_binding and dimension.width <= step <= _ROUND:
+            step = max(1, step // 2)
         # Wide groups move in round numbers, which every kernel likes.
         coarse = step * 2 ** max(0, math.floor(math.log2(max(dimension.width / step, 1) / _OPTIONS)))
         if dimension.groups:

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 
 def computing_in(runtime: Runtime) -> torch.autocast:
-    """Casting the weights instead would break on the types that a graph has baked in, and on its float32 masks."""
+    """Half weights alone would break on the types that a graph has baked in, and on its float32 masks."""
     import torch
 
     is_half = runtime.dtype != "float32"
     return torch.autocast(
-        torch.device(runtime.device).type, getattr(torch, runtime.dtype) if is_half else None, is_half
+        torch.device(runtime.device).type, getattr(torch, runtime.dtype) if is_half else None, is_half, False
     )
 
 

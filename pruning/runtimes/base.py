@@ -87,8 +87,15 @@ class Runtime(ABC):
     """Those that keep 8-bit weights, as they multiply in float without VNNI. The others need 7 bits not to overflow."""
     builds_slowly: ClassVar[bool] = False
     """Whether most trials' latency should be predicted, and only contenders be built."""
-    loading_adds_overhead: ClassVar[bool] = False
-    """Whether each call of a loaded file takes longer than that of a draft."""
+
+    @property
+    def is_on_card(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def loading_adds_overhead(self) -> bool:
+        """Whether each call of a loaded file takes longer than that of a draft."""
+        return False
 
     @classmethod
     def missing(cls) -> str | None:
@@ -105,6 +112,14 @@ class Runtime(ABC):
     @abstractmethod
     def load(self, folder: Path, signature: Signature) -> Artifact:
         """Load files that `build` wrote, as their user will. They may be deleted afterwards. Never give an upload."""
+
+    def as_deployed(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """An artifact's bound call, in the form that is timed."""
+        return call
+
+    def timing_lines(self) -> str | None:
+        """Python that runs the shipped file as it was timed, if loading it plainly does not."""
+        return None
 
     def tf32(self) -> list[str]:
         """The kinds of float32 layer that round their inputs to TF32 here, as they do for a user by default."""

@@ -69,8 +69,8 @@ def without_branches(analysis: Analysis, candidate: Candidate, dropped: Collecti
     return replace(candidate, network=Network.build(graph, tensors, network.signature, network.extras), dropped=lost)
 
 
-def narrowed(analysis: Analysis, candidate: Candidate, kept: Kept) -> Candidate:
-    """The result shares no tensor with `candidate`, whose units must all be there."""
+def narrowed(analysis: Analysis, candidate: Candidate, kept: Kept, shares_matrices: bool = False) -> Candidate:
+    """`candidate` must have all of its units. The result has tensors of its own, but may share unchanged matrices."""
     network, alive = candidate.network, analysis.alive(kept)
     graph, stored = network.copy_graph(), network.tensors
     rewrites = _rewrite_sizes(graph, analysis, alive)
@@ -80,7 +80,8 @@ def narrowed(analysis: Analysis, candidate: Candidate, kept: Kept) -> Candidate:
     for name, tensor in stored.items():
         chosen = _kept_indices(alive, axes.get(id(tensor), []))
         if id(tensor) not in made:
-            made[id(tensor)] = like(tensor, take(tensor.detach(), chosen))
+            is_shared = shares_matrices and not chosen and tensor.ndim > 1
+            made[id(tensor)] = tensor if is_shared else like(tensor, take(tensor.detach(), chosen))
         tensors[name] = made[id(tensor)]
         if chosen:
             indices[name] = chosen

@@ -35,8 +35,9 @@ class Agreement(ClassScores):
             return None
         if for_generated_text := sequence_agreement(evidence):
             return for_generated_text
-        if for_boxes := task_named("detection-agreement").configure(evidence):
-            return for_boxes
+        for special in ("detection-agreement", "next-token-agreement"):
+            if found := task_named(special).configure(evidence):
+                return found
         width, name = class_count(evidence.prediction), list(evidence.outputs)[evidence.output]
         alone = len(evidence.outputs) == 1 or name == "logits" or evidence.options.output is not None
         if width is None or not alone or not could_be_class_scores(evidence):

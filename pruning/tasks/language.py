@@ -1,4 +1,4 @@
-"""Predicting the next token, scored by perplexity."""
+"""Predicting the next token, scored by perplexity or by agreement with the dense model."""
 
 import math
 from collections.abc import Sequence
@@ -31,6 +31,16 @@ class LanguageModelling(SummedTask):
 
     @classmethod
     def configure(cls, evidence: Evidence) -> Self | None:
+        if (found := cls.if_causal(evidence)) is None:
+            return None
+        if evidence.options.task or (evidence.from_text and not evidence.labels):
+            return found
+        # Token arrays count as text if the model predicts them better than chance. Any y is then ignored.
+        items = found.collect(list(evidence.outputs.values()), evidence.batch)
+        return None if found._near_chance(items) else found
+
+    @classmethod
+    def if_causal(cls, evidence: Evidence) -> Self | None:
         logits, inputs = evidence.prediction, evidence.batch.inputs
         whole = [i for i, x in enumerate(inputs) if not x.is_floating_point() and x.shape == logits.shape[:2]]
         if logits.ndim != 3 or not whole:
@@ -38,13 +48,7 @@ class LanguageModelling(SummedTask):
         # Masks, token types and positions rise and fall far less than ids do.
         ids = max(whole, key=lambda at: (int(inputs[at].long().diff(n=2).abs().sum()), int(inputs[at].max())))
         found = cls(evidence.output, ids, logits.shape[2])
-        if int(inputs[ids].max()) >= found.vocabulary or not found._is_causal(evidence):
-            return None
-        if evidence.options.task or (evidence.from_text and not evidence.labels):
-            return found
-        # Token arrays count as text if the model predicts them better than chance. Any y is then ignored.
-        items = found.collect(list(evidence.outputs.values()), evidence.batch)
-        return None if found._near_chance(items) else found
+        return found if int(inputs[ids].max()) < found.vocabulary and found._is_causal(evidence) else None
 
     def targets(self, labels: np.ndarray, names: list[str] | None) -> None:
         return None
@@ -83,3 +87,36 @@ class LanguageModelling(SummedTask):
         before, after = map(finite_logits, (evidence.prediction, evidence.run(tuple(inputs))[self.output]))
         change = (before - after).abs().amax(2)
         return bool(change.where(first, 0).max() <= 1e-3 * change.where(real, 0).max())
+
+
+@task(rank=85)
+@dataclass(frozen=True)
+class NextTokenAgreement(LanguageModelling):
+    """The share of the positions at which the likeliest next token is the dense model's."""
+
+    name = "next-token-agreement"
+    metric_name = "next-token agreement"
+    higher_is_better = True
+    scores_against_dense = True
+
+    @classmethod
+    def configure(cls, evidence: Evidence) -> Self | None:
+        """A causal model's last output may as well be features, so it takes the user's word or the output's name."""
+        is_meant = evidence.options.task or (
+            not evidence.labels and list(evidence.outputs)[evidence.output] == "logits"
+        )
+        return cls.if_causal(evidence) if is_meant else None
+
+    def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
+        tokens = outputs[self.output].argmax(2).cpu()
+        scored = torch.ones_like(tokens).bool() if batch.scored is None else batch.scored.cpu()
+        return [row[counts].numpy() for row, counts in zip(tokens, scored, strict=True)]
+
+    def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
+        return np.array([[(ours == theirs).sum(), len(ours)] for ours, theirs in zip(items, dense_items, strict=True)])
+
+    def score(self, totals: np.ndarray) -> np.ndarray:
+        return 100 * totals[..., 0] / np.maximum(totals[..., 1], 1)
+
+    def check_dense(self, dense_items: Items) -> None:
+        """It agrees with itself."""

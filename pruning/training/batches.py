@@ -23,7 +23,7 @@ _READERS = 6
 """Threads that read batches for a GPU. NumPy and torch let go of the interpreter's lock while they copy."""
 
 BatchCache = dict[int, tuple[Batch, list[Tensor]]]
-"""By position among the rows' chunks: the batch, and the teacher's outputs unless it is augmented."""
+"""By position among the rows' chunks: the batch, and the teacher's outputs if they are kept."""
 
 
 def training_batches(
@@ -31,7 +31,8 @@ def training_batches(
 ) -> Generator[StepInputs, None, None]:
     """Endless batches from step `done` on. Those that fit stay on the device, and the rest are read ahead."""
     device, count = models.teacher.device, len(rows.chunks)
-    room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _CACHE_BYTES * (not is_augmented)
+    is_on_card = device.type == "cuda"
+    room = torch.cuda.mem_get_info(device)[0] // 4 if is_on_card else _CACHE_BYTES
     room -= sum(_bytes(*entry) for entry in kept.values())
     epochs = (np.random.default_rng([seed, epoch]).permutation(count) for epoch in itertools.count(done // count))
     positions = itertools.islice(itertools.chain.from_iterable(epochs), done % count, None)
@@ -40,21 +41,23 @@ def training_batches(
         if position in kept:
             return kept[position][0]
         batch = rows.batch(position, "cpu")
-        return batch.map(Tensor.pin_memory) if device.type == "cuda" else batch
+        return batch.map(Tensor.pin_memory) if is_on_card else batch
 
+    keeps_outputs = any(outputs for _, outputs in kept.values())
     # On a CPU, reading ahead would only take a core from the step.
-    with closing(read_ahead(read, positions, 0 if device.type == "cpu" else _READERS)) as batches:
+    with closing(read_ahead(read, positions, _READERS * is_on_card)) as batches:
         for step, (position, batch) in enumerate(batches, start=done):
             batch = batch.map(lambda tensor: tensor.to(device, non_blocking=True))
-            teacher_outputs = kept[position][1] if position in kept else []
-            if position not in kept and room > 0:
-                teacher_outputs = [] if is_augmented else models.run_teacher(batch)
-                if kept or room >= _LEAST_CACHED * count * _bytes(batch, teacher_outputs):
-                    kept[position] = batch, teacher_outputs
-                    room -= _bytes(batch, teacher_outputs)
-                else:
-                    room = 0
+            if step == done and not kept and not is_augmented:
+                # A replayed step takes the teacher's outputs always or never, so on a card all of them must fit.
+                wanted = count * _bytes(batch, models.run_teacher(batch))
+                keeps_outputs = room >= wanted * (1 if is_on_card else _LEAST_CACHED)
+            is_kept = (keeps_outputs or room > 0) if is_on_card else (keeps_outputs and room > 0)
+            if is_kept and position not in kept:
+                kept[position] = batch, models.run_teacher(batch) if keeps_outputs else []
+                room -= _bytes(*kept[position])
             draws = draw(len(batch.inputs[0]), int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+            teacher_outputs = kept[position][1] if position in kept else []
             yield StepInputs(batch, draws.to(device, non_blocking=True), teacher_outputs)
 
 

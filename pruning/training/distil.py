@@ -5,12 +5,13 @@ import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from pruning.card_layout import reads_by_stride
 from pruning.data.dataset import Dataset
 from pruning.matmul import quick_matmul
 from pruning.out_of_memory import is_out_of_memory
@@ -24,11 +25,11 @@ from pruning.training.augment import harmless_augmentations
 from pruning.training.batches import BatchCache, training_batches
 from pruning.training.fall_backs import refuses_bfloat16, refuses_channels_last
 from pruning.training.heap import keeping_freed_memory
-from pruning.training.layout import reads_by_stride
 from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.precision import has_bfloat16, rounding_is_harmless
 from pruning.training.recipe import FROZEN_NORMS, LEAST_BATCH_FOR_NORMS, TRAINED_NORMS, TrainingRecipe
+from pruning.training.replay import ReplayedStep, note_eager_training
 from pruning.training.state import AVERAGE_EVERY, Setup, TrainingState
 from pruning.training.step import TrainingStep
 from pruning.training.teacher_student import TeacherStudent
@@ -115,7 +116,8 @@ def _choose_setup(analysis: Analysis, cut: Candidate, config: DistilConfig) -> S
         match_statistics(network, list(rows.batches(dense.device)))
     return Setup(
         batch=config.batch,
-        channels_last=any(tensor.ndim == 4 for tensor in network.tensors.values()) and not reads_by_stride(network),
+        channels_last=any(tensor.ndim == 4 for tensor in network.tensors.values())
+        and not reads_by_stride(network.graph),
         mixed=has_bfloat16(dense.device) and rounding_is_harmless(dense, network, config.task, sample),
         changes=harmless_augmentations(dense, config.task, sample, config.data.image_inputs) if recipe.augment else [],
         scales=rate_scales(network),
@@ -136,12 +138,23 @@ def _start(analysis: Analysis, cut: Candidate, config: DistilConfig, setup: Setu
     return state
 
 
+def _can_replay(device: torch.device, data: Dataset) -> bool:
+    has_one_shape = data.lengths is None and data.extents is None
+    if device.type == "cuda" and not has_one_shape:
+        note_eager_training("its batches differ in shape")
+    return device.type == "cuda" and has_one_shape
+
+
 def _train(
     state: TrainingState, masked: Collection[str], config: DistilConfig, end: float, state_file: Path
 ) -> Progress:
     setup, models, optimiser = state.setup, state.models, state.optimiser
     rows = Rows.sample(config.data, len(config.data), setup.batch, models.student.signature.fixed_batch, config.seed)
-    train_step = TrainingStep(models, optimiser, config.data.image_inputs, setup.changes, masked)
+    eager_step = TrainingStep(models, optimiser, config.data.image_inputs, setup.changes, masked)
+    if replays := _can_replay(models.student.device, config.data):
+        # A short batch repeats a row, so that all have the graph's shape.
+        rows = replace(rows, fixed_batch=rows.fixed_batch or max(map(len, rows.chunks)))
+    train_step = ReplayedStep(eager_step) if replays else eager_step
     start, step = time.monotonic(), config.steps_done
     points, losses = list[tuple[int, float, Tensor]](), list[Tensor]()
 
@@ -163,8 +176,9 @@ def _train(
                 yield_resources()
                 if config.should_pause((looked_around := time.monotonic()) - start):
                     break
-            if share >= _FREEZE_NORMS_AT:
+            if share >= _FREEZE_NORMS_AT and models.has_live_norms:
                 models.freeze_norms()
+                train_step = ReplayedStep(eager_step) if replays else eager_step
             peak, step = models.recipe.peak_rate((step + 0.5) / share), step + 1
             rate = peak * min(share / _WARM_UP, (step - setup.first_step) / 5, 1) * (1 - share)
             losses.append(train_step(next(batches), torch.full((), rate, device=device)))

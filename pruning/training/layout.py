@@ -8,15 +8,8 @@ import torch
 from torch import Tensor, fx
 
 from pruning.graph.arguments import operator_name
-from pruning.graph.network import Network
 
 _KEEP_LAYOUT = ("conv", "batch_norm", "relu", "add")
-
-
-def reads_by_stride(network: Network) -> bool:
-    """Such a graph raises no error in another layout: it computes something else."""
-    calls = (node for node in network.graph.nodes if node.op == "call_function")
-    return any(operator_name(node).startswith("as_strided") for node in calls)
 
 
 def keep_gradient_layouts(graph: fx.Graph) -> None:

@@ -87,9 +87,5 @@ class TrainingState:
     @cached_property
     def _changing(self) -> dict[str, tuple[Tensor, Tensor]]:
         """The average and the student's value of each tensor that training moves."""
-        averages, models = self.average.tensors, self.models
-        return {
-            name: (averages[name], weight)
-            for name, weight in unique_tensors(models.student).items()
-            if weight.requires_grad or name in models.trained_statistics
-        }
+        averages = self.average.tensors
+        return {name: (averages[name], weight) for name, weight in self.models.changing_tensors().items()}

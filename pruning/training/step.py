@@ -3,7 +3,7 @@
 A card can therefore run ahead of the host, and replay the step from a graph. All else is in `distil.py`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -22,6 +22,12 @@ class StepInputs:
     """The random numbers that augment it."""
     teacher_outputs: Sequence[Tensor] = ()
     """Empty unless they are known from an earlier epoch."""
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.batch.tensors(), self.draws, *self.teacher_outputs]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "StepInputs":
+        return StepInputs(self.batch.map(change), change(self.draws), list(map(change, self.teacher_outputs)))
 
 
 class TrainingStep:
@@ -46,3 +52,9 @@ class TrainingStep:
             for tensor, is_zero in self._zeros:
                 tensor.masked_fill_(is_zero, 0)
         return divergence.detach()
+
+    def state(self) -> list[Tensor]:
+        """Every tensor that a step may change."""
+        models, optimiser = self._models, self._optimiser
+        moments = [tensor for own in optimiser.moments.values() for tensor in own.values()]
+        return [*models.changing_tensors().values(), models.loss_means, *moments, optimiser.skipped_steps]

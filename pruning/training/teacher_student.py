@@ -21,6 +21,7 @@ from pruning.tasks.base import Task
 from pruning.training.fusion import fuse
 from pruning.training.layout import keep_gradient_layouts
 from pruning.training.norms import fold_narrow_norms
+from pruning.training.optimiser import unique_tensors
 from pruning.training.recipe import TrainingRecipe
 
 _MOST_FEATURES = 9
@@ -49,19 +50,23 @@ class TeacherStudent:
         fuse(self.teacher.graph)
         self.teacher.module.recompile()
         self._shown = _showing(cut.network, features).map_tensors(lambda x: self._laid_out(x).clone())
-        self.student, self._has_live_norms = _for_training(self._shown, recipe.train_norms), recipe.train_norms
+        self.student, self.has_live_norms = _for_training(self._shown, recipe.train_norms), recipe.train_norms
         buffers = self.student.module.named_buffers() if recipe.train_norms else ()
-        self.trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}
+        self._trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}
         """The buffers that a norm in training mode may change."""
         for tensor in self.student.tensors.values():
             tensor.requires_grad_(isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
         for table in _large_tables(self.student, cut.indices):
             table.requires_grad_(False)
 
+    def changing_tensors(self) -> dict[str, Tensor]:
+        """The student's that training moves."""
+        tensors = unique_tensors(self.student).items()
+        return {name: tensor for name, tensor in tensors if tensor.requires_grad or name in self._trained_statistics}
+
     def freeze_norms(self) -> None:
         """The student keeps its tensors, so the optimiser carries on."""
-        if self._has_live_norms:
-            self.student, self._has_live_norms = _for_training(self._shown, train_norms=False), False
+        self.student, self.has_live_norms = _for_training(self._shown, train_norms=False), False
 
     @torch.no_grad()
     def run_teacher(self, batch: Batch) -> list[Tensor]:

@@ -4,7 +4,7 @@ from pruning.plan import Plan
 from search.policy.cutting import Cutting
 from search.policy.exploring import best_params, cost_to_explore
 from search.policy.state import SearchState
-from search.policy.training import contenders
+from search.policy.training import FRONT_POINTS, contenders
 from search.runs import Cut, Measure
 
 _NEAR = 1.05
@@ -30,11 +30,10 @@ def aim(cutting: Cutting) -> Cut | None:
         if len(sides := {score.drop_bound <= max_drop for score in known}) == 2:
             return None
         cost = cutting.cost_for_drop(max_drop * (_BOLD_SHARE if True in sides else _SAFE_SHARE))
-    elif check.cost_goal and not any(check.surely_reaches(s) and s.cost * _NEAR >= cutting.goal_cost for s in known):
-        cost = cutting.goal_cost
-    else:
-        return None
-    return cutting.cut(cost, "allocated", best_params(cutting))
+        return cutting.cut(cost, "allocated", best_params(cutting))
+    is_near = any(check.surely_reaches(score) and score.cost * _NEAR >= cutting.goal_cost for score in known)
+    is_done = is_near if check.cost_goal else len(known) >= FRONT_POINTS
+    return None if is_done else cutting.cut(cost_to_explore(cutting), "allocated", best_params(cutting))
 
 
 def measure(state: SearchState) -> Measure | None:

@@ -22,7 +22,7 @@ _ASSUMED_LEFT = {True: 0.5, False: 0.8}
 """The share of a repaired trial's drop that training leaves, until one has shown it. By whether norms are trained."""
 _LEFT_BY_MORE = 0.9
 """The same for training a trial a second time."""
-_FRONT_POINTS = 3
+FRONT_POINTS = 3
 
 
 def next_fine_tune(state: SearchState) -> Train | None:
@@ -54,7 +54,7 @@ def time_shares(state: SearchState) -> list[float]:
     """For each turn of fine-tunes, its share of the time that is left when it starts."""
     if state.goal_check.max_drop_alone is not None:
         return [_FIRST_TURN_SHARE, 1]
-    turns = 1 if state.goal_check.cost_goal else math.ceil(_FRONT_POINTS / state.slots)
+    turns = 1 if state.goal_check.cost_goal else math.ceil(min(FRONT_POINTS, len(contenders(state))) / state.slots)
     return [1 / left for left in range(turns, 0, -1)]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from pruning.cutter import Cutter
@@ -12,38 +13,48 @@ from pruning.skips import note_skip
 from search.space import SchemeOption, Timed
 from search.steps.prepared_job import PreparedJob
 
-_ALIGNMENTS = {"float": (16, 8, 4, 1), "int8": (16, 8)}
-"""To try, by the type of the weights."""
+_ALIGNMENTS, _ALIGNMENTS_ON_A_CARD = {"float": (1, 4, 8, 16), "int8": (8, 16)}, (8, 16, 32, 64, 128)
+"""To try. On a CPU, by the type of the weights."""
 COMPILED_ALIGNMENT = 16
 """For a runtime that builds too slowly to be probed: the floats in the widest vector unit."""
 _PROBED_SHARE = 0.55
-_NEARLY_AS_GOOD = 0.85
+_NEARLY_AS_GOOD, _NEARLY_AS_GOOD_ON_A_CARD = 0.85, 0.95
+"""Of the time that the coarsest alignment saves for each MAC. Replays on a card are timed more exactly."""
 _OUT_OF_TIME = "The budget left no time for some latency probes, so the widths may not be those that run fastest."
 
 
 def probe_latency(job: PreparedJob, option: SchemeOption, deadline: float) -> list[Timed]:
     """Sets the finest alignment that turns saved MACs into saved time. Returns timings to start the cost model with."""
-    cutter, widths = job.cutter, job.cutter.widths
-    gains: dict[int, tuple[float, Timed]] = {}
+    cutter, widths, is_on_card = job.cutter, job.cutter.widths, job.runtime.is_on_card
+    candidates = _ALIGNMENTS_ON_A_CARD if is_on_card else _ALIGNMENTS[option.scheme.weights]
+    probed: dict[int, Timed] = {}
 
     def measure(plan: Plan) -> Timed:
         yield_resources()
         source = job.source(cutter.cut(plan).network, option.scheme, for_timing=True)
         return Timed(plan=plan.with_scheme(option.scheme), share=1 / job.stopwatch.time_draft(source).speedup)
 
-    for alignment in () if widths.alignment else _ALIGNMENTS[option.scheme.weights]:
-        aligned = {dimension.name: _just_aligned(cutter, dimension, alignment) for dimension in widths.dimensions}
-        plan = Plan().with_choices(widths.name, aligned)
-        saved = 1 - float(cutter.costs.share("macs")(cutter.costs.encode(plan)))
-        if saved > 0.1 and gains and time.monotonic() > deadline:
+    def aligned(step: int) -> Plan:
+        chosen = {entry.name: _just_aligned(cutter, entry, step, candidates[-1]) for entry in widths.dimensions}
+        return Plan().with_choices(widths.name, chosen)
+
+    def saved(step: int) -> float:
+        return 1 - float(cutter.costs.share("macs")(cutter.costs.encode(aligned(step))))
+
+    def gain(step: int) -> float:
+        if probed and time.monotonic() > deadline:
             note_skip(_OUT_OF_TIME)
-        elif saved > 0.1:
-            gains[alignment] = (1 - (timed := measure(plan)).share / option.latency_share) / saved, timed
-    if gains:
-        best = max(gain for gain, _ in gains.values())
-        good = (step for step, (gain, _) in gains.items() if gain >= best - abs(best) * (1 - _NEARLY_AS_GOOD))
-        widths.alignment = min(good)
-    timings = [timed for step, (_, timed) in gains.items() if step >= (widths.alignment or 1)]
+            return -math.inf
+        probed[step] = measure(aligned(step))
+        return (1 - probed[step].share / option.latency_share) / saved(step)
+
+    if steps := [step for step in candidates if not widths.alignment and saved(step) > 0.1]:
+        best, share = gain(steps[-1]), _NEARLY_AS_GOOD_ON_A_CARD if is_on_card else _NEARLY_AS_GOOD
+        # A device that rewards one alignment rewards every coarser one, so three probes find it among five.
+        widths.alignment = steps[
+            bisect_left(steps[:-1], True, key=lambda at: gain(at) >= best - abs(best) * (1 - share))
+        ]
+    timings = [timed for step, timed in probed.items() if step >= (widths.alignment or 1)]
     for plan in _varied_plans(cutter.choices()):
         if timings and time.monotonic() > deadline:
             note_skip(_OUT_OF_TIME)
@@ -52,13 +63,14 @@ def probe_latency(job: PreparedJob, option: SchemeOption, deadline: float) -> li
     return timings
 
 
-def _just_aligned(cutter: Cutter, dimension: Dimension, alignment: int) -> int:
-    """An odd multiple of the alignment, so that it does not profit from a coarser one."""
-    step = cutter.widths.step(dimension, alignment)
-    count = round(dimension.width * _PROBED_SHARE / step)
-    if step * dimension.outputs_per_unit == alignment:
-        count = 2 * math.floor(dimension.width * _PROBED_SHARE / step / 2) + 1
-    return min(max(count, 1) * step, dimension.width)
+def _just_aligned(cutter: Cutter, dimension: Dimension, alignment: int, coarsest: int) -> int:
+    """One step past a multiple of the coarsest alignment, or else an odd multiple, so that no coarser one helps it."""
+    step, wanted = cutter.widths.step(dimension, alignment), dimension.width * _PROBED_SHARE
+    if step * dimension.outputs_per_unit != alignment:
+        return min(max(round(wanted / step), 1) * step, dimension.width)
+    period = max(2 * step, cutter.widths.step(dimension, coarsest))
+    period = period if period <= wanted else 2 * step
+    return min(int(wanted // period) * period + step, dimension.width)
 
 
 def _varied_plans(choices: list[Choice]) -> Iterator[Plan]:

@@ -51,6 +51,7 @@ from search.steps.summary import summarise
 
 # Shares of the budget by which probing must be over.
 _HARM_SHARE, _LATENCY_SHARE = 0.22, 0.3
+_LEAST_HARM_SHARE = 0.05
 _SCHEMES_SHARE = 0.12
 """Of the budget, after which no further scheme is tried."""
 
@@ -113,7 +114,7 @@ def prepare(
     probes_start = start + time.monotonic() - probing_start
     context.progress(f"Probing {len(cutter.widths.dimensions)} groups and {len(summary.branches)} residual branches")
     prober = Prober(job.calibration, partial(job.scorer_on, job.splits.validation), job.effort.probe)
-    skipped = cutter.probe(prober, probes_start + _HARM_SHARE * seconds, spec.seed)
+    skipped = cutter.probe(prober, probes_start + _HARM_SHARE * seconds, _LEAST_HARM_SHARE * seconds, spec.seed)
     del prober
     space = make_space(job, schemes, timing, probes_start + _LATENCY_SHARE * seconds)
     space.verify_seconds = _verify_seconds(job, timing, row_seconds, build_seconds) + generation_seconds(job)

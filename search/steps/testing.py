@@ -58,6 +58,7 @@ class Measured:
             samples=judgement.scored.rows,
             changed=changed,
             timed_shapes=[list(x.shape) for x in original_inputs(job.dense.signature, job.stopwatch.inputs)],
+            timed_with=job.runtime.timing_lines(),
             sparsity=self.sparsity,
             warnings=[*warnings, *judgement.warnings(self.timing)],
             **fields,

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,10 @@ from service.state.tables import new_id
 PART_BYTES = 16 * 2**20
 _DEFAULT_REGIONS = (None, "us-east-1", "aws-global")
 _NO_OBJECT = "0" * 64
+_CODEC, _PACKED = "zstd", ".zst"
+_WEIGHTS = (".pt2", ".safetensors", ".onnx", ".data", ".zip")
+_LEAST_PACKED_BYTES, _SAMPLE_BYTES, _WORTH_PACKING = 32 * 2**20, 2**20, 0.85
+"""A packed object costs a second for each few hundred megabytes, and cannot be a hard link."""
 
 
 class StoreError(ServerError):
@@ -84,18 +89,18 @@ class Store:
     def put(self, source: Path, sha256: str) -> None:
         """`source` must not be changed afterwards: in a folder store, the object may be a hard link to it."""
         key = self._key(sha256)
-        with store_errors():
+        with store_errors(), _packed(source) as (file, suffix):
             if self._is_local:
-                _publish(source, Path(key))
-            elif not self._fs.isfile(key):
-                self._fs.put_file(str(source), key, chunksize=PART_BYTES, max_concurrency=2)
+                _publish(file, Path(key + suffix))
+            elif not self._fs.isfile(key + suffix):
+                self._fs.put_file(str(file), key + suffix, chunksize=PART_BYTES, max_concurrency=2)
 
     def get(self, sha256: str, target: Path) -> None:
         """In a folder store, `target` may be a hard link to the object."""
         with store_errors():
             target.parent.mkdir(parents=True, exist_ok=True)
-            if self._is_local:
-                _link_or_copy(Path(self._key(sha256)), target)
+            if self._is_local and (plain := Path(self._key(sha256))).exists():
+                _link_or_copy(plain, target)
             else:
                 self.copy(sha256, target)
 
@@ -108,11 +113,18 @@ class Store:
 
     def open(self, sha256: str) -> BinaryIO:
         with store_errors():
-            return self._fs.open(self._key(sha256), "rb", block_size=PART_BYTES)
+            try:
+                return self._fs.open(self._key(sha256), "rb", block_size=PART_BYTES)
+            except FileNotFoundError:
+                import pyarrow
+
+                packed = self._fs.open(self._key(sha256) + _PACKED, "rb", block_size=PART_BYTES)
+                return pyarrow.CompressedInputStream(packed, _CODEC)
 
     def remove(self, sha256: str) -> None:
-        with store_errors(), suppress(FileNotFoundError):
-            self._fs.rm_file(self._key(sha256))
+        for suffix in ("", _PACKED):
+            with store_errors(), suppress(FileNotFoundError):
+                self._fs.rm_file(self._key(sha256) + suffix)
 
     def _create_bucket(self, bucket: str) -> None:
         """S3 wants the client's region repeated in the request, and refuses that for its default region."""
@@ -123,6 +135,24 @@ class Store:
 
     def _key(self, sha256: str) -> str:
         return f"{self._root.rstrip('/')}/{sha256[:2]}/{sha256}"
+
+
+@contextmanager
+def _packed(source: Path) -> Iterator[tuple[Path, str]]:
+    """The file to store, and what its key ends in. float32 that holds half-precision values shrinks to under half."""
+    if source.suffix not in _WEIGHTS or (size := source.stat().st_size) < _LEAST_PACKED_BYTES:
+        yield source, ""
+        return
+    import pyarrow
+
+    with source.open("rb") as file, tempfile.TemporaryDirectory(dir=source.parent) as folder:
+        sample = os.pread(file.fileno(), _SAMPLE_BYTES, size // 2)
+        if len(pyarrow.compress(sample, _CODEC)) > _WORTH_PACKING * len(sample):
+            yield source, ""
+            return
+        with pyarrow.CompressedOutputStream(packed := Path(folder, "packed"), _CODEC) as stream:
+            shutil.copyfileobj(file, stream, PART_BYTES)
+        yield packed, _PACKED
 
 
 def _publish(source: Path, target: Path) -> None:

@@ -54,11 +54,18 @@ def test_a_width_that_is_tied_across_blocks_has_fine_steps_and_is_not_priced_as_
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, **sizes))
     ids = np.random.default_rng(0).integers(0, 12, (40, 8))
     np.savez(tmp_path / "ids.npz", input_ids=ids, attention_mask=np.ones_like(ids))
-    spec = JobSpec.model_validate({"goal": {"params": 0.8}, "cuts": {"stock": True}, "data": {"task": "agreement"}})
+    spec = {"goal": {"params": 0.1}, "budget": {"trials": 1}, "fine_tune": False}
+    spec = JobSpec.model_validate(spec | {"cuts": {"stock": True}, "data": {"task": "agreement"}})
     job = LocalJob(spec, as_archive(saved(tmp_path / "dense", model), tmp_path / "dense.pt2"), tmp_path, StepContext())
     dimensions = {entry.name: entry for entry in job.prepare(tmp_path / "ids.npz").space.choices if entry.is_width}
-    assert not dimensions["intermediate_size"].shared
+    assert not dimensions["intermediate_size"].is_shared
     assert dimensions["intermediate_size"].options[-3:] == [1504, 1520, 1536]
+    # With nothing but the dense model to go by, a language model is scored on the tokens that it would write.
+    report, (dense, pruned) = job.verify(job.search()), (read(path) for path in (job.model, job.best / "model.pt2"))
+    test = job.open().splits.test.batch(np.arange(report.samples)).inputs
+    same = dense(*test)[0].argmax(2) == pruned(*test)[0].argmax(2)
+    assert (report.metric_name, report.dense.metric) == ("next-token agreement", 100)
+    assert report.pruned.metric == pytest.approx(100 * same.double().mean().item())
 
 
 def test_a_large_graph_is_traced_to_an_onnx_file_that_is_right_at_other_lengths(job, monkeypatch):
