@@ -1,7 +1,8 @@
 """A network as an ONNX model.
 
 What is shipped comes from torch's current exporter. The TorchScript exporter is several times quicker, so drafts use
-it. Each stands in where the other fails, and a result is used only after it has matched the network.
+it, and only it leaves the length of an LSTM free. Each stands in where the other fails, and a result is used only after
+it has matched the network.
 """
 
 import contextlib
@@ -102,7 +103,8 @@ def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
             for name, info in infos.items()
         },
     )
-    model = ir.from_proto(onnx.load_from_string(file.getvalue()))
+    with file:
+        model = ir.from_proto(onnx.load_from_string(file.getvalue()))
     # This exporter can be silently wrong, above all at another batch than the one that it traced.
     other_inputs = sample_inputs(signature, 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1)
     if not all(agree(*pair) for pair in zip(*_both_outputs(model, network, other_inputs), strict=True)):

@@ -50,8 +50,9 @@ class TrainingState:
     @torch.no_grad()
     def update_average(self, step: int) -> None:
         share = min(AVERAGE_EVERY / (_AVERAGED_SHARE * (step - self.setup.first_step)), 1)
-        averages, weights = map(list, zip(*self._changing.values(), strict=True))
-        torch._foreach_lerp_(averages, weights, share)
+        if self._changing:
+            averages, weights = map(list, zip(*self._changing.values(), strict=True))
+            torch._foreach_lerp_(averages, weights, share)
 
     @torch.no_grad()
     def end_average(self) -> None:
@@ -86,6 +87,7 @@ class TrainingState:
 
     @cached_property
     def _changing(self) -> dict[str, tuple[Tensor, Tensor]]:
-        """The average and the student's value of each tensor that training moves."""
+        """The average and the student's value of each tensor that training moves, unless the two are one."""
         averages = self.average.tensors
-        return {name: (averages[name], weight) for name, weight in self.models.changing_tensors().items()}
+        pairs = {name: (averages[name], weight) for name, weight in self.models.changing_tensors().items()}
+        return {name: pair for name, pair in pairs.items() if pair[0].data_ptr() != pair[1].data_ptr()}

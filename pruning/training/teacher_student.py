@@ -25,6 +25,8 @@ from pruning.training.optimiser import unique_tensors
 from pruning.training.recipe import TrainingRecipe
 
 _MOST_FEATURES = 9
+_MOST_PARAMS_AVERAGED = 100e6
+"""A larger student trains the cut network's own tensors, which saves a copy and goes without the moving average."""
 _NORM_MOMENTUM = 0.1
 """A model's own may be 0.001, with which its statistics would lag far behind a short fine-tune."""
 _MOST_LABEL_WEIGHT = 16.0
@@ -49,7 +51,8 @@ class TeacherStudent:
         self.teacher = _showing(analysis.network, features).map_tensors(self._laid_out)
         fuse(self.teacher.graph)
         self.teacher.module.recompile()
-        self._shown = _showing(cut.network, features).map_tensors(lambda x: self._laid_out(x).clone())
+        own = torch.clone if cut.network.count_parameters() <= _MOST_PARAMS_AVERAGED else Tensor.detach
+        self._shown = _showing(cut.network, features).map_tensors(lambda x: own(self._laid_out(x)))
         self.student, self.has_live_norms = _for_training(self._shown, recipe.train_norms), recipe.train_norms
         buffers = self.student.module.named_buffers() if recipe.train_norms else ()
         self._trained_statistics = {name for name, buffer in buffers if buffer.is_floating_point() and buffer.ndim == 1}

@@ -10,7 +10,7 @@ from pathlib import Path
 from prunery._pretrained import PRETRAINED_ZIP
 from prunery.errors import PruneryError
 from pruning.archive.reader import read
-from pruning.checkpoint import MODEL_FILE, load_weights
+from pruning.checkpoint import MODEL_FILE
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import Written, write_pretrained
 from pruning.plan import Plan
@@ -42,8 +42,11 @@ def verify_winner(
     job.context.progress("Writing and checking the files")
     shutil.copytree(files, out, ignore=shutil.ignore_patterns(REPORT_FILE), dirs_exist_ok=True)
     # Other formats are built from the network as the trials held it, so that their files have the same size.
-    network = job.cutter.cut(step.plan).network
-    load_weights(network, out)
+    # It shares the memory of the weights that were read back.
+    network, pruned = job.cutter.cut(step.plan).network, read(out / MODEL_FILE)
+    stored = pruned.tensors
+    for name, tensor in network.tensors.items():
+        tensor.data = stored.get(name, tensor).to(tensor.device).data
     quantisation = outcome.quantisation if outcome else None
     if preparation.file_version < FILE_VERSION and job.runtime.shipped != MODEL_FILE:
         _remove_shipped(job, out)
@@ -60,8 +63,8 @@ def verify_winner(
         latency = job.spec.latency.model_copy(update={"runtime": Eager.name})
         with tempfile.TemporaryDirectory() as folder:
             in_torch = replace(job, spec=job.spec.model_copy(update={"latency": latency}), folder=Path(folder))
-            return _report(in_torch, job.spec, preparation, runs, winner, network, None, out)
-    return _report(job, job.spec, preparation, runs, winner, network, quantisation, out)
+            return _report(in_torch, job.spec, preparation, runs, winner, network, pruned, None, out)
+    return _report(job, job.spec, preparation, runs, winner, network, pruned, quantisation, out)
 
 
 def _remove_shipped(job: PreparedJob, out: Path) -> None:
@@ -76,13 +79,14 @@ def _report(
     runs: Sequence[Run],
     winner: int,
     network: Network,
+    pruned: Network,
     quantisation: Quantisation | None,
     out: Path,
 ) -> Report:
-    """`spec` is what was asked for. `job` may measure in another runtime."""
+    """`pruned` is model.pt2, and `spec` what was asked for. `job` may measure in another runtime."""
     step, runtime = runs[winner].step, job.runtime
     is_as_asked = runtime.name == spec.latency.runtime
-    pruned, scorer = read(out / MODEL_FILE), scorer_on_test(job)
+    scorer = scorer_on_test(job)
     onnx = check_onnx(job, job.source(network), pruned, out)
     pair = typical_inputs(job.splits.validation, pruned.signature.fixed_batch or 2)
     write = partial(write_pretrained, job.dense, pruned, pair, out)

@@ -128,4 +128,4 @@ def test_no_pair_of_products_can_pass_16_bits(build, runtime, method, right_side
 
     assert len(sums) == products and max(sums, default=0) < 2**15
     assert int8 == layers
-    assert (method in runtime.full_range_methods) == (not products)
+    assert (Scheme(weights="int8", activations=method) in runtime.full_range_schemes) == (not products)

@@ -60,7 +60,7 @@ def test_options_protect_groups_and_branches(analysis, options, groups, branches
 
 
 def test_a_cap_and_an_alignment_bound_the_widths(analysis):
-    widths = cutter_for(analysis, max_ratio={"blocks.0.conv1": 0.3}, alignment=8).uniform(0.8).widths
+    widths = cutter_for(analysis, max_ratio={"blocks.0.conv1": 0.3}, alignment=8).widths.uniform(0.8).of("narrow")
 
     assert widths == {"stem": 8, "blocks.0.conv1": 24, "blocks.1.conv1": 8}
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -242,3 +243,14 @@ def test_norms_that_are_about_to_train_give_the_same_outputs_in_both_modes():
 
     assert torch.allclose(model.eval()(data.x), before, atol=1e-4)
     assert torch.allclose(model.train()(data.x), before, atol=1e-4)
+
+
+def test_a_large_student_trains_in_place_and_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    expected = train(texts, tmp_path, 12, recipe=GENTLE)[0].network.tensors
+    monkeypatch.setattr("pruning.training.teacher_student._MOST_PARAMS_AVERAGED", 0)
+    done = train(texts, tmp_path, 12, recipe=GENTLE, should_pause=lambda seconds: True)[1]
+    assert not any(key.startswith("weight:") for key in load_file(tmp_path / "state"))
+    resumed = train(texts, tmp_path, 12, recipe=GENTLE, steps_done=done.steps, resume=tmp_path / "state")[0]
+
+    assert 0 < done.steps < 12
+    torch.testing.assert_close(resumed.network.tensors, expected)
