@@ -10,7 +10,6 @@ import statistics
 import tempfile
 import timeit
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,10 +23,7 @@ from search.spec import JobSpec
 from search.steps.context import StepContext
 
 _TURNS, _STEPS = 5, 12
-WITHOUT = {
-    "the batch norm for narrow layers": ("pruning.training.teacher_student.fold_narrow_norms", lambda graph: None),
-    "keeping freed memory": ("pruning.training.distil.keeping_freed_memory", nullcontext),
-}
+WITHOUT = {"the batch norm for narrow layers": ("pruning.training.teacher_student.fold_narrow_norms", lambda _: None)}
 
 
 def ratio(other: Callable[[], float], ours: Callable[[], float], turns: int = _TURNS) -> float:

@@ -24,7 +24,6 @@ from pruning.tasks.base import Task
 from pruning.training.augment import harmless_augmentations
 from pruning.training.batches import BatchCache, training_batches
 from pruning.training.fall_backs import refuses_bfloat16, refuses_channels_last
-from pruning.training.heap import keeping_freed_memory
 from pruning.training.norm_statistics import match_statistics
 from pruning.training.optimiser import Optimiser, rate_scales
 from pruning.training.precision import has_bfloat16, rounding_is_harmless
@@ -169,7 +168,7 @@ def _train(
     drawn = math.floor(progress() * _CURVE_POINTS) if step else -1
     batches = training_batches(rows, models, bool(setup.changes), config.seed, step, config.cache)
     looked_around, device = start, models.student.device
-    with closing(batches), keeping_freed_memory():
+    with closing(batches):
         while (share := progress()) < 1:
             is_due = step % _LOOK_AROUND_STEPS == 0 or time.monotonic() - looked_around > _LOOK_AROUND_SECONDS
             if is_due and step > config.steps_done:
