@@ -30,6 +30,8 @@ class Changes:
     rescale: dict[str, Any] | None
     called: str
     """The path of the module that was exported, if the model is a wrapper around it."""
+    first_halves: dict[str, Tensor]
+    """By factorised layer, the weights that the dense model has no place for."""
 
 
 def find_edits(model: nn.Module, changes: Changes, reference: Reference) -> Edits:
@@ -39,6 +41,7 @@ def find_edits(model: nn.Module, changes: Changes, reference: Reference) -> Edit
         detail = f"The model fails on the example inputs of model.pt2: {first_lines(error)}"
         raise InputError("recipe_mismatch", detail, "Pass the module that was exported.") from error
     shapes = {name: list(new.shape) for name, new in changes.weights.items() if find(model, name).shape != new.shape}
+    factorised = {path: list(weight.shape) for path, weight in changes.first_halves.items()}
     resized, failures = _resized(model, changes), []
 
     def failure_of(edits: Edits) -> str | None:
@@ -46,7 +49,7 @@ def find_edits(model: nn.Module, changes: Changes, reference: Reference) -> Edit
 
     for whole, every in product((True, False) if changes.dropped else (True,), (False, True)):
         edits, widths = run.stand_ins(model, whole)
-        edits = replace(edits, shapes=shapes, rescale=changes.rescale)
+        edits = replace(edits, shapes=shapes, rescale=changes.rescale, factorised=factorised)
         search = AttributeSearch(reference, resized, run.inputs, widths)
         edits.attributes |= _new_attributes(model, changes, edits, search, every)
         if (failure := failure_of(edits)) is None:
@@ -61,6 +64,7 @@ def apply_edits(model: nn.Module, changes: Changes, edits: Edits, persistent: bo
     resize(find(model, changes.called), Edits(rescale=edits.rescale))
     # A batch norm's counter stays in the result even when the norm was dropped.
     replace_tensors(model, {name: new for name, new in changes.weights.items() if find(model, name) is not None})
+    replace_tensors(model, {f"{path}.first.weight": weight for path, weight in changes.first_halves.items()})
 
 
 def _without_needless(model: nn.Module, edits: Edits, failure_of: Callable[[Edits], str | None]) -> Edits:
@@ -126,7 +130,10 @@ def _resized(model: nn.Module, changes: Changes) -> dict[str, Resized]:
     for rewrite in changes.rewrites:
         found[rewrite["module"]] += zip(sizes_in(rewrite["before"]), sizes_in(rewrite["after"]), strict=False)
     for name, values in changes.weights.items():
-        found[name.rpartition(".")[0]] += zip(find(model, name).shape, values.shape, strict=True)
+        owner, shape = name.rpartition(".")[0], list(values.shape)
+        if owner in changes.first_halves and values.ndim > 1:
+            shape[1:3] = changes.first_halves[owner].shape[1:3]
+        found[owner] += zip(find(model, name).shape, shape, strict=True)
     return found
 
 

@@ -17,7 +17,7 @@ from prunery._reference import Reference
 from prunery._resizing import find
 from prunery.errors import InputError
 
-FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSIONS = (1, 2, 3)
 _STALE_CONFIG = (
     "The model's config still states the dense sizes, so what save_pretrained writes will not load. Save its "
     "state_dict and apply the recipe before loading that, or start from the result's pretrained/ folder if it has one."
@@ -75,7 +75,8 @@ def read_changes(folder: Path, model: nn.Module) -> Changes:
         {**rewrite, "module": rename(f"{rewrite['module'] or ''}.").strip(".")} for rewrite in recipe["rewrites"]
     ]
     branches = [branch["name"] for branch in recipe["dropped"]]
-    return Changes(found, dropped, branches, rewrites, recipe.get("rescale"), called)
+    halves = {rename(f"{path}.").strip("."): weights[f"{path}.first.weight"] for path in recipe.get("factorised", {})}
+    return Changes(found, dropped, branches, rewrites, recipe.get("rescale"), called, halves)
 
 
 def _reference(folder: Path) -> Reference:

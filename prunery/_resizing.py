@@ -18,6 +18,8 @@ class Edits:
     attributes: dict[str, Any] = field(default_factory=dict)
     """New values by path, such as `blocks.0.attention.num_heads`."""
     rescale: dict[str, Any] | None = None
+    factorised: dict[str, list[int]] = field(default_factory=dict)
+    """By layer, the shape of the weights of its new first half."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,39 @@ def resize(model: nn.Module, edits: Edits, persistent: bool = False) -> None:
         find(model, owner)._non_persistent_buffers_set.discard(name)
     for path, value in edits.attributes.items():
         assign(model, path, tuple(value) if isinstance(find(model, path), tuple) else value)
+    for path, shape in edits.factorised.items():
+        factorise(find(model, path), shape)
     if edits.rescale:
         model.register_forward_pre_hook(Rescale(**edits.rescale), with_kwargs=True)
+
+
+def factorise(layer: Any, shape: list[int]) -> None:
+    """The layer becomes the second of a pair, and runs its new child `first` before itself.
+
+    It keeps its class, its name and its `weight` and `bias`, so code that reads those, or folds a norm in, still works.
+    """
+    settings = {"bias": False, "device": layer.weight.device, "dtype": layer.weight.dtype}
+    if isinstance(layer, nn.Conv2d):
+        has_columns, layer.kernel_size = layer.kernel_size[1] > 1, (1, layer.kernel_size[1])
+        for name, neutral in (("stride", 1), ("padding", 0), ("dilation", 1)):
+            settings[name] = value = getattr(layer, name)
+            if not isinstance(value, str):
+                settings[name] = (value[0], neutral if has_columns else value[1])
+                setattr(layer, name, (neutral, value[1] if has_columns else neutral))
+        # What a padding mode other than zeros goes by: left, right, top and bottom.
+        layer._reversed_padding_repeated_twice = [
+            *(n * has_columns for n in layer._reversed_padding_repeated_twice[:2]),
+            0,
+            0,
+        ]
+        layer.first = nn.Conv2d(shape[1], shape[0], (shape[2], 1), padding_mode=layer.padding_mode, **settings)
+    else:
+        layer.first = nn.Linear(shape[1], shape[0], **settings)
+    layer.register_forward_pre_hook(run_first_half)
+
+
+def run_first_half(layer: Any, args: tuple) -> tuple:
+    return (layer.first(*args),)
 
 
 def replace_tensors(model: nn.Module, tensors: dict[str, Tensor]) -> None:

@@ -50,13 +50,20 @@ class CutOptions(Options):
     """Make only cuts that `prunery.apply_recipe` can apply without a change to the model's `forward`."""
     rescale: bool = False
     """Whether images may be shrunk inside the model. Its inputs stay as they were."""
+    factorise: bool = False
+    """Whether a layer may become two thinner ones."""
     stock: bool = False
     """Only shapes that the model's own transformers config can state, so that plain `from_pretrained` loads it."""
 
     @model_validator(mode="after")
-    def _match_stock(self) -> Self:
+    def _match_each_other(self) -> Self:
         if self.stock and self.rescale:
             raise ValueError("A config cannot state that the model shrinks its images. Give stock or rescale.")
+        if self.factorise and (self.stock or self.keep_code):
+            other = "stock" if self.stock else "keep_code"
+            raise ValueError(f"The model's own class has no place for a factorised layer. Give {other} or factorise.")
+        if self.factorise and not self.saves_work:
+            raise ValueError("Factorising changes shapes, which unstructured sparsity keeps. Give one of them.")
         return self
 
     @property

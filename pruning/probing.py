@@ -44,4 +44,5 @@ class Prober:
 
     def _use(self, rows: int) -> None:
         self._rows, self._scorer = rows, self._scorer_for(rows)
+        self.task = self._scorer.task
         self._batches: list[Batch] = list(self._scorer.batches())

@@ -127,6 +127,8 @@ class Report(BaseModel):
     """None when the shipped file is float."""
     scale: float = 1
     """The factor by which the model shrinks its images."""
+    factorised: dict[str, int] = {}
+    """The rank of each layer that became two."""
     baselines: dict[str, Baseline] = {}
     """`int8` is the dense model quantised, where the job allows int8."""
     with_int8: Baseline | None = None

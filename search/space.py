@@ -34,6 +34,8 @@ class Effort(BaseModel):
     """How many rows each step uses."""
 
     calibration: int
+    deep_calibration: int = 0
+    """To repair a deep cut, if that is more."""
     probe: int
     validation: int
     test: int

@@ -242,5 +242,7 @@ def _progress(job: JobRow, spec: JobSpec, is_stuck: bool) -> Progress:
         trials_finished=job.trials_finished,
         trials_started=job.trials_started,
         fraction=1 if job.status == "succeeded" else min(fraction, 0.99),
-        seconds_left=max(0, end - job.elapsed) if end and job.status in OPEN and not is_stuck else None,
+        seconds_left=end - job.elapsed
+        if end and end > job.elapsed + 1 and job.status in OPEN and not is_stuck
+        else None,
     )

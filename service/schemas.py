@@ -114,7 +114,7 @@ class Progress(Record):
     fraction: float
     """Of the budget, from 0 to 1."""
     seconds_left: float | None
-    """An estimate of the job's own time, without queueing. Null when there is nothing to go by, or no worker."""
+    """An estimate of the job's own time, without queueing. Null with nothing to go by, no worker, or once overdue."""
 
 
 class JobPreparation(Record):

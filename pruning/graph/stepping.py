@@ -1,6 +1,6 @@
 """Running a graph one node at a time, to look at or change what flows through it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,17 +17,24 @@ class Stepper:
         self._graph, self._tensors = network.graph, network.tensors
         names = [node.name for node in self._graph.find_nodes(op="placeholder")]
         self._values: list[dict[str, Any]] = [dict(zip(names, inputs, strict=True)) for inputs in batches]
+        self._last_use = {source: node for node in self._graph.nodes for source in node.all_input_nodes}
 
     def __iter__(self) -> Iterator[fx.Node]:
-        """Yields each node while its inputs exist. The node runs when the caller asks for its values, or moves on."""
-        last_use = {source: node for node in self._graph.nodes for source in node.all_input_nodes}
+        return self.pausing_at({node.name for node in self._graph.nodes})
+
+    def pausing_at(self, names: Collection[str], to_end: bool = True) -> Iterator[fx.Node]:
+        """Yields these nodes while their inputs exist. One runs when the caller asks for its values, or moves on.
+
+        The nodes between two of them run on one batch after another, so their values are never held for all batches.
+        """
+        stretch: list[fx.Node] = []
         for node in self._graph.nodes:
-            yield node
-            self.run(node)
-            for source in node.all_input_nodes:
-                if last_use[source] is node and node.op != "output":
-                    for values in self._values:
-                        del values[source.name]
+            if node.name in names:
+                self._run_by_batch(stretch)
+                stretch = []
+                yield node
+            stretch.append(node)
+        self._run_by_batch(stretch if to_end else [])
 
     def __contains__(self, name: str) -> bool:
         return name in self._values[0]
@@ -42,6 +49,19 @@ class Stepper:
             for values in self._values:
                 values[node.name] = self._call(node, lambda source, at=values: change(source.name, at[source.name]))
         return self[node.name]
+
+    def peek(self, node: fx.Node) -> Iterator[Any]:
+        """A node's value for each batch, which is not kept."""
+        return (self._call(node, lambda source, at=values: at[source.name]) for values in self._values)
+
+    def _run_by_batch(self, nodes: Sequence[fx.Node]) -> None:
+        for values in self._values:
+            for node in nodes:
+                if node.name not in values:
+                    values[node.name] = self._call(node, lambda source, at=values: at[source.name])
+                for source in node.all_input_nodes:
+                    if self._last_use[source] is node and node.op != "output":
+                        del values[source.name]
 
     def _call(self, node: fx.Node, value_of: Callable[..., Any]) -> Any:
         if node.op == "get_attr":

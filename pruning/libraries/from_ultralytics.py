@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 import prunery
 from prunery._export import first_lines, tensors_in
+from prunery._resizing import assign, find, run_first_half
 from prunery.errors import InputError
 from prunery.libraries.yolo import SETTINGS_FILE
 from pruning.archive.reader import read
@@ -90,6 +91,7 @@ def write_back(checkpoint: str, folder: str) -> None:
         # Only Ultralytics' exporter reads this.
         if isinstance(block, C2f):
             block.c = block.cv1.conv.out_channels // 2
+    _put_first_halves_in_front(model)
     # A trainer builds its model from this, and would undo the cut in silence. Now it stops at the first layer's name.
     model.yaml = {**model.yaml, "backbone": [[-1, 1, _REBUILDING, []]]}
     tensors = model.state_dict().values()
@@ -102,6 +104,20 @@ def write_back(checkpoint: str, folder: str) -> None:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         torch.save({"model": model, "train_args": settings}, Path(scratch, "model.pt"))
         Path(scratch, "model.pt").replace(Path(folder, "model.pt"))
+
+
+def _put_first_halves_in_front(model: Any) -> None:
+    """A checkpoint may name only torch's and Ultralytics' code, so a factorised layer becomes a `Sequential`."""
+    from ultralytics.nn.modules import Conv
+
+    for path, layer in list(model.named_modules()):
+        if run_first_half in layer._forward_pre_hooks.values():
+            layer._forward_pre_hooks.clear()
+            # A Conv stays whole, so that its norm can still be fused.
+            place = owner if isinstance(find(model, owner := path.rpartition(".")[0]), Conv) else path
+            pair = torch.nn.Sequential(layer._modules.pop("first"), second := find(model, place))
+            vars(pair).update({name: value for name, value in vars(second).items() if name in ("i", "f", "type", "np")})
+            assign(model, place, pair)
 
 
 def _open(checkpoint: str) -> Any:

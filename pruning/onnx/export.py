@@ -7,6 +7,7 @@ it has matched the network.
 
 import contextlib
 import io
+import itertools
 import logging
 import tempfile
 import warnings
@@ -28,10 +29,12 @@ from pruning.archive.targets import SIZE_FUNCTIONS
 from pruning.archive.writer import export_network
 from pruning.graph.ledger import Layer
 from pruning.graph.network import Dynamic, Network, Signature
+from pruning.onnx import attention
 from pruning.onnx.bfloat16 import has_bfloat16, in_float32, widened
 from pruning.onnx.files import write
 from pruning.onnx.layers import name_layers
 from pruning.onnx.sessions import bind, open_session
+from pruning.skips import note_skip
 from pruning.structure.ultralytics_code import onnx_metadata
 
 OPSET = 18
@@ -43,29 +46,40 @@ log = logging.getLogger(__name__)
 
 
 def to_onnx(
-    network: Network, inputs: Sequence[Tensor], layers: Sequence[Layer] = (), is_draft: bool = False
+    network: Network,
+    inputs: Sequence[Tensor],
+    layers: Sequence[Layer] = (),
+    is_draft: bool = False,
+    fuses: bool = False,
 ) -> ir.Model:
-    """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model."""
+    """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model.
+
+    `fuses` allows an operator that only ONNX Runtime has.
+    """
     network = network if network.device.type == "cpu" else network.to("cpu")
     network = in_float32(network) if has_bfloat16(network) else network
     inputs = tuple(widened(tensor.cpu()) for tensor in inputs)
-    exporters = [_by_export, _by_tracing]
     # The current exporter fixes the length of an LSTM or a GRU.
     is_recurrent = any(node.target in (aten.lstm.input, aten.gru.input) for node in network.graph.nodes)
-    errors = {}
+    exporters = [_by_tracing, _by_export] if is_draft or is_recurrent else [_by_export, _by_tracing]
+    forms = [attention.with_fused_attention(network)] if fuses and attention.has_attention(network) else []
+    errors: list[Exception] = []
     with _quietly():
-        for export in exporters[::-1] if is_draft or is_recurrent else exporters:
+        for form, export in itertools.product([*forms, network], exporters):
             try:
-                model = export(network, inputs)
-                # Stack traces would hold this machine's paths.
-                ClearMetadataAndDocStringPass()(model)
-                name_layers(model, network, layers)
-                model.metadata_props.update(onnx_metadata(network))
-                return model
+                model = export(form, network, inputs)
             except Exception as error:  # Neither exporter's errors share a base class.
                 log.debug("An ONNX export failed: %s", error)
-                errors[export] = error
-    raise _inexpressible(_root_cause(errors[exporters[0]])) from errors[exporters[0]]
+                errors.append(error)
+                continue
+            if forms and form is network:
+                note_skip(f"Attention is not fused in the ONNX file: {_root_cause(errors[0])}.")
+            # Stack traces would hold this machine's paths.
+            ClearMetadataAndDocStringPass()(model)
+            name_layers(model, network, layers)
+            model.metadata_props.update(onnx_metadata(network))
+            return model
+    raise _inexpressible(_root_cause(errors[-len(exporters)])) from errors[-len(exporters)]
 
 
 def largest_difference(ones: Sequence[Tensor], others: Sequence[Tensor]) -> float:
@@ -84,10 +98,11 @@ def output_names(signature: Signature) -> list[str]:
     return [f"output_{path}" if path[0].isdigit() or path in signature.inputs else path for path in signature.outputs]
 
 
-def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
+def _by_tracing(form: Network, network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
+    """`form` is what is exported, and `network` what the result must match."""
     signature, file = network.signature, io.BytesIO()
     infos = {**signature.inputs, **dict(zip(output_names(signature), signature.outputs.values(), strict=True))}
-    module = _with_traceable_sizes(network).module
+    module = _with_traceable_sizes(form).module
     # The exporter turns its log on as it starts, and would print the whole graph on failure.
     module.register_forward_pre_hook(lambda *_: silence_onnx_log())
     torch.onnx.export(
@@ -105,6 +120,7 @@ def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
     )
     with file:
         model = ir.from_proto(onnx.load_from_string(file.getvalue()))
+    attention.complete(model)
     # This exporter can be silently wrong, above all at another batch than the one that it traced.
     other_inputs = sample_inputs(signature, 2 if inputs[0].ndim and len(inputs[0]) == 1 else 1)
     if not all(agree(*pair) for pair in zip(*_both_outputs(model, network, other_inputs), strict=True)):
@@ -112,9 +128,9 @@ def _by_tracing(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
     return model
 
 
-def _by_export(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
+def _by_export(form: Network, network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
     program = torch.onnx.export(
-        export_network(network, flat=True),
+        export_network(form, flat=True),
         dynamo=True,
         verbose=False,
         input_names=list(network.signature.inputs),
@@ -122,6 +138,7 @@ def _by_export(network: Network, inputs: tuple[Tensor, ...]) -> ir.Model:
     )
     assert program is not None
     _widen_scatter_indices(program.model)
+    attention.complete(program.model)
     for ours, theirs in zip(*_both_outputs(program.model, network, inputs), strict=True):
         if largest_difference([ours], [theirs]) > _TOLERANCE * max(largest_difference([ours], [ours * 0]), 1):
             raise ValueError(_MISMATCH)

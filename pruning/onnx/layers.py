@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 
 import onnx_ir as ir
@@ -29,7 +30,11 @@ def layer_name(node: ir.Node) -> str:
 def name_layers(model: ir.Model, network: Network, layers: Sequence[Layer]) -> None:
     """Exporters fold and transpose weights and lose their names, but keep their order and their sizes."""
     present, tensors = {node.name for node in network.graph.nodes}, network.tensors
-    ours = [layer for layer in layers if layer.node in present]
+    ours = []
+    for layer in (layer for layer in layers if layer.node in present):
+        # Both halves of a factorised layer go by its name.
+        first = f"{layer.weight.removesuffix('weight')}first.weight"
+        ours += [replace(layer, weight=first), layer] if first in tensors else [layer]
     theirs = [(node, weight) for node in model.graph if (weight := weight_of(node)) is not None]
     matcher = SequenceMatcher(
         a=[_sizes(tensors[layer.weight].shape) for layer in ours],

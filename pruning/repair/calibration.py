@@ -1,10 +1,10 @@
 """What the dense model does at each site on a little training data."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from pruning.data.batch import Batch
 from pruning.graph.network import Network
@@ -12,6 +12,7 @@ from pruning.graph.stepping import Stepper
 from pruning.repair.sites import Site, SiteView, find_sites
 from pruning.resources import yield_resources
 from pruning.structure.analysis import Analysis
+from pruning.structure.counting import activation_sizes
 
 _ROWS_PER_COLUMN = 12
 _ROWS = (4096, 16384)
@@ -34,10 +35,15 @@ class Target:
         return self.outputs.numel() * (1 if self.shortcut is None else 2)
 
 
-def up_to_last_site(network: Network, sites: Collection[str]) -> set[str]:
-    """The nodes that calibrating has to run."""
-    names = [node.name for node in network.graph.nodes]
-    return set(names[: max((at + 1 for at, name in enumerate(names) if name in sites), default=0)])
+def widest_input(network: Network, sites: Mapping[str, Site], sizes: Mapping[str, int]) -> int:
+    """The largest tensor that calibrating holds for all of its samples at once, per sample."""
+
+    def size(node: fx.Node) -> int:
+        """A view has the size of what it views."""
+        return sizes.get(node.name) or max(map(size, node.all_input_nodes[:1]), default=1)
+
+    read = {site.consumer.input for site in sites.values()}
+    return max((size(node) for node in network.graph.nodes if node.name in read), default=1)
 
 
 def samples_to_fit(sites: Mapping[str, Site], sizes: Mapping[str, int]) -> int:
@@ -51,13 +57,10 @@ def samples_to_fit(sites: Mapping[str, Site], sizes: Mapping[str, int]) -> int:
 
 def visit(network: Network, sites: dict[str, Site], stepper: Stepper, to_end: bool = False) -> Iterator[SiteView]:
     """Run the network, pausing before each site that it still has. A language model's logits come after the last."""
-    nodes, needed = {node.name: node for node in network.graph.nodes}, up_to_last_site(network, sites)
-    for node in stepper:
-        if node.name not in needed and not to_end:
-            return
-        if node.name in sites:
-            yield_resources()
-            yield SiteView(sites[node.name], nodes, stepper)
+    nodes = {node.name: node for node in network.graph.nodes}
+    for node in stepper.pausing_at(sites, to_end):
+        yield_resources()
+        yield SiteView(sites[node.name], nodes, stepper)
 
 
 class Calibration:
@@ -84,12 +87,15 @@ class Calibration:
         """Yields each site with its target, and keeps the targets if they all fit."""
         network, generator = self.analysis.network, torch.Generator().manual_seed(self._seed)
         stepper, targets, values = self.stepper(network), dict[str, Target](), 0
+        widest = widest_input(network, self.sites, sizes := activation_sizes(self.analysis))
         for view in visit(network, self.sites, stepper):
             wanted = min(max(_ROWS_PER_COLUMN * view.matrix.shape[-1], _ROWS[0]), _ROWS[1])
             rows, shortcut = self._choose_rows(view, wanted, generator), view.shortcut()
+            # Outputs that no site reads whole, such as a stem's before its pooling, are computed again, and not held.
+            outputs = stepper.peek if sizes.get(view.node.name, 0) > widest else stepper.run
             targets[view.node.name] = target = Target(
                 rows,
-                view.output_rows(stepper.run(view.node), rows).bfloat16(),
+                view.output_rows(outputs(view.node), rows).bfloat16(),
                 view.output_rows(shortcut, rows).bfloat16() if shortcut else None,
             )
             values += target.values

@@ -33,7 +33,7 @@ def refit(cut: Candidate, calibration: Calibration, densities: Mapping[str, floa
     for view in visit(cut.network, calibration.sites, calibration.stepper(cut.network)):
         name, density = view.node.name, densities.get(view.site.tensor, 1.0)
         target = next(target for site, target in targets if site == name)
-        if name in disturbed and not _refit_site(view, target, cut, density):
+        if name in disturbed and not refit_site(view, target, cut, density):
             failed.append(name)
     # Targets are kept for the next cut only once all have been measured.
     deque(targets, maxlen=0)
@@ -72,7 +72,7 @@ def _disturbed(cut: Candidate, calibration: Calibration, densities: Mapping[str,
     return found
 
 
-def _refit_site(view: SiteView, target: Target, cut: Candidate, density: float) -> bool:
+def refit_site(view: SiteView, target: Target, cut: Candidate, density: float = 1) -> bool:
     """False if the fit is not finite, which leaves the layer as it was."""
     start, gain = view.matrix, view.gain()
     kept = torch.as_tensor(cut.alive[view.site.outputs.span], device=start.device)

@@ -171,7 +171,7 @@ class SiteView:
         pairs = zip(values, self.inputs(), strict=True)
         return values if all(value.shape[leading].numel() == x.shape[leading].numel() for value, x in pairs) else None
 
-    def output_rows(self, values: list[Tensor], rows: list[Tensor]) -> Tensor:
+    def output_rows(self, values: Iterable[Tensor], rows: list[Tensor]) -> Tensor:
         """[rows, outputs] of tensors shaped like the layer's output."""
         if not self.site.is_conv:
             return torch.cat([value.reshape(-1, value.shape[-1])[at] for value, at in zip(values, rows, strict=True)])

@@ -27,7 +27,8 @@ class OnnxRuntime(Runtime):
         from pruning.onnx.quantise import quantise
 
         source = source.as_original()
-        model = to_onnx(source.network, source.inputs, source.layers, source.is_draft)
+        fuses = (self.device, self.dtype) == ("cpu", "float32")
+        model = to_onnx(source.network, source.inputs, source.layers, source.is_draft, fuses)
         if source.scheme.rounds:
             return quantise(model, source.scheme, source.calibration, folder / self.shipped)
         if self.dtype == "float16":

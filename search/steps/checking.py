@@ -27,7 +27,7 @@ from search.steps.reports import REPORT_FILE, Counts
 from search.steps.search_space import cost_name
 from search.steps.testing import measure_shipped, scorer_on_test
 
-_KEPT_FIELDS = ("shipped", "quantisation", "scale", "pretrained")
+_KEPT_FIELDS = ("shipped", "quantisation", "scale", "factorised", "pretrained")
 """Of the result's own report. They describe the file, and no measurement."""
 
 

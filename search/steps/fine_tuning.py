@@ -25,7 +25,7 @@ def train_slice(
     if resumed is None:
         length = f"{step.steps - piece.trained.steps} steps" if step.steps else f"{step.seconds:.0f} s"
         context.progress(f"Fine-tuning trial {step.trial} for {length}: {step.recipe}")
-    job.calibration.make_room()
+    job.free_calibration()
     # The next slice is likely to come to this process too, and can then do without running the teacher again.
     job.batch_caches = {piece.first: job.batch_caches.get(piece.first, {})}
     config = DistilConfig(

@@ -1,5 +1,6 @@
 """A prepared job, opened in a compute process."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,10 +13,10 @@ from pruning.archive.reader import read
 from pruning.cutter import Cutter, open_cutter
 from pruning.data.dataset import Dataset
 from pruning.graph.network import Network
-from pruning.plan import FLOAT, Scheme
+from pruning.plan import FLOAT, Plan, Scheme
 from pruning.ranking.schemes import suitable_schemes
 from pruning.repair.calibration import Calibration
-from pruning.runtimes.base import Runtime, Source
+from pruning.runtimes.base import FILE_VERSION, Runtime, Source
 from pruning.scoring import Rows, Scorer, scorer_for
 from pruning.structure.analysis import Analysis
 from pruning.tasks.prepared_data import Splits, open_splits
@@ -31,6 +32,8 @@ DATA_FOLDER, RANKS_FILE = "data", "ranks.safetensors"
 INT8_FOLDER, _DENSE_FOLDER = "int8", "dense"
 LEAST_RANGE_ROWS = 24
 """Static quantisation clips whatever exceeds the ranges seen on these rows."""
+_DEEP = 0.42
+"""The share of the MACs below which more calibration rows are worth their time."""
 
 
 @dataclass
@@ -64,7 +67,24 @@ class PreparedJob:
 
     @cached_property
     def calibration(self) -> Calibration:
-        batches = list(self.rows(self.splits.train, self.effort.calibration).batches(self.context.device))
+        return self._calibration_on(self.effort.calibration)
+
+    @cached_property
+    def deep_calibration(self) -> Calibration:
+        rows = self.effort.deep_calibration
+        return self._calibration_on(rows) if rows > self.effort.calibration else self.calibration
+
+    def calibration_for(self, plan: Plan) -> Calibration:
+        macs = self.cutter.costs.count("macs", plan) / max(self.cutter.costs.count("macs", Plan()), 1)
+        return self.deep_calibration if macs < _DEEP * plan.image_scale**2 else self.calibration
+
+    def free_calibration(self) -> None:
+        """Before a fine-tune, which needs the memory."""
+        self.calibration.make_room()
+        vars(self).pop("deep_calibration", None)
+
+    def _calibration_on(self, count: int) -> Calibration:
+        batches = list(self.rows(self.splits.train, count).batches(self.context.device))
         return Calibration(self.analysis, batches, self.spec.seed)
 
     @cached_property
@@ -133,6 +153,9 @@ def open_job(spec: JobSpec, model: Path, prepared: Path, preparation: Preparatio
         cutter = cutter_for(read(model).with_extras(splits.extras), splits, spec, context.device, space.unproven)
         cutter.subject.state.update(load_file(prepared / RANKS_FILE))
         effort = divided(on_device(space.effort, context.device), context.rows_divisor)
+        if preparation.file_version < FILE_VERSION:
+            # A speed-up is over a dense file that was built in the same way.
+            shutil.rmtree(prepared / _DENSE_FOLDER, ignore_errors=True)
         _opened[key] = PreparedJob(spec, context, splits, cutter, effort, prepared)
     job = _opened[key]
     job.spec, job.context = spec, context

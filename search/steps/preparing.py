@@ -14,7 +14,7 @@ from pruning.cuda import card_at
 from pruning.cutter import Cutter
 from pruning.modifiers.drop import Drop
 from pruning.probing import Prober
-from pruning.repair.calibration import samples_to_fit, up_to_last_site
+from pruning.repair.calibration import samples_to_fit, widest_input
 from pruning.repair.sites import find_sites
 from pruning.runtimes.base import FILE_VERSION
 from pruning.skips import noted_skips
@@ -35,7 +35,7 @@ from search.steps.prepared_job import (
     cutter_for,
 )
 from search.steps.rare_classes import repeat_rare_rows
-from search.steps.reachable import check_counted_goal, check_size_goal
+from search.steps.reachable import check_counted_goal, check_size_goal, is_surely_too_large
 from search.steps.sample_sizes import Workload, divided, gain_of, plan_effort, rows_wanted
 from search.steps.schemes import measure_schemes
 from search.steps.screening import (
@@ -83,6 +83,10 @@ def prepare(
     context.progress("Finding what can be cut, and proving it")
     cutter = cutter_for(network, splits, spec, context.device)
     check_counted_goal(spec, cutter)
+    if is_surely_too_large(spec, cutter):
+        check_size_goal(
+            PreparedJob(spec, context, splits, cutter, effort_for(spec, context, cards, splits, cutter), out)
+        )
     inputs = typical_inputs(splits.validation, network.signature.fixed_batch or 2)
     cutter = cutter.proven([tensor.to(context.device) for tensor in inputs], spec.seed)
     check_counted_goal(spec, cutter)
@@ -168,7 +172,6 @@ def effort_for(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits
     macs = node_macs(cutter.analysis).total()
     sizes, probes = activation_sizes(cutter.analysis), len(cutter.widths.dimensions) + len(cutter.analysis.branches)
     sites = find_sites(cutter.analysis)
-    calibrated = up_to_last_site(cutter.analysis.network, sites)
     load = Workload(
         macs=macs,
         elements=sum(sizes.values()),
@@ -176,7 +179,7 @@ def effort_for(spec: JobSpec, context: StepContext, cards: Cards, splits: Splits
         params=cutter.analysis.network.count_parameters(),
         probes=probes,
         rows=len(splits.train),
-        calibrated=max((sizes[name] for name in calibrated & sizes.keys()), default=1),
+        calibrated=widest_input(cutter.analysis.network, sites, sizes),
         passes=_passes(splits),
         to_fit=samples_to_fit(sites, sizes),
     )

@@ -14,6 +14,7 @@ from prunery._verdicts import Verdict
 from pruning.checkpoint import compressed_bytes
 from pruning.cutter import Cutter, analyse_at
 from pruning.graph.network import Network
+from pruning.plan import Plan
 from pruning.skips import noted_skips
 from pruning.structure.counting import node_macs
 from pruning.tasks import Task
@@ -73,11 +74,16 @@ def write_report(
         dtype=timing.dtype,
         tf32=timing.tf32,
         versions=_versions(),
-        warnings=list(dict.fromkeys([*warnings, *noted_skips()])),
+        warnings=list(dict.fromkeys(filter(None, [*warnings, *noted_skips()]))),
         **fields,
     )
     (folder / REPORT_FILE).write_text(report.model_dump_json(indent=2), encoding="utf-8")
     return report
+
+
+def plan_fields(plan: Plan) -> dict[str, Any]:
+    """What a report says of the changes that the model's own code does not expect."""
+    return {"scale": plan.image_scale, "factorised": plan.of("factorise")}
 
 
 def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tuple[Counts, Sparsity | None]:

@@ -17,7 +17,7 @@ from search.runs import Cut, Measure, Step, Train
 from search.steps import shipping
 from search.steps.fine_tuning import train_slice
 from search.steps.prepared_job import PreparedJob
-from search.steps.reports import Counts, write_report
+from search.steps.reports import Counts, plan_fields, write_report
 from search.steps.shipping import Shipped
 from search.steps.stopwatch import LONG, length_after
 from search.steps.verdicts import Judgement
@@ -100,7 +100,7 @@ class _Run:
 
     def _starting_point(self, repairs: bool = True) -> Candidate:
         job, plan = self._job, self._step.plan
-        candidate = job.cutter.cut(plan, job.calibration if repairs and self._source is None else None)
+        candidate = job.cutter.cut(plan, job.calibration_for(plan) if repairs and self._source is None else None)
         if self._source is not None:
             load_weights(candidate.network, self._source)
         return candidate
@@ -196,7 +196,7 @@ class _Run:
             samples=len(job.scorer.rows),
             shipped=job.runtime.shipped if is_shipped else None,
             quantisation=self._shipped.quantisation if self._shipped else None,
-            scale=self._step.plan.image_scale,
+            **plan_fields(self._step.plan),
             baselines=preparation.baselines,
             spec=job.spec.model_dump(mode="json"),
             warnings=[*preparation.warnings, _UNVERIFIED, *([_PREDICTED] if timing.predicted else [])],

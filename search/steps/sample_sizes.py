@@ -17,6 +17,8 @@ _MOST_TO_RESOLVE = 10_000
 _CALIBRATION_ELEMENTS = 6e7
 _MOST_TO_FIT = 3
 """Times the usual calibration rows, where a layer would else be fitted to few more rows than it has inputs."""
+_MILD_SHARE, _LEAST_MILD = 0.4, 128
+"""Of the rows that can be afforded, for probes and mild cuts. Only the repair of a deep cut gains from more."""
 _BATCH_ELEMENTS = 2.5e8
 
 _GAIN_AT_ONE_TFLOPS = 8
@@ -47,7 +49,7 @@ class Workload:
     probes: int
     rows: int
     calibrated: int = 0
-    """The size of the largest activation that calibrating computes, if that is less than `widest`."""
+    """The size of the largest activation that calibrating holds, if that is less than `widest`."""
     passes: int = 1
     """How often scoring runs the model on a row."""
     to_fit: int = 0
@@ -84,10 +86,11 @@ def plan_effort(spec: JobSpec, cards: Cards, load: Workload) -> Effort:
     batch = _training_batch(trainer, load)
     # A counted fine-tune may go to any of the workers that train, and must end on the slowest.
     steps = _steps(trainer if all(cards.training) else None, load)
-    usual = min(_CALIBRATION * scale / work, 1024 if card else 512)
+    usual = min(afforded := _CALIBRATION * scale / work, 1024 if card else 512)
     calibration = min(max(usual, min(load.to_fit, _MOST_TO_FIT * usual)), held / (load.calibrated or widest))
     return Effort(
-        calibration=int(max(calibration, 8)),
+        calibration=_within(calibration, 8, max(int(_MILD_SHARE * afforded), load.to_fit, _LEAST_MILD)),
+        deep_calibration=int(calibration),
         probe=_within(_PROBES * scale / (work * max(load.probes, 1)), 2, 128),
         validation=validation,
         test=test,
@@ -112,7 +115,7 @@ def on_device(effort: Effort, device: str) -> Effort:
 
 def divided(effort: Effort, divisor: int) -> Effort:
     """For less memory. The validation and test rows stay, so that scores can still be compared."""
-    least = {"calibration": 4, "probe": 2, "scoring_batch": 1}
+    least = {"calibration": 4, "deep_calibration": 0, "probe": 2, "scoring_batch": 1}
     return effort.model_copy(update={name: max(getattr(effort, name) // divisor, n) for name, n in least.items()})
 
 

@@ -30,7 +30,8 @@ from search.steps.dynamic_axes import check_dynamic_axes
 from search.steps.extras import check_onnx, extra
 from search.steps.generation import measure_generation
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob
-from search.steps.reports import REPORT_FILE, Counts
+from search.steps.reachable import factorising_hint
+from search.steps.reports import REPORT_FILE, Counts, plan_fields
 from search.steps.stopwatch import BASELINE, typical_inputs
 from search.steps.testing import measure_shipped, scorer_on_test
 
@@ -110,6 +111,7 @@ def _report(
         *(fine_tune_warnings(runs, step) if spec.fine_tune and step.plan.choices else ()),
         *_failure_warnings(runs),
         *_plan_warnings(preparation, step),
+        *([factorising_hint(job.cutter)] if judgement.verdict == "missed" else []),
         *axis_warnings,
         *pretrained.warnings,
     ]
@@ -130,7 +132,7 @@ def _report(
         uniform=_against_uniform(runs, step.trial),
         shipped=runtime.shipped,
         quantisation=quantisation,
-        scale=step.plan.image_scale,
+        **plan_fields(step.plan),
         baselines=baselines,
         with_int8=with_int8,
         generation=generation,

@@ -74,6 +74,7 @@ def run(
     keep_code: flags.KeepCode = None,
     stock: flags.Stock = None,
     rescale: flags.Rescale = None,
+    factorise: flags.Factorise = None,
     task: flags.Task = None,
     output: flags.Output = None,
     classes: flags.Classes = None,

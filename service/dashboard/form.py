@@ -12,7 +12,7 @@ from service.reporting.spec_flags import SPEC_FIELDS
 from service.reporting.wording import runtime_label
 from service.schemas import Job, Upload
 
-_CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code", "rescale"}
+_CUTS_ON_THE_FORM = {"sparsity", "keep", "depth", "keep_code", "rescale", "factorise"}
 _DATA_ON_THE_FORM = {"size", "mean", "std", "label_column"}
 
 _LIMITS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}

@@ -1,0 +1,92 @@
+"""A layer as a pair of thinner ones."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import prunery
+from pruning.archive.reader import read
+from pruning.checkpoint import write_checkpoint
+from pruning.cutter import open_cutter
+from pruning.data.batch import Batch
+from pruning.options import CutOptions
+from pruning.plan import Plan
+from pruning.ranking.gradients import covariance_of, gradient_covariances
+from pruning.repair.calibration import Calibration
+from pruning.repair.low_rank import decompose
+from pruning.tasks.classification import Classification
+from tests.pruning.graph.cutting import export
+
+LAYERS = {
+    "3 x 3": lambda: nn.Conv2d(16, 24, 3, padding=1),
+    "strided and dilated": lambda: nn.Conv2d(16, 24, 3, stride=2, padding=(2, 1), dilation=(2, 1), bias=False),
+    "not square": lambda: nn.Conv2d(16, 24, (3, 5), stride=(1, 2), padding=(0, 2)),
+    "same": lambda: nn.Conv2d(16, 24, 3, padding="same"),
+    "reflected": lambda: nn.Conv2d(16, 24, 3, padding=1, padding_mode="reflect"),
+    "strided 1 x 1": lambda: nn.Conv2d(16, 24, 1, stride=2),
+    "one column": lambda: nn.Conv2d(16, 24, (3, 1), stride=2, padding=1),
+    "linear": lambda: nn.Sequential(nn.Flatten(), nn.Linear(16 * 144, 24), nn.Unflatten(1, (24, 1, 1))),
+}
+
+
+def opened(name, folder):
+    torch.manual_seed(0)
+    head = nn.BatchNorm2d(24), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(24, 3)
+    model, x = nn.Sequential(nn.Conv2d(3, 16, 1), nn.ReLU(), LAYERS[name](), *head).eval(), torch.randn(256, 3, 12, 12)
+    network = read(prunery.export(model, (x[:2],), folder / "dense.pt2"))
+    cutter = open_cutter(network, [x[:1]], CutOptions(factorise=True, criterion="l2"))
+    (choice,) = (choice for choice in cutter.choices() if choice.modifier == "factorise")
+    return model, x, cutter, choice, Calibration(cutter.analysis, [Batch((part,)) for part in x.split(64)], 0)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", LAYERS)
+def test_at_full_rank_the_pair_equals_the_layer(name, tmp_path, monkeypatch):
+    model, x, cutter, choice, calibration = opened(name, tmp_path)
+    monkeypatch.setattr("pruning.modifiers.factorise.refit_site", lambda *_: True)
+    pair = cutter.cut(Plan(choices={"factorise": {choice.name: choice.options[-1]}}), calibration).network
+
+    assert f"{choice.name}.first.weight" in pair.tensors
+    torch.testing.assert_close(pair(x)[0], model(x), atol=1e-4, rtol=1e-3)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_narrowed_pair_costs_what_was_counted_and_goes_back_into_the_module(name, tmp_path):
+    model, x, cutter, choice, calibration = opened(name, tmp_path)
+    cutter.rank_by_weights()
+    plan = cutter.widths.uniform(0.25).with_choices("factorise", {choice.name: choice.options[0]})
+    write_checkpoint(cut := cutter.cut(plan, calibration), cutter.analysis.network, tmp_path / "result")
+    resized = prunery.apply_recipe(copy.deepcopy(model), tmp_path / "result")
+    with FlopCounterMode(display=False) as counter:
+        resized(x[:1])
+
+    assert cutter.costs.count("macs", plan) == counter.get_total_flops() / 2
+    assert cutter.costs.count("params", plan) == sum(weight.numel() for weight in resized.parameters())
+    assert (cut.network(x)[0] - model(x)).norm() < (cutter.cut(plan).network(x)[0] - model(x)).norm()
+    torch.testing.assert_close(copy.deepcopy(resized)(x), cut.network(x)[0])
+
+
+def test_the_one_rank_that_is_kept_is_the_one_that_the_outputs_depend_on():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 2, bias=False)), torch.randn(512, 8)
+    model[0].weight.data = torch.tensor([9.0] * 7 + [1]).diag()
+    model[1].weight.data = torch.tensor([[0.0] * 7 + [3], [0] * 8])
+    network = export(model, x[:2])
+    first = next(node.name for node in network.graph.nodes if node.op == "call_function")
+    packed = gradient_covariances(network, Classification(0, False), [Batch((x,))], {first: -1}, 0)[first]
+    matrix, every = model[0].weight.detach()[:, None], torch.ones(8, dtype=torch.bool)
+    weighted, plain = (
+        decompose(matrix, x, given).first[0].abs() for given in (covariance_of(packed, every), torch.eye(8))
+    )
+
+    assert weighted.argmax() == 7 != plain.argmax()
+
+
+@pytest.mark.parametrize("other", [{"stock": True}, {"keep_code": True}, {"sparsity": "unstructured"}])
+def test_options_that_keep_the_models_class_exclude_it(other):
+    with pytest.raises(ValueError, match="actoris"):
+        CutOptions(factorise=True, **other)
