@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DEV := .[hub,openvino,postgres,s3,dev]
+DEV := .[hub,openvino,executorch,postgres,s3,dev]
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 
 .PHONY: demo test test-service test-engine test-yolo test-lowest lint

@@ -16,7 +16,7 @@ from prunery._destination import SEARCH_FILES, Destination, expected_files
 from prunery._job import Job, job_path
 from prunery._packing import Source, pack
 from prunery._progress import Display, open_display
-from prunery._results import Result
+from prunery._results import Cleaned, Result, from_json
 from prunery.errors import InputError, PruneryError
 from prunery.libraries import yolo
 
@@ -87,6 +87,7 @@ class Client:
         minutes: float | None = None,
         seed: int | None = None,
         name: str | None = None,
+        timed_on: str | None = None,
         spec: Mapping[str, Any] | None = None,
         progress: bool = True,
     ) -> Job:
@@ -108,6 +109,7 @@ class Client:
             "precision": precision,
             "seed": seed,
             "name": name,
+            "timed_on": timed_on,
         }
         request = overlay(spec or {}, given)
         sources = {"dataset": data, "validation": validation, "test": test}
@@ -137,6 +139,11 @@ class Client:
         """The newest first."""
         states = self._connection.items("/jobs", status=status)
         return [Job(self._connection, state) for state in islice(states, limit)]
+
+    def clean(self, *, older_than_days: float, dry_run: bool = False) -> Cleaned:
+        """Delete the jobs that ended that long ago, and the models and data that no other job uses."""
+        wanted = {"older_than_days": older_than_days, "dry_run": dry_run}
+        return from_json(Cleaned, self._connection.request("POST", "/jobs/clean", json=wanted, repeatable=False))
 
     def _upload(self, collection: str, source: Path | str, display: Display) -> str:
         if isinstance(source, str):

@@ -87,6 +87,18 @@ class Job:
         self.state = self._connection.request("POST", f"{job_path(self.id)}/extend", json=more, repeatable=False)
         return self
 
+    def convert(
+        self, runtime: str, *, precision: str = "auto", trial: int | None = None, timed_on: str | None = None
+    ) -> "Job":
+        """A new job, which builds and verifies the best weights, or a trial's, for another runtime or precision."""
+        wanted = {"runtime": runtime, "precision": precision, "trial": trial, "timed_on": timed_on}
+        state = self._connection.request("POST", f"{job_path(self.id)}/convert", json=wanted, repeatable=False)
+        return Job(self._connection, state, self._yolo_checkpoint, self._inputs)
+
+    def delete(self, *, keep_uploads: bool = False) -> None:
+        """Its model and data go too, unless another job uses them. A running job is stopped."""
+        self._connection.request("DELETE", job_path(self.id), params={"uploads": not keep_uploads}, repeatable=False)
+
     def trials(self) -> list[Trial]:
         return [from_json(Trial, item) for item in self._connection.items(f"{job_path(self.id)}/trials")]
 

@@ -18,6 +18,7 @@ EXTRA_FILES = ("preprocessing.json", "tokenizer.json")
 RUNTIME_FILES = {
     "onnxruntime": ("model.onnx", "model.onnx.data"),
     "openvino": ("model.xml", "model.bin"),
+    "executorch": ("model.pte",),
     "inductor": ("model.inductor.pt2",),
 }
 _PLACING_SECONDS = 2

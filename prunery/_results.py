@@ -74,6 +74,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Cleaned:
+    """What `Client.clean` deleted, or in a dry run would."""
+
+    jobs: dict[str, str]
+    """Their names, by id."""
+    uploads: list[str]
+    freed_bytes: int
+
+
+@dataclass(frozen=True)
 class Result:
     """A downloaded model and its report."""
 

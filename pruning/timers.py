@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,6 +24,8 @@ class Timer(ABC, Generic[Loaded]):
     """Takes built files and inputs, and returns paired timings and outputs."""
 
     runtime: Runtime
+    is_local: ClassVar[bool] = True
+    """Whether it runs a file with the very kernels that score it."""
 
     @property
     @abstractmethod

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pruning.plan import Plan
 from search.model_summary import ModelSummary
 from search.record import Record
 from search.space import Space
 
 STATE_FILE = "training.safetensors"
 """What one slice of a fine-tune leaves for the next. Users never get it."""
+WEIGHTS_FOLDER = "weights"
+"""Among the prepared files of a job that converts another's."""
+FILE_VERSION = 2
+"""Raised when a runtime's files must be built differently. A stored job's older file is built again to be shipped."""
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Origin = Literal["uniform", "allocated", "optuna", "int8"]
+Origin = Literal["uniform", "allocated", "optuna", "int8", "converted"]
 """Who chose a trial's plan. `int8` is the dense model, only quantised."""
 Interval = tuple[float, float]
 
@@ -106,7 +111,9 @@ class Preparation(Record):
     space: Space
     """The search's own tables. Not for users."""
     file_version: int = 1
-    """The runtimes' `FILE_VERSION` when the job began."""
+    """`FILE_VERSION` when the job began."""
+    conversion: Plan | None = None
+    """The one plan of a job that converts another's weights."""
 
 
 @dataclass(frozen=True)

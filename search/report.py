@@ -83,6 +83,15 @@ class Changes(Record):
     examples: list[ChangedRow]
 
 
+class DeviceCheck(Record):
+    """The shipped file's outputs on the device that it was timed on, against those on the worker that scored it."""
+
+    rows: int
+    difference: float
+    """From 0 to 1, in the output that differs most: as a share of how much that varies between rows."""
+    agrees: bool
+
+
 class Report(BaseModel):
     """The content of report.json."""
 
@@ -141,6 +150,10 @@ class Report(BaseModel):
     """Whether pretrained/ loads with plain `from_pretrained`, or with `trust_remote_code`. None if there is none."""
     spec: dict[str, Any]
     hardware: str
+    device_check: DeviceCheck | None = None
+    """For a job that was timed on a connected device."""
+    dense_layer_ms: dict[str, float] = {}
+    """Each layer's time in the dense model, where the runtime has a profiler."""
     dtype: str | None = None
     """What the float layers computed in when they were timed. None where latency was only predicted."""
     tf32: list[str] = []

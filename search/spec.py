@@ -3,8 +3,9 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
+from prunery.errors import InputError
 from pruning.data_options import DataOptions
 from pruning.options import CutOptions, Options
 from pruning.runtimes import runtimes
@@ -82,6 +83,15 @@ class JobSpec(Options):
     data: DataOptions = DataOptions()
     fine_tune: bool = True
     """False takes no gradient step: candidates are only cut and repaired."""
+
+    @classmethod
+    def checked(cls, **fields: Any) -> Self:
+        """For a spec that is put together from others."""
+        try:
+            return cls(**fields)
+        except ValidationError as error:
+            cause, _, remedy = error.errors()[0]["msg"].removeprefix("Value error, ").partition(". ")
+            raise InputError("invalid_spec", f"{cause}.", remedy) from None
 
     @model_validator(mode="after")
     def _match_runtime(self) -> Self:

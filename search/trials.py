@@ -10,7 +10,7 @@ from search.record import Record
 from search.records import CurvePoint, Failure, Origin, Preparation, Quantisation, Status, Timing
 from search.runs import Run
 from search.space import Space
-from search.spec import JobSpec
+from search.spec import Goal, JobSpec
 
 _FIGURES = {"metric", "drop", "divergence", "macs", "params", "quantisation", "harmed", "label_factor"}
 
@@ -67,13 +67,19 @@ class Trial(Record):
     error: Failure | None = None
 
 
-def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Trial:
-    """From one trial's runs, in order. One that has a result keeps it, whatever becomes of a fine-tune."""
+def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run], verified: int | None = None) -> Trial:
+    """From one trial's runs, in order. One that has a result keeps it, whatever becomes of a fine-tune.
+
+    If the job's `verified` run is among them, the figures are that run's, so that the best trial has only one set.
+    """
+    pinned = next((run for run in runs if run.step.index == verified), None)
+    runs = [run for run in runs if not pinned or run.step.index <= pinned.step.index or run.step.kind == "measure"]
     state = SearchState(spec, preparation, runs)
     (cut,), tunes = state.cuts, [tune for tune in state.fine_tunes if tune.results]
     # A fine-tune that gained nothing repeats an earlier run's figures, and leaves the files with that run.
     results = [run for run in reversed(runs) if run.step.index in state.scores]
     shown = min(results, key=lambda run: (state.scores[run.step.index].divergence, not run.has_files), default=runs[-1])
+    shown = pinned if pinned in results else shown
     trial = Trial(
         number=cut.trial,
         status=shown.status,
@@ -97,7 +103,7 @@ def trial_of(spec: JobSpec, preparation: Preparation, runs: Sequence[Run]) -> Tr
             "speedup": timing.speedup,
             "timing": timing,
             "size_mb": score.size_mb,
-            "goal_met": state.goal_check.meets(score),
+            "goal_met": None if spec.goal == Goal() else state.goal_check.meets(score),
             "seconds": sum(run.outcome.seconds for run in runs if run.outcome),
         }
     )

@@ -69,7 +69,8 @@ def job_row(db: Session, job_id: str) -> JobRow:
 
 def job_detail(db: Session, job_id: str) -> Job:
     job = job_row(db, job_id)
-    return Job.model_validate(_job_fields(db, [job], is_brief=False)[0] | {"preparation": job.preparation})
+    own = {"preparation": job.preparation, "converted_from": job.source}
+    return Job.model_validate(_job_fields(db, [job], is_brief=False)[0] | own)
 
 
 def job_event(db: Session, job: JobRow) -> JobEvent:
@@ -121,7 +122,8 @@ def trials_where(
     """By number, each with the revision at which it last changed."""
     query = select(TrialRow).where(TrialRow.job_id == job.id, *conditions).order_by(TrialRow.number).limit(limit)
     rows = db.scalars(query.options(undefer(TrialRow.detail)) if detail else query).all()
-    files, front = files_of(db, (row.task_id for row in rows), FOR_USERS), set(job.front)
+    owners = {row.number: job.best_task_id if row.number == job.best_trial else row.task_id for row in rows}
+    files, front = files_of(db, owners.values(), FOR_USERS), set(job.front)
 
     def trial(row: TrialRow) -> JobTrial:
         own = {
@@ -129,7 +131,7 @@ def trials_where(
             "finished_at": row.finished_at,
             "elapsed_seconds": row.elapsed,
             "lock_wait_seconds": row.lock_wait,
-            "files": files[row.task_id],
+            "files": files[owners[row.number]],
         }
         return JobTrial.model_validate(row.figures | (row.detail if detail else NO_DETAIL) | own)
 

@@ -4,10 +4,11 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from prunery._verdicts import Verdict
 from pruning.options import Options
+from pruning.runtimes.options import RuntimeName
 from search.model_summary import ModelSummary
 from search.record import Record
 from search.records import Baseline, Failure, Figures, Status
@@ -19,9 +20,33 @@ from service.records import File, Stage, UploadStatus
 _HUB_NAME = r"^(timm(:hf[-_]hub)?|hf|torchvision):[A-Za-z0-9][\w./@-]*$"
 HubName = Annotated[str, StringConstraints(max_length=200, pattern=_HUB_NAME)]
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-z]{1,32}$")]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
-DeviceKind = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=r"^[ -~]*$")]
+
+
+def _text(most: int, pattern: str, sentence: str) -> tuple[Any, ...]:
+    """Constraints whose refusal is a sentence, where pydantic would quote the pattern."""
+
+    def check(text: Any) -> Any:
+        if isinstance(text, str) and not re.fullmatch(pattern, text):
+            raise ValueError(sentence)
+        return text
+
+    return StringConstraints(min_length=1, max_length=most, pattern=pattern), BeforeValidator(check)
+
+
+_NAME = _text(200, r"^[^\x00-\x1f\x7f]*$", "Write it on one line, with no tab or other control character.")
+_KIND = _text(100, r"^[ -~]*$", "Write it in ASCII letters, digits and punctuation.")
+_DEVICE = _text(60, r"^[A-Za-z0-9][A-Za-z0-9._-]*$", "Name a device with letters, digits, dots and hyphens, like pi-5.")
+Name = Annotated[str, _NAME[0], _NAME[1]]
+DeviceKind = Annotated[str, _KIND[0], _KIND[1]]
+DeviceName = Annotated[str, _DEVICE[0], _DEVICE[1]]
 Item = TypeVar("Item")
+_EXAMPLE: dict[str, Any] = {
+    "model": "idfrompostmodels",
+    "dataset": "idfrompostdatasets",
+    "goal": {"speedup": 2, "max_drop": 1},
+    "budget": {"minutes": 10},
+    "precision": "auto",
+}
 
 
 class HubModelRequest(Options):
@@ -39,6 +64,8 @@ class HubModelRequest(Options):
 class JobRequest(JobSpec):
     """Only `model` and `dataset` are required."""
 
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
     model: Id
     dataset: Id
     validation: Id | None = None
@@ -48,7 +75,7 @@ class JobRequest(JobSpec):
     device: DeviceKind | None = None
     """The workers that may serve it: `cpu`, `cuda`, or part of their hardware's name, such as `H100`."""
     timed_on: DeviceKind | None = None
-    """The workers for the steps that measure latency, when they are not those of `device`."""
+    """Where latency is measured: a connected device by its name, or a kind of worker other than `device`."""
 
     def spec(self) -> JobSpec:
         return JobSpec(**{name: getattr(self, name) for name in JobSpec.model_fields})
@@ -65,6 +92,34 @@ class ExtendRequest(Options):
         if self.trials is None and self.minutes is None:
             raise ValueError("Give trials, minutes or both.")
         return self
+
+
+class ConvertRequest(Options):
+    """What to build an ended job's weights for."""
+
+    runtime: RuntimeName
+    precision: Literal["float", "int8", "auto"] = "auto"
+    """With auto, int8 if the trial is int8 and the runtime has it."""
+    trial: int | None = Field(default=None, ge=0, le=MAX_TRIALS)
+    """The default is the best."""
+    timed_on: DeviceKind | None = None
+    """The default is the job's."""
+
+
+class CleanRequest(Options):
+    older_than_days: float = Field(ge=0, le=1e6)
+    dry_run: bool = False
+
+
+class Cleaned(Record):
+    """What was deleted, or with `dry_run` would be."""
+
+    jobs: dict[str, str]
+    """Their names, by id."""
+    uploads: list[str]
+    freed_bytes: int
+    """The size of the files that nothing else uses."""
+    dry_run: bool
 
 
 class FieldProblem(Record):
@@ -178,7 +233,14 @@ class JobSummary(Record):
     error: JobFailure | None
 
 
+class Source(Record):
+    job: str
+    """It may have been deleted since."""
+    trial: int
+
+
 class Job(JobSummary):
+    converted_from: Source | None = None
     preparation: JobPreparation | None
 
 
@@ -229,3 +291,47 @@ class Worker(Record):
     """The job it is working on."""
     activity: str | None
     """Null while it is idle."""
+
+
+class Device(Record):
+    """A user's own device, whose timer is connected."""
+
+    name: str
+    hardware: str
+    runtimes: list[str]
+    seen_at: datetime
+    job: str | None
+    """The job that it is timing for."""
+
+
+class DeviceGreeting(Record):
+    session: Id
+    hardware: Name
+    runtimes: list[RuntimeName] = Field(min_length=1, max_length=10)
+    is_new: bool = False
+    """True when the timer has just started."""
+
+
+class DeviceWelcome(Record):
+    heartbeat_seconds: float
+
+
+class Measurement(Record):
+    """Files go by their SHA-256."""
+
+    id: str
+    runtime: str
+    threads: int
+    dtype: str
+    models: list[dict[str, str]]
+    """The files of each, by name."""
+    inputs: str
+    """An .npz."""
+    names: list[str]
+    seconds: float
+    turns: int
+    """The models take turns for at least so many, and so many `seconds`. 0 asks for the one model's outputs."""
+
+
+class DeviceFailure(Record):
+    detail: str = Field(min_length=1, max_length=2000)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from prunery.errors import InputError
 from search.record import Record
-from service.schemas import Name
+from service.schemas import DeviceName, Name
 from service.settings import Settings
 from service.state.backend import open_database
 from service.state.database import advisory_lock, now
@@ -22,21 +22,25 @@ LOGIN_SECONDS = 14 * 24 * 3600
 class Token(Record):
     name: str
     read_only: bool
+    timer: bool
     created_at: datetime
 
 
-def create_token(settings: Settings, name: str, read_only: bool = False) -> str:
+def create_token(settings: Settings, name: str, read_only: bool = False, timer: bool = False) -> str:
     """Returns the secret, which cannot be seen again."""
+    if read_only and timer:
+        raise InputError("invalid_spec", "A timer's token cannot be read-only.", "Give --timer or --read-only.")
     try:
-        TypeAdapter(Name).validate_python(name)
+        TypeAdapter(DeviceName if timer else Name).validate_python(name)
     except ValidationError:
-        raise InputError("bad_name", f"{name!r} cannot name a token.", "Use 1 to 200 printable characters.") from None
+        remedy = "Use the device's name, such as pi-5." if timer else "Use 1 to 200 printable characters."
+        raise InputError("bad_name", f"{name!r} cannot name a token.", remedy) from None
     secret = f"prunery_{secrets.token_urlsafe(32)}"
     with open_database(settings) as database, database.even_if_full(), database.write() as db:
         advisory_lock(db, "tokens")
         if db.get(TokenRow, name):
             raise InputError("name_taken", f"There is already a token {name!r}.", "Revoke it, or use another name.")
-        db.add(TokenRow(name=name, sha256=digest(secret), read_only=read_only, created_at=now(db)))
+        db.add(TokenRow(name=name, sha256=digest(secret), read_only=read_only, timer=timer, created_at=now(db)))
     return secret
 
 

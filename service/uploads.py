@@ -18,7 +18,10 @@ def add_file(backend: Backend, kind: UploadKind, path: Path, file: File) -> str:
     reserved = backend.files.reserve([file])
     backend.store.put(path, file.sha256)
     with backend.database.write() as db:
-        upload = _add(backend, db, UploadRow(kind=kind, name=file.name, size=file.size, sha256=file.sha256))
+        same = select(UploadRow.summary).filter_by(kind=kind, status="ready", name=file.name, sha256=file.sha256)
+        upload = UploadRow(kind=kind, name=file.name, size=file.size, sha256=file.sha256)
+        upload.summary = db.scalar(same.order_by(UploadRow.id.desc()).limit(1))
+        _add(backend, db, upload)
         set_owner(db, reserved, upload.id)
     return upload.id
 
@@ -48,8 +51,10 @@ def uses_upload(upload_id: str) -> ColumnElement[bool]:
 
 
 def _add(backend: Backend, db: Session, upload: UploadRow) -> UploadRow:
-    upload.id, upload.status, upload.created_at = new_id(), "analysing", now(db)
+    """One that has the summary of an equal file is not read again."""
+    upload.id, upload.status, upload.created_at = new_id(), "ready" if upload.summary else "analysing", now(db)
     db.add(upload)
     db.flush()
-    backend.queues.add_task(db, "analyse", Needs(owner=backend.owner), upload_id=upload.id)
+    if not upload.summary:
+        backend.queues.add_task(db, "analyse", Needs(owner=backend.owner), upload_id=upload.id)
     return upload

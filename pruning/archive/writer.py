@@ -36,7 +36,7 @@ def export_network(network: Network, *, flat: bool = False) -> ExportedProgram:
     args, kwargs = call.nest_inputs(inputs)
     shapes = torch.export.ShapesCollection()
     for tensor, info in zip(inputs, signature.inputs.values(), strict=True):
-        shapes[tensor] = _dynamic_axes(info, signature)
+        shapes[tensor] = dynamic_axes(info, signature)
     with warnings.catch_warnings(), any_recurrent_length():
         warnings.simplefilter("ignore")
         program = torch.export.export(_as_module(_on_cpu(network), call), args, kwargs, dynamic_shapes=shapes)
@@ -63,7 +63,7 @@ def _on_cpu(network: Network) -> Network:
     return network if compact and network.device.type == "cpu" else network.to("cpu")
 
 
-def _dynamic_axes(info: TensorInfo, signature: Signature) -> dict[int, Any]:
+def dynamic_axes(info: TensorInfo, signature: Signature) -> dict[int, Any]:
     axes = {}
     for axis, size in enumerate(info.shape):
         if isinstance(size, Dynamic):

@@ -1,5 +1,7 @@
 """cuDNN wants a recurrent layer's weights in one block of memory, and otherwise copies them there in every call."""
 
+from typing import Any, cast
+
 import torch
 from torch import fx, nn
 
@@ -21,7 +23,7 @@ def as_layer(module: fx.GraphModule, node: fx.Node) -> nn.RNNBase | None:
     parameters, reads = dict(module.named_parameters(remove_duplicate=False)), argument(node, "params")
     if not all(read.op == "get_attr" and read.target in parameters for read in reads):
         return None
-    weights, mode = [parameters[read.target] for read in reads], _MODES[node.target]
+    weights, mode = [parameters[read.target] for read in reads], _MODES[cast(Any, node.target)]
     hidden = len(weights[0]) // {"LSTM": 4, "GRU": 3}.get(mode, 1)
     settings = {name: argument(node, name) for name in ("num_layers", "bidirectional", "batch_first")}
     settings |= {"bias": argument(node, "has_biases"), "proj_size": weights[1].shape[1] % hidden}

@@ -1,5 +1,6 @@
 """Models by hub name, or as a library's folder. Importing this does not import torch."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -11,6 +12,8 @@ __all__ = ["as_archive", "fetch", "is_hub_name"]
 _WORD = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 _REPOSITORY = rf"{_WORD}(/{_WORD})?(@{_WORD}(/{_WORD})*)?"
 _NAME = re.compile(rf"(hf|timm:hf[-_]hub):(?P<repository>{_REPOSITORY})|(?P<library>timm|torchvision):{_WORD}")
+# transformers imports torchao where it finds it, as beside ExecuTorch, and torch then warns of torchao's own code.
+logging.getLogger("torch.utils._pytree").addFilter(lambda record: "Enum subclass" not in record.getMessage())
 
 
 def is_hub_name(text: str) -> bool:

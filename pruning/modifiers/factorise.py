@@ -108,7 +108,7 @@ class Factorise(Modifier):
         ranks = {self._splits[name]: int(rank) for name, rank in chosen.items()}
         if not ranks:
             return candidate
-        indices = {split.layer.weight: {} for split in ranks} | candidate.indices
+        indices = {**{split.layer.weight: {} for split in ranks}, **candidate.indices}
         paired = replace(candidate, network=with_pairs(candidate.network, ranks), indices=indices)
         if calibration:
             self._fit(paired, ranks, candidate.network.tensors, calibration)

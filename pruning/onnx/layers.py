@@ -33,8 +33,8 @@ def name_layers(model: ir.Model, network: Network, layers: Sequence[Layer]) -> N
     ours = []
     for layer in (layer for layer in layers if layer.node in present):
         # Both halves of a factorised layer go by its name.
-        first = f"{layer.weight.removesuffix('weight')}first.weight"
-        ours += [replace(layer, weight=first), layer] if first in tensors else [layer]
+        half = f"{layer.weight.removesuffix('weight')}first.weight"
+        ours += [replace(layer, weight=half), layer] if half in tensors else [layer]
     theirs = [(node, weight) for node in model.graph if (weight := weight_of(node)) is not None]
     matcher = SequenceMatcher(
         a=[_sizes(tensors[layer.weight].shape) for layer in ours],

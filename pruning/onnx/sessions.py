@@ -12,13 +12,17 @@ from pruning.onnx.bfloat16 import widened
 from pruning.onnx.cuda_sessions import open_on_cuda
 
 
-def open_session(model: Path, threads: int, device: str = "cpu", optimise: bool = True) -> Any:
+def open_session(
+    model: Path, threads: int, device: str = "cpu", optimise: bool = True, profile: Path | None = None
+) -> Any:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.inter_op_num_threads, settings.log_severity_level = threads, 1, 4
     if not optimise:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if profile:
+        settings.enable_profiling, settings.profile_file_prefix = True, str(profile)
     # Two sessions take turns, so the idle one's threads must not keep spinning.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     try:

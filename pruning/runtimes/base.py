@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from pruning.graph.ledger import Layer
     from pruning.graph.network import Network, Signature
 
-FILE_VERSION = 2
-"""Raised when a runtime's files must be built differently. A stored job's older file is built again to be shipped."""
-
 
 @dataclass(frozen=True)
 class Artifact:
@@ -121,13 +118,23 @@ class Runtime(ABC):
         """Python that runs the shipped file as it was timed, if loading it plainly does not."""
         return None
 
+    def input_note(self, source: Source) -> str | None:
+        """A sentence on the sizes that the shipped file takes, if it takes fewer than the network does."""
+        return None
+
+    def layer_milliseconds(self, folder: Path, source: Source) -> dict[str, float]:
+        """By layer, in the files that `source` gave. Empty if this runtime has no profiler."""
+        return {}
+
     def tf32(self) -> list[str]:
         """The kinds of float32 layer that round their inputs to TF32 here, as they do for a user by default."""
         return []
 
     def size_mb(self, folder: Path) -> float:
-        files = (folder / name for name in (self.shipped, *self.companions))
-        return sum(file.stat().st_size for file in files if file.exists()) / 1e6
+        return sum(file.stat().st_size for file in self.files_in(folder)) / 1e6
+
+    def files_in(self, folder: Path) -> list[Path]:
+        return [folder / name for name in (self.shipped, *self.companions) if (folder / name).exists()]
 
     def compile(self, source: Source) -> Artifact:
         """Build and load, keeping no file."""

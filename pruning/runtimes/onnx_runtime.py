@@ -50,6 +50,12 @@ class OnnxRuntime(Runtime):
             lambda outputs: [output.numpy() for output in outputs],
         ).by_row(signature)
 
+    def layer_milliseconds(self, folder: Path, source: Source) -> dict[str, float]:
+        from pruning.onnx.profiles import layer_milliseconds
+
+        inputs = dict(zip(source.network.signature.inputs, source.as_original().inputs, strict=True))
+        return {} if self.is_on_card else layer_milliseconds(folder / self.shipped, inputs, self.threads)
+
     def tf32(self) -> list[str]:
         from pruning.cuda import has_tf32
 

@@ -28,6 +28,7 @@ _WEIGHTED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Gather")
 _CONVOLUTIONS = ("Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
 _OTHER_PRODUCTS = ("Einsum", "ScaledDotProductAttention", "LSTMSequence", "GRUSequence", "RNNSequence")
 _PRECISION = "INFERENCE_PRECISION_HINT"
+_PROFILED_RUNS = 10
 _TYPES = {"float32": "f32", "bfloat16": "bf16"}
 
 
@@ -80,6 +81,26 @@ class OpenVino(Runtime):
         return selection.layer_names
 
     def load(self, folder: Path, signature: Signature) -> Artifact:
+        compiled = self._compile(folder)
+        request = compiled.create_infer_request()
+
+        def bind(inputs: Sequence[Tensor]) -> Callable[[], Sequence[Any]]:
+            feed = _feed(compiled, signature, inputs)
+            return lambda: request.infer(feed, share_inputs=True).to_tuple()
+
+        return Artifact(bind).by_row(signature)
+
+    def layer_milliseconds(self, folder: Path, source: Source) -> dict[str, float]:
+        from pruning.onnx.profiles import by_prefix
+
+        compiled = self._compile(folder, PERF_COUNT=True)
+        request = compiled.create_infer_request()
+        for _ in range(_PROFILED_RUNS):
+            request.infer(_feed(compiled, source.network.signature, source.as_original().inputs))
+        times = ((entry.node_name, entry.real_time.total_seconds() * 1000) for entry in request.profiling_info)
+        return by_prefix(times, {layer.name for layer in source.layers})
+
+    def _compile(self, folder: Path, **more: Any) -> Any:
         # Pinning would hold the thread on one core, also for what this process does next.
         settings = {"INFERENCE_NUM_THREADS": self.threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
         # Left to itself, OpenVINO computes in the lowest precision that the processor has.
@@ -88,14 +109,7 @@ class OpenVino(Runtime):
         if self.dtype == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             detail = "OpenVINO cannot compute in bfloat16 on this worker's processor."
             raise InputError("dtype_unsupported", detail, "Choose the dtype float32.")
-        compiled = core.compile_model(folder / self.shipped, "CPU", settings)
-        request = compiled.create_infer_request()
-
-        def bind(inputs: Sequence[Tensor]) -> Callable[[], Sequence[Any]]:
-            feed = _feed(compiled, signature, inputs)
-            return lambda: request.infer(feed, share_inputs=True).to_tuple()
-
-        return Artifact(bind).by_row(signature)
+        return core.compile_model(folder / self.shipped, "CPU", settings | more)
 
 
 def _quantise(model: Any, source: Source, selection: Selection) -> Any:

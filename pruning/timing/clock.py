@@ -1,7 +1,6 @@
 """Timing a candidate against the dense model. They take turns, so that a change in the machine's load hits both."""
 
 import gc
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ import torch
 from scipy.special import bdtr
 
 from pruning.timing.lock import alone_on
+from pruning.timing.timer import stopwatch, take_turns
 
 Inference = Callable[[], object]
-_TURN_SECONDS, _SLOW_SECONDS = 0.005, 0.02
 LEAST_TURNS = 6
 """With fewer, even the whole range of the turns holds their median less than 95% of the time."""
 
@@ -49,22 +48,23 @@ class PairedTiming:
     was_alone: bool
     """False if another of our processes kept computing, or held the lock while stopped."""
 
+    @classmethod
+    def of(cls, turns: np.ndarray, overhead_ms: float, was_alone: bool) -> "PairedTiming":
+        """`turns` has a row of two seconds for each."""
+        first, second = (turns * 1000 + overhead_ms).T
+        return cls(Estimate.of(first), Estimate.of(second), Estimate.of(first / second), was_alone)
+
 
 def time_paired(
     dense: Inference, candidate: Inference, device: str, threads: int, length: Length, overhead_ms: float = 0
 ) -> PairedTiming:
     """`overhead_ms` is added to every call of each."""
     with alone_on(device) as was_alone, quiet(threads), torch.no_grad():
-        took = [_warm_up(call, device) for call in (dense, candidate)]
-        # A quick model gets several calls a turn, since it finds the caches cold and takes a few to fill them.
-        turn = max(_TURN_SECONDS, min(max(took), _SLOW_SECONDS) * 2)
-        calls = [1 if seconds > _SLOW_SECONDS else max(3, round(turn / seconds)) for seconds in took]
-        pairs: list[list[float]] = []
-        deadline = time.perf_counter() + length.seconds
-        while len(pairs) < max(length.turns, LEAST_TURNS) or time.perf_counter() < deadline:
-            pairs.append([_turn(call, count, device) for call, count in zip((dense, candidate), calls, strict=True)])
-    first, second = (np.array(pairs) * 1000 + overhead_ms).T
-    return PairedTiming(Estimate.of(first), Estimate.of(second), Estimate.of(first / second), was_alone)
+        calls = [
+            _on_card(call, device) if device.startswith("cuda") else stopwatch(call) for call in (dense, candidate)
+        ]
+        turns = take_turns(calls, length.seconds, max(length.turns, LEAST_TURNS))
+    return PairedTiming.of(np.array(turns), overhead_ms, was_alone)
 
 
 @contextmanager
@@ -80,26 +80,17 @@ def quiet(threads: int) -> Iterator[None]:
             gc.enable()
 
 
-def _warm_up(call: Inference, device: str) -> float:
-    """Returns the seconds that a call takes."""
-    first = _once(call, device)
-    return first if first > 0.2 and not device.startswith("cuda") else _turn(call, 3, device)
+def _on_card(call: Inference, device: str) -> Callable[[], float]:
+    def once() -> float:
+        with torch.cuda.device(device):
+            begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            torch.cuda.synchronize()
+            begin.record()
+            call()
+            end.record()
+            end.synchronize()
+            return begin.elapsed_time(end) / 1000
 
-
-def _turn(call: Inference, count: int, device: str) -> float:
-    return float(np.median([_once(call, device) for _ in range(count)]))
-
-
-def _once(call: Inference, device: str) -> float:
-    if not device.startswith("cuda"):
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-    with torch.cuda.device(device):
-        begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda.synchronize()
-        begin.record()
-        call()
-        end.record()
-        end.synchronize()
-        return begin.elapsed_time(end) / 1000
+    # The first call chooses kernels, and says nothing of how long the others take.
+    once()
+    return once

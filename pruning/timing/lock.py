@@ -63,7 +63,7 @@ def working_on(device: str) -> Iterator[None]:
 @contextmanager
 def alone_on(device: str) -> Iterator[bool]:
     """Yields False if it gave up waiting for the others."""
-    with _stepping_aside():
+    with stepping_aside():
         *host, own = _locks(device)
         for lock in host:
             lock.enter(fcntl.LOCK_SH)
@@ -77,7 +77,7 @@ def pause_for_timing() -> None:
     """Pause here if another process is waiting to time."""
     is_wanted = any(lock.is_wanted() for device in _working for lock in _locks(device))
     if is_wanted and time.monotonic() > _ignore_gate_until[0]:
-        with _stepping_aside():
+        with stepping_aside():
             pass
 
 
@@ -87,7 +87,8 @@ def seconds_waited() -> float:
 
 
 @contextmanager
-def _stepping_aside() -> Iterator[None]:
+def stepping_aside() -> Iterator[None]:
+    """Meanwhile this process computes nothing, and others may time."""
     for device in _working:
         if device.startswith("cuda"):
             import torch

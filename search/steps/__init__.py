@@ -13,6 +13,7 @@ from pruning.checkpoint import MODEL_FILE
 from pruning.cuda import card_at, check_card
 from pruning.data.formats import describe
 from pruning.options import CutOptions
+from pruning.plan import Plan
 from pruning.skips import noted_skips
 from pruning.timing.hardware import describe_hardware
 from search.model_summary import ModelSummary
@@ -20,7 +21,7 @@ from search.records import Preparation, RunResult
 from search.report import Report
 from search.runs import Run, Step
 from search.spec import JobSpec
-from search.steps import preparing
+from search.steps import converting, preparing
 from search.steps.context import StepContext
 from search.steps.offline import inspect_model
 from search.steps.prepared_job import open_job
@@ -35,6 +36,7 @@ __all__ = [
     "check_card",
     "describe_hardware",
     "prepare",
+    "prepare_conversion",
     "run",
     "verify",
 ]
@@ -67,6 +69,17 @@ def prepare(
 
     def attempt(context: StepContext) -> Preparation:
         return preparing.prepare(spec, model, data, validation, test, out, context, everyone)
+
+    return within_memory("Preparing", attempt, context, out)
+
+
+def prepare_conversion(
+    spec: JobSpec, model: Path, inherited: Path, preparation: Preparation, plan: Plan, out: Path, context: StepContext
+) -> Preparation:
+    """`inherited` has the data and the weights of the job that `preparation` and `plan` come from."""
+
+    def attempt(context: StepContext) -> Preparation:
+        return converting.prepare_conversion(spec, model, inherited, preparation, plan, out, context)
 
     return within_memory("Preparing", attempt, context, out)
 

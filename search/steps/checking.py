@@ -81,7 +81,9 @@ def check_result(
             if (folder / name).exists():
                 shutil.copyfile(folder / name, files / name)
         counts = Counts(node_macs(cutter.analysis).total(), dense.count_parameters())
-        measured = measure_shipped(job, scorer, pruned, runtime.load(files, dense.signature), files)
+        measured = measure_shipped(
+            job, scorer, pruned, runtime.load(files, dense.signature), files, bool(earlier.quantisation)
+        )
         counts = replace(counts, size_mb=job.stopwatch.dense_size_mb)
         figures = Figures(metric=None, latency_ms=measured.timing.dense_latency_ms, **vars(counts))
         judgement = measured.judged(GoalCheck(spec.goal, cost_name(job), figures))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from prunery.errors import InputError
+from pruning.device_timer import Ask, DeviceTimer
 from pruning.resources import yield_resources
 from pruning.runtimes import runtimes
 from pruning.runtimes.base import Runtime
@@ -26,6 +27,8 @@ class StepContext:
     """Whether the job has been cancelled, so that a fine-tune should score and save what it has."""
     rows_divisor: int = 1
     """Above 1 after memory has run out: batches and calibration data are so many times smaller."""
+    ask_device: Ask | None = None
+    """Set for a job that is timed on the user's own device."""
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
@@ -45,7 +48,8 @@ class StepContext:
         return kind(self._timing_device(options), options.threads, options.dtype)
 
     def timer(self, options: LatencyOptions) -> Timer:
-        return LocalTimer(self.runtime(options))
+        runtime = self.runtime(options)
+        return DeviceTimer(runtime, self.ask_device) if self.ask_device else LocalTimer(runtime)
 
     def _timing_device(self, options: LatencyOptions) -> str:
         if options.device == "cpu":

@@ -20,7 +20,8 @@ Model = Callable[..., list[Tensor]]
 
 def check_dynamic_axes(job: PreparedJob, shipped: Model, out: Path) -> list[str]:
     """Warnings about the shipped file, which is loaded already, and about the model.onnx in `out`."""
-    files, onnx = {job.runtime.shipped: shipped}, OnnxRuntime()
+    is_bounded = job.runtime.input_note(job.source(job.dense)) is not None
+    files, onnx = {} if is_bounded else {job.runtime.shipped: shipped}, OnnxRuntime()
     if onnx.shipped not in files and (out / onnx.shipped).exists():
         files[onnx.shipped] = onnx.load(out, job.dense.signature)
     return dynamic_axis_warnings(job.dense, files, sample_of(job.dense, job.splits))

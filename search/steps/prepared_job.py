@@ -16,12 +16,12 @@ from pruning.graph.network import Network
 from pruning.plan import FLOAT, Plan, Scheme
 from pruning.ranking.schemes import suitable_schemes
 from pruning.repair.calibration import Calibration
-from pruning.runtimes.base import FILE_VERSION, Runtime, Source
+from pruning.runtimes.base import Runtime, Source
 from pruning.scoring import Rows, Scorer, scorer_for
 from pruning.structure.analysis import Analysis
 from pruning.tasks.prepared_data import Splits, open_splits
 from pruning.training.batches import BatchCache
-from search.records import Preparation
+from search.records import FILE_VERSION, Preparation
 from search.space import Effort
 from search.spec import JobSpec
 from search.steps.context import StepContext

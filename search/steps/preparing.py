@@ -16,13 +16,12 @@ from pruning.modifiers.drop import Drop
 from pruning.probing import Prober
 from pruning.repair.calibration import samples_to_fit, widest_input
 from pruning.repair.sites import find_sites
-from pruning.runtimes.base import FILE_VERSION
 from pruning.skips import noted_skips
 from pruning.structure.counting import activation_sizes, node_macs
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.tasks.sequences import SequenceTask
 from pruning.timing.clock import Length
-from search.records import Figures, Preparation, Timing
+from search.records import FILE_VERSION, Figures, Preparation, Timing
 from search.space import Effort, Space
 from search.spec import JobSpec
 from search.steps.context import StepContext

@@ -102,7 +102,7 @@ def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tup
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name in ("prunery", "torch", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "optuna"):
+    for name in ("prunery", "torch", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "executorch", "optuna"):
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found

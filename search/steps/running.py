@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pruning.checkpoint import load_weights, write_checkpoint
@@ -12,9 +13,10 @@ from pruning.structure.shrink import Candidate
 from pruning.tasks.parts import worst_part
 from pruning.timing.lock import seconds_waited
 from search.goals import GoalCheck, dominates
-from search.records import STATE_FILE, Noise, Preparation, RunResult, Timing, TrialScore
+from search.records import STATE_FILE, WEIGHTS_FOLDER, Noise, Preparation, RunResult, Timing, TrialScore
 from search.runs import Cut, Measure, Step, Train
 from search.steps import shipping
+from search.steps.extras import extra
 from search.steps.fine_tuning import train_slice
 from search.steps.prepared_job import PreparedJob
 from search.steps.reports import Counts, plan_fields, write_report
@@ -58,7 +60,7 @@ class _Run:
     def cut(self, step: Cut) -> RunResult:
         candidate = self._starting_point()
         scoring_start = time.monotonic()
-        score = self._score(candidate, builds=self._job.builds_every_trial)
+        score = self._score(candidate, builds=self._job.builds_every_trial or bool(self._preparation.conversion))
         timing_start = time.monotonic()
         timing = self._time(step, candidate, score)
         scoring_start += time.monotonic() - timing_start
@@ -75,7 +77,10 @@ class _Run:
             score = self._score(candidate := self._starting_point(), builds=True)
             self._write(candidate, score, timing := job.stopwatch.time_files(self._out, LONG))
             return self._result(score).model_copy(update={"timing": timing})
-        if not ((folder := self._source) / job.runtime.shipped).exists():
+        # A file that was not weighed is only a draft.
+        if not ((folder := self._source) / job.runtime.shipped).exists() or (
+            job.runtime.schemes and not step.earlier.size_mb
+        ):
             shipping.build(job, self._starting_point().network, step.plan.scheme, folder := self._out)
         timing = job.stopwatch.time_files(folder, LONG)
         self._remove_model_files()
@@ -100,9 +105,10 @@ class _Run:
 
     def _starting_point(self, repairs: bool = True) -> Candidate:
         job, plan = self._job, self._step.plan
-        candidate = job.cutter.cut(plan, job.calibration_for(plan) if repairs and self._source is None else None)
-        if self._source is not None:
-            load_weights(candidate.network, self._source)
+        weights = job.folder / WEIGHTS_FOLDER if self._preparation.conversion else self._source
+        candidate = job.cutter.cut(plan, job.calibration_for(plan) if repairs and weights is None else None)
+        if weights is not None:
+            load_weights(candidate.network, weights)
         return candidate
 
     def _score(self, candidate: Candidate, builds: bool = False) -> Score:
@@ -182,6 +188,8 @@ class _Run:
     def _write(self, candidate: Candidate, score: Score, timing: Timing, size_mb: float | None = None) -> None:
         job, preparation, out = self._job, self._preparation, self._out
         write_checkpoint(candidate, job.dense, out)
+        if not (job.runtime.builds_slowly or (out / job.runtime.shipped).exists()):
+            self._write_draft(candidate)
         is_shipped, ours = (out / job.runtime.shipped).exists(), self._standing(score, timing, size_mb)
         write_report(
             out,
@@ -201,6 +209,12 @@ class _Run:
             spec=job.spec.model_dump(mode="json"),
             warnings=[*preparation.warnings, _UNVERIFIED, *([_PREDICTED] if timing.predicted else [])],
         )
+
+    def _write_draft(self, candidate: Candidate) -> None:
+        """So that a trial which is downloaded has its runtime's file. The winner's is built again."""
+        job = self._job
+        build = partial(shipping.build, job, candidate.network, self._step.plan.scheme, self._out, is_draft=True)
+        extra(job, build, f"Trial {self._step.trial} has no {job.runtime.shipped}.", [self._out / job.runtime.shipped])
 
     def _remove_model_files(self) -> None:
         for path in self._out.glob("*"):

@@ -88,6 +88,9 @@ class Stopwatch:
     def dense_file(self) -> Any:
         return self.timer.load(self._dense_folder(), self._dense.network.signature)
 
+    def dense_layer_milliseconds(self) -> dict[str, float]:
+        return self.runtime.layer_milliseconds(self._dense_folder(), self._dense) if self.timer.is_local else {}
+
     @property
     def dense_size_mb(self) -> float:
         return self.runtime.size_mb(self._dense_folder())

@@ -14,9 +14,10 @@ from pruning.scoring import Score, Scorer
 from pruning.tasks.sequences import SequenceTask
 from search.goals import GoalCheck
 from search.records import Timing
-from search.report import CHANGED_FILE, Report, Sparsity
+from search.report import CHANGED_FILE, DeviceCheck, Report, Sparsity
 from search.steps import shipping
 from search.steps.changed_rows import write_changes
+from search.steps.device_check import check_device
 from search.steps.extras import extra
 from search.steps.prepared_job import PreparedJob, sample_of
 from search.steps.reports import Counts, count_file, write_report
@@ -33,11 +34,12 @@ class Measured:
     timing: Timing
     counts: Counts
     sparsity: Sparsity | None
+    device_check: DeviceCheck | None
 
     def judged(self, goal_check: GoalCheck) -> Judgement:
         counts = self.counts
         cost = goal_check.cost(counts.macs, counts.params, self.timing, counts.size_mb)
-        return Judgement(goal_check, self.score.comparison, self.score.parts, cost, counts.size_mb)
+        return Judgement(goal_check, self.score.comparison, self.score.parts, cost, counts.size_mb, self.device_check)
 
     def write(self, out: Path, dense: Counts, judgement: Judgement, warnings: Sequence[str], **fields: Any) -> Report:
         """report.json and changed.csv. `fields` are those of `Report` that follow from no measurement."""
@@ -60,7 +62,8 @@ class Measured:
             timed_shapes=[list(x.shape) for x in original_inputs(job.dense.signature, job.stopwatch.inputs)],
             timed_with=job.runtime.timing_lines(),
             sparsity=self.sparsity,
-            warnings=[*warnings, *judgement.warnings(self.timing)],
+            device_check=self.device_check,
+            warnings=[*warnings, *judgement.warnings(self.timing), job.runtime.input_note(job.source(job.dense)) or ""],
             **fields,
         )
 
@@ -70,14 +73,18 @@ def scorer_on_test(job: PreparedJob) -> Scorer:
     return job.scorer_on(job.splits.test, job.test_rows, as_served=any(scheme.mixes_rows for scheme in job.schemes))
 
 
-def measure_shipped(job: PreparedJob, scorer: Scorer, pruned: Network, shipped: Artifact, folder: Path) -> Measured:
+def measure_shipped(
+    job: PreparedJob, scorer: Scorer, pruned: Network, shipped: Artifact, folder: Path, is_int8: bool
+) -> Measured:
     """`shipped` was loaded from `folder`, and `pruned` is the same model as a graph."""
     job.context.progress(f"Scoring on {job.test_rows} test samples, and timing")
     score = _score(job, scorer, shipped, pruned, folder)
     note_nan_rows(scorer, "test")
     timing = job.stopwatch.time_files(folder, final_length(job.spec), shipped)
     counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
-    return Measured(job, scorer, score, timing, replace(counts, size_mb=job.runtime.size_mb(folder)), sparsity)
+    counts, timer = replace(counts, size_mb=job.runtime.size_mb(folder)), job.stopwatch.timer
+    on_device = None if timer.is_local else check_device(job, shipped, timer.load(folder, job.dense.signature), is_int8)
+    return Measured(job, scorer, score, timing, counts, sparsity, on_device)
 
 
 def _score(job: PreparedJob, scorer: Scorer, shipped: Artifact, pruned: Network, folder: Path) -> Score:

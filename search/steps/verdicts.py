@@ -9,7 +9,7 @@ from pruning.tasks.intervals import Comparison
 from pruning.tasks.parts import HARM_FACTOR, PartScore
 from search.goals import GoalCheck
 from search.records import Timing, TrialScore
-from search.report import Part
+from search.report import DeviceCheck, Part
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Judgement:
     cost: float
     """As a share of the dense model's."""
     size_mb: float | None
+    device_check: DeviceCheck | None = None
     is_as_asked: bool = True
     """False if the job's runtime could not hold the model."""
 
@@ -33,7 +34,7 @@ class Judgement:
         if not check.goal.model_dump(exclude_none=True):
             return None
         shortfall = check.shortfall(TrialScore(self.cost, 0, scored.drop, scored.drop_bound, self.size_mb))
-        if shortfall or check.excess(scored.drop) or self.harmed or not self.is_as_asked:
+        if shortfall or check.excess(scored.drop) or self.harmed or not self.is_as_asked or self._device_warnings():
             return "missed"
         return "unsettled" if check.excess(scored.drop_bound) else "met"
 
@@ -51,7 +52,16 @@ class Judgement:
         return {"verdict": self.verdict, "parts": sorted(parts, key=lambda part: not part.harmed)}
 
     def warnings(self, timing: Timing) -> list[str]:
-        return [*self._cost_warnings(timing), *self._drop_warnings()]
+        return [*self._cost_warnings(timing), *self._drop_warnings(), *self._device_warnings()]
+
+    def _device_warnings(self) -> list[str]:
+        if self.device_check is None or self.device_check.agrees:
+            return []
+        return [
+            f"The file computes differently on the device: its outputs differ by {self.device_check.difference:.0%} "
+            "from those that were scored, so the accuracy does not hold there. Update the device's runtime, or convert "
+            "the job to another runtime or precision."
+        ]
 
     def _cost_warnings(self, timing: Timing) -> list[str]:
         check, goal, found = self.goal_check, self.goal_check.goal, []

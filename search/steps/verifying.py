@@ -15,13 +15,12 @@ from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import Written, write_pretrained
 from pruning.plan import Plan
 from pruning.resources import yield_resources
-from pruning.runtimes.base import FILE_VERSION
 from pruning.runtimes.eager import Eager
 from pruning.scoring import Scorer
 from pruning.skips import note_skip
 from search.fine_tunes import fine_tune_warnings
 from search.goals import GoalCheck
-from search.records import Baseline, Preparation, Quantisation, Timing
+from search.records import FILE_VERSION, Baseline, Preparation, Quantisation, Timing
 from search.report import Report
 from search.runs import Cut, Run, Step
 from search.spec import JobSpec
@@ -49,7 +48,8 @@ def verify_winner(
     for name, tensor in network.tensors.items():
         tensor.data = stored.get(name, tensor).to(tensor.device).data
     quantisation = outcome.quantisation if outcome else None
-    if preparation.file_version < FILE_VERSION and job.runtime.shipped != MODEL_FILE:
+    is_final = preparation.file_version == FILE_VERSION and outcome and outcome.size_mb
+    if not is_final and job.runtime.shipped != MODEL_FILE:
         _remove_shipped(job, out)
     try:
         if not (out / job.runtime.shipped).exists():
@@ -63,7 +63,8 @@ def verify_winner(
         )
         latency = job.spec.latency.model_copy(update={"runtime": Eager.name})
         with tempfile.TemporaryDirectory() as folder:
-            in_torch = replace(job, spec=job.spec.model_copy(update={"latency": latency}), folder=Path(folder))
+            spec, context = job.spec.model_copy(update={"latency": latency}), replace(job.context, ask_device=None)
+            in_torch = replace(job, spec=spec, context=context, folder=Path(folder))
             return _report(in_torch, job.spec, preparation, runs, winner, network, pruned, None, out)
     return _report(job, job.spec, preparation, runs, winner, network, pruned, quantisation, out)
 
@@ -98,7 +99,7 @@ def _report(
     yield_resources()
     shipped = runtime.load(out, job.dense.signature)
     axis_warnings = check_dynamic_axes(job, shipped, out)
-    measured = measure_shipped(job, scorer, pruned, shipped, out)
+    measured = measure_shipped(job, scorer, pruned, shipped, out, bool(quantisation))
     if job.test_rows < (held := len(job.splits.test)):
         note_skip(f"To fit the budget, only {job.test_rows:,} of the {held:,} test samples were scored.")
     timing, judgement = measured.timing, measured.judged(GoalCheck.of(spec, preparation))
@@ -110,8 +111,8 @@ def _report(
         *(line for run in runs if run.step.trial == step.trial and run.outcome for line in run.outcome.warnings),
         *(fine_tune_warnings(runs, step) if spec.fine_tune and step.plan.choices else ()),
         *_failure_warnings(runs),
-        *_plan_warnings(preparation, step),
-        *([factorising_hint(job.cutter)] if judgement.verdict == "missed" else []),
+        *(() if preparation.conversion else _plan_warnings(preparation, step)),
+        *([factorising_hint(job.cutter)] if judgement.verdict == "missed" and not preparation.conversion else []),
         *axis_warnings,
         *pretrained.warnings,
     ]
@@ -122,7 +123,7 @@ def _report(
         measure = partial(_int8_alone, job, preparation, scorer, timing)
         if alone := extra(job, measure, "What int8 alone gives on the test data is not known."):
             baselines["int8"] = alone
-    elif runtime.schemes and runtime.device == "cpu":
+    elif runtime.schemes and runtime.device == "cpu" and not preparation.conversion:
         with_int8 = extra(job, partial(_quantised, job, network, scorer, timing), "What int8 would add is not known.")
     return measured.write(
         out,
@@ -136,6 +137,7 @@ def _report(
         baselines=baselines,
         with_int8=with_int8,
         generation=generation,
+        dense_layer_ms=extra(job, job.stopwatch.dense_layer_milliseconds, "The layers were not profiled.") or {},
         onnx=onnx,
         pretrained=pretrained.kind,
         spec=spec.model_dump(mode="json"),

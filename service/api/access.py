@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import tokens
+from service.api.devices import DEVICES_PATH, TIMER_PATH
 from service.api.one_time import OneTimeSecrets
 from service.api.peers import is_another_user
 from service.api.problems import problem_for
@@ -37,6 +38,7 @@ class Access:
     """The token's name; None for a request that needs no token."""
     read_only: bool = False
     find_token: Callable[[Session], TokenRow | None] | None = field(default=None, repr=False)
+    is_timer: bool = False
 
     def has_lapsed(self, db: Session) -> bool:
         """Whether the token has been revoked, or the login has ended, since the request began."""
@@ -75,10 +77,16 @@ class AccessGate:
             _check_host(request)
             return Access()
         path = request.scope["path"]
-        if path == "/login" or path.startswith("/static/") or (path == "/healthz" and not self._one_time):
+        if path in ("/login", TIMER_PATH) or path.startswith("/static/") or (path == "/healthz" and not self._one_time):
             return Access(read_only=True)
         access = await run_in_threadpool(self._identify, request)
-        if access.read_only and request.method not in SAFE_METHODS and path != "/logout":
+        if access.is_timer and not f"{path}/".startswith(f"{DEVICES_PATH}/{access.name}/"):
+            detail = f"The token {access.name!r} allows only timing, as the device of that name."
+            raise Refusal(
+                403, "timer_only", detail, f"Start the timer with --name {access.name}, or use another token."
+            )
+        is_reading = request.method in SAFE_METHODS and not path.startswith(f"{DEVICES_PATH}/")
+        if access.read_only and not is_reading and path != "/logout":
             raise Refusal(403, "read_only", f"The token {access.name!r} may only read.", "Use a read-write token.")
         return access
 
@@ -105,7 +113,7 @@ class AccessGate:
         if token is None:
             remedy = "Make one on the server with `prunery token create NAME`; send it as `Authorization: Bearer ...`."
             raise Refusal(401, "token_required", "This server needs a valid token.", remedy)
-        return Access(token.name, token.read_only, find_token)
+        return Access(token.name, token.read_only, find_token, token.timer)
 
 
 @router.post("/login")
@@ -140,7 +148,7 @@ def log_out(request: Request, response: Response, backend: BackendDep) -> None:
 def _start_login(backend: Backend, secret: str) -> str | None:
     with backend.database.even_if_full(), backend.database.write() as db:
         token = tokens.token_by_secret(db, secret)
-        return tokens.start_login(db, token) if token else None
+        return tokens.start_login(db, token) if token and not token.timer else None
 
 
 def _csrf_token(login: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from service import dashboard
-from service.api import access, events, exports, jobs, monitoring, uploads
+from service.api import access, devices, events, exports, jobs, monitoring, uploads
 from service.api.body_limits import BodyLimits
 from service.api.one_time import OneTimeSecrets
 from service.api.problems import MEDIA_TYPE, handle_errors
@@ -48,6 +48,7 @@ def create_app(backend: Backend, one_time: OneTimeSecrets | None = None) -> Fast
         app.include_router(router, prefix="/api/v1")
     app.include_router(monitoring.router)
     app.include_router(access.router)
+    app.include_router(devices.router)
     handle_errors(app)
     app.include_router(exports.router)
     dashboard.install(app)

@@ -1,9 +1,10 @@
-"""Exporting a job's trials as CSV or as an Optuna study, and its result's parts as CSV."""
+"""Exporting a job's trials as CSV or as an Optuna study, and its result as a page or its parts as CSV."""
 
 from fastapi import APIRouter, Response
 
 from service import queries
 from service.refusals import Refusal
+from service.reporting.html_report import render_report
 from service.reporting.spreadsheet import parts_csv, trials_csv
 from service.reporting.studies import study_journal
 from service.route_parameters import BackendDep
@@ -26,6 +27,17 @@ def download_parts(backend: BackendDep, job_id: str) -> Response:
     with backend.database.read() as db:
         job = queries.job_detail(db, job_id)
     return _attachment(parts_csv(job.parts).encode(), "text/csv", "parts.csv")
+
+
+@router.get("/report.html", responses={200: {"content": {"text/html": {}}}})
+def download_report(backend: BackendDep, job_id: str) -> Response:
+    """The report of the best so far, also where it has not been verified and `/best` has none."""
+    with backend.database.read() as db:
+        job, trials = queries.job_detail(db, job_id), queries.all_trials(db, job_id)
+        _, preparation = queries.search_inputs(db, job_id)
+    if job.best is None or preparation is None:
+        raise Refusal(409, "no_result", "The job has no result.", "Wait for its first trial.")
+    return _attachment(render_report(job.best, preparation, trials, job.name).encode(), "text/html", "report.html")
 
 
 @router.get("/study.log", responses={200: {"content": {"application/octet-stream": {}}}})

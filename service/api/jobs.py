@@ -8,13 +8,26 @@ from fastapi import APIRouter, Header, Query
 from fastapi.responses import StreamingResponse
 
 from search.records import Status
-from service import queries
+from service import cleaning, queries
 from service.api.uploads import free_files
-from service.jobs import actions
+from service.jobs import actions, conversions
 from service.records import File
 from service.refusals import Refusal
 from service.route_parameters import BackendDep, IdCursor, Limit, NumberCursor, TrialNumber
-from service.schemas import ExtendRequest, Id, Job, JobRequest, JobSummary, JobTrial, LogLine, Name, Page
+from service.schemas import (
+    Cleaned,
+    CleanRequest,
+    ConvertRequest,
+    ExtendRequest,
+    Id,
+    Job,
+    JobRequest,
+    JobSummary,
+    JobTrial,
+    LogLine,
+    Name,
+    Page,
+)
 from service.state.backend import Backend
 from service.state.tables import OPEN
 
@@ -56,11 +69,26 @@ def get_job(job_id: str, backend: BackendDep) -> Job:
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(job_id: str, backend: BackendDep) -> None:
-    """Stops the job if it is running, and frees the files that nothing else uses."""
+def delete_job(job_id: str, backend: BackendDep, uploads: bool = False) -> None:
+    """Stops the job if it is running. With `uploads`, its model and data go too, unless another job uses them."""
     with backend.database.even_if_full():
-        actions.delete_job(backend, job_id)
+        cleaning.delete_job(backend, job_id, uploads)
         free_files(backend)
+
+
+@router.post("/clean")
+def clean_jobs(request: CleanRequest, backend: BackendDep) -> Cleaned:
+    """Delete the jobs that ended that long ago, and the old uploads that no other job uses."""
+    with backend.database.even_if_full():
+        cleaned = cleaning.clean(backend, request)
+        free_files(backend)
+    return cleaned
+
+
+@router.post("/{job_id}/convert", status_code=202)
+def convert_job(job_id: str, request: ConvertRequest, backend: BackendDep) -> Job:
+    """A new job, which builds and verifies this one's weights for another runtime or precision, with no search."""
+    return get_job(conversions.convert(backend, job_id, request), backend)
 
 
 @router.post("/{job_id}/cancel")
@@ -131,7 +159,11 @@ def _download(backend: Backend, files: list[File], name: str, prefix: str = "") 
         "Cache-Control": "private, no-cache",
     }
     media_type = MEDIA_TYPES.get(PurePosixPath(name).suffix, "application/octet-stream")
-    return StreamingResponse(_chunks(backend.store.open(file.sha256)), headers=headers, media_type=media_type)
+    return stream_object(backend, file.sha256, headers, media_type)
+
+
+def stream_object(backend: Backend, sha256: str, headers: dict[str, str], media_type: str) -> StreamingResponse:
+    return StreamingResponse(_chunks(backend.store.open(sha256)), headers=headers, media_type=media_type)
 
 
 def _chunks(source: BinaryIO) -> Iterator[bytes]:

@@ -22,7 +22,7 @@ from service.state.backend import Backend
 from service.state.fleet import device_kind, live_workers
 from service.state.tables import OPEN, JobRow, TaskRow
 
-METHODS = ("GET", "HEAD", "POST", "DELETE")
+METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 logger = logging.getLogger(__name__)
 router = APIRouter(tags=["operations"])
 
@@ -77,7 +77,8 @@ class RequestObserver:
         self._seconds.labels(method, route).observe(seconds)
         token = getattr(scope.get("state", {}).get("access"), "name", None)
         fields = {"method": method, "path": scope["path"], "status": status, "ms": round(seconds * 1e3), "token": token}
-        logger.log(logging.DEBUG if method == "GET" and status < 400 else logging.INFO, "Request", extra=fields)
+        is_routine = method == "GET" or route in ("connect_device", "answer_measurement")
+        logger.log(logging.DEBUG if is_routine and status < 400 else logging.INFO, "Request", extra=fields)
 
 
 class _StateCollector(Collector):

@@ -89,7 +89,8 @@ def delete_dataset(dataset_id: str, backend: BackendDep) -> None:
 def free_files(backend: Backend) -> None:
     """Best effort: the workers' periodic garbage collection removes whatever this misses."""
     with suppress(StoreError):
-        backend.files.collect(limit=500)
+        backend.files.collect(limit=5000)
+    backend.database.shrink()
 
 
 async def _receive(backend: Backend, kind: UploadKind, request: Request) -> str:

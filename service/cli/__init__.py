@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from prunery.errors import InputError, PruneryError
-from service.cli import checking, jobs, offline, searching, serving
+from service.cli import checking, housekeeping, jobs, offline, searching, serving
 from service.cli.output import EXIT_BAD_INPUT, EXIT_FAILED, print_error
 from service.disk_space import disk_full, is_disk_full
 
@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 for command in (
     *(searching.run, checking.check, offline.prune, offline.inspect, searching.demo),
-    *(jobs.jobs, jobs.download, jobs.cancel),
+    *(jobs.jobs, jobs.download, jobs.cancel, jobs.extend, jobs.convert, housekeeping.delete, housekeeping.clean),
     *(serving.serve, serving.worker, serving.backup),
 ):
     app.command()(command)

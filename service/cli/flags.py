@@ -60,7 +60,7 @@ Precision = Annotated[
 ]
 LatencyDevice = Annotated[Text, _time("Default: cpu.", metavar="cpu|cuda")]
 Dtype = Annotated[Text, _time("float32 (the default), float16 or bfloat16: what both models run in.", metavar="NAME")]
-TimedOn = Annotated[Text, _time("The workers that measure latency, if not those of --device.", metavar="KIND")]
+TimedOn = Annotated[Text, _time("A connected device's name, or the workers that measure latency.", metavar="NAME")]
 Batch = Annotated[int | None, _time("Default: 1.")]
 Threads = Annotated[int | None, _time("Default: 1.")]
 

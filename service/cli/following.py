@@ -19,17 +19,15 @@ def follow(job: Job, destination: Destination, *, as_json: bool, owned: bool, lo
     """The exit code. An `owned` job runs on this command's own workers, so it cannot outlive the command."""
     out = destination.folder
     try:
-        job.wait()
+        wait_or_cancel(job) if owned else job.wait()
     except KeyboardInterrupt:
-        if not owned:
-            echo_stderr(f"Detached. The job carries on: {job.url}")
-            resume = shlex.join(["prunery", "download", job.id, "--wait", "--out", str(out), *location])
-            cancel = shlex.join(["prunery", "cancel", job.id, *location])
-            echo_stderr(f"Return to it with `{resume}`, or stop it with `{cancel}`.")
-            raise typer.Exit(EXIT_FAILED) from None
-        echo_stderr("Cancelling")
-        if job.refresh().status in ("queued", "running"):
-            job.cancel()
+        if owned:
+            raise
+        echo_stderr(f"Detached. The job carries on: {job.url}")
+        resume = shlex.join(["prunery", "download", job.id, "--wait", "--out", str(out), *location])
+        cancel = shlex.join(["prunery", "cancel", job.id, *location])
+        echo_stderr(f"Return to it with `{resume}`, or stop it with `{cancel}`.")
+        raise typer.Exit(EXIT_FAILED) from None
     if job.status != "succeeded" and not job.state["files"]:
         raise ServerError("cancelled", f"Job {job.id} was cancelled before its first result.", "Run it again.")
     with saving(job, out, location):
@@ -39,6 +37,15 @@ def follow(job: Job, destination: Destination, *, as_json: bool, owned: bool, lo
         echo_stderr("The job was cancelled. This is its best model so far.", "yellow")
         return EXIT_FAILED
     return exit_code(result.verdict)
+
+
+def wait_or_cancel(job: Job) -> None:
+    try:
+        job.wait()
+    except KeyboardInterrupt:
+        echo_stderr("Cancelling")
+        if job.refresh().status in ("queued", "running"):
+            job.cancel()
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def prune(
         remedy = f"Did you mean {ratio / 100:g}?" if 1 < ratio < 100 else "Give a ratio such as 0.3."
         raise InputError("invalid_spec", f"--ratio is the share to remove, from 0 to below 1, not {ratio:g}.", remedy)
     options = build_spec(JobSpec, spec, context.params)
-    require_runtime(options)
+    require_runtime(options.latency.runtime)
     destination = Destination(out, overwrite, [model])
     destination.check(expected_files(model, options.latency.runtime))
     with model_file(model, input_shape) as path, destination.staged() as scratch:

@@ -106,7 +106,7 @@ def run(
     request = options.model_dump(mode="json", exclude_unset=True)
     is_local = remote_url(server, home) is None
     if is_local:
-        require_runtime(options)
+        require_runtime(options.latency.runtime)
     destination = checked_destination(out, overwrite, model, data, {"validation": val, "test": test, "spec": request})
     for path in filter(None, (data, val, test)):
         existing(path)

@@ -51,15 +51,16 @@ def backup(
 def create(
     name: TokenName,
     read_only: Annotated[bool, typer.Option("--read-only", help="Allow only looking and downloading.")] = False,
+    timer: Annotated[bool, typer.Option("--timer", help="Allow only timing, as the device of this name.")] = False,
     home: flags.Home = None,
     as_json: flags.Json = False,
 ) -> None:
     """Make a token and print it."""
     from service.tokens import create_token
 
-    secret = create_token(Settings.load(home=home), name, read_only=read_only)
+    secret = create_token(Settings.load(home=home), name, read_only=read_only, timer=timer)
     if as_json:
-        print_json({"name": name, "read_only": read_only, "token": secret})
+        print_json({"name": name, "read_only": read_only, "timer": timer, "token": secret})
     else:
         echo(secret)
         echo_stderr("It is shown only now. Clients read it from PRUNERY_TOKEN.")
@@ -75,7 +76,12 @@ def list_(home: flags.Home = None, as_json: flags.Json = False) -> None:
         print_json([token.model_dump(mode="json") for token in tokens])
         return
     rows = [
-        [t.name, "read-only" if t.read_only else "full", f"{t.created_at.astimezone():%Y-%m-%d %H:%M}"] for t in tokens
+        [
+            t.name,
+            "timer" if t.timer else "read-only" if t.read_only else "full",
+            f"{t.created_at.astimezone():%Y-%m-%d %H:%M}",
+        ]
+        for t in tokens
     ]
     print_table(["Name", "Access", "Created"], rows)
 

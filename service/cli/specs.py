@@ -11,7 +11,6 @@ from prunery._client import overlay
 from prunery.errors import InputError
 from pruning.data.text.mappings import parse_mapping
 from pruning.runtimes import runtimes
-from search.spec import JobSpec
 from service.reporting.spec_flags import SPEC_FIELDS
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -32,9 +31,16 @@ def build_spec(kind: type[Checked], file: Path | None, flags: Mapping[str, Any])
         raise InputError("invalid_spec", "\n".join(causes), "Correct it. --help lists the options.") from None
 
 
-def require_runtime(spec: JobSpec) -> None:
-    """Refuse a spec whose runtime this machine lacks."""
-    name = spec.latency.runtime
+def checked_flags(kind: type[Checked], **flags: Any) -> Checked:
+    try:
+        return kind(**flags)
+    except ValidationError as error:
+        causes = [_explain(problem, {name: _flag(name) for name in flags}, None) for problem in error.errors()]
+        raise InputError("invalid_spec", "\n".join(causes), "Correct it. --help lists the options.") from None
+
+
+def require_runtime(name: str) -> None:
+    """Refuse a runtime that this machine lacks."""
     if remedy := runtimes()[name].missing():
         raise InputError("runtime_missing", f"This machine cannot run the runtime {name}.", remedy)
 

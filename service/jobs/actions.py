@@ -1,21 +1,21 @@
-"""What users may do to a job: submit, cancel, extend and delete it."""
+"""What users may do to a job: submit, cancel and extend it."""
 
 import logging
 import time
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
 from service.jobs.ending import end_if_cancelled
 from service.jobs.idempotency import as_stored, earlier_job
 from service.jobs.rows import cancel_open_tasks, lock_job, write_log
+from service.jobs.timers import on_its_timer
 from service.refusals import Refusal, not_found
 from service.schemas import ExtendRequest, JobRequest
 from service.state.backend import Backend
 from service.state.database import advisory_lock, now
-from service.state.files import release_files
-from service.state.tables import OPEN, JobRow, TaskRow, UploadRow, new_id
+from service.state.tables import OPEN, JobRow, UploadRow, new_id
 
 _CANCEL_POLL_SECONDS = 0.2
 logger = logging.getLogger(__name__)
@@ -32,7 +32,8 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
             for field in ("model", "dataset", "validation", "test")
             if (upload_id := getattr(request, field))
         }
-        _check_room(backend, db)
+        check_room(backend, db)
+        timer, spec = on_its_timer(db, request.timed_on, request.spec())
         job = JobRow(
             id=new_id(),
             name=request.name or uploads["model"].name,
@@ -40,7 +41,8 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
             stage="waiting",
             device=request.device,
             timed_on=request.timed_on,
-            spec=request.spec().model_dump(mode="json"),
+            timer=timer,
+            spec=spec.model_dump(mode="json"),
             idempotency_key=idempotency_key,
             request=as_stored(request),
             owner=backend.owner,
@@ -57,7 +59,7 @@ def cancel(backend: Backend, job_id: str) -> None:
     """Returns when the job has ended. A fine-tune that is running first gets a moment to save its progress."""
     database = backend.database
     with database.even_if_full() as is_full, database.write() as db:
-        job = _existing(db, job_id)
+        job = existing_job(db, job_id)
         if job.status in OPEN and job.cancelled_at is None:
             job.cancelled_at = now(db)
             end_if_cancelled(db, job, can_save=not is_full)
@@ -66,21 +68,26 @@ def cancel(backend: Backend, job_id: str) -> None:
     while job.cancelled_at is not None:
         time.sleep(_CANCEL_POLL_SECONDS)
         with database.even_if_full() as is_full, database.write() as db:
-            end_if_cancelled(db, job := _existing(db, job_id), can_save=not is_full)
+            end_if_cancelled(db, job := existing_job(db, job_id), can_save=not is_full)
 
 
 def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
     with backend.database.write() as db:
-        job = _existing(db, job_id)
+        job = existing_job(db, job_id)
         if job.error and job.error["kind"] == "input":
             remedy = "Correct the input, and submit a new job."
             raise Refusal(409, "job_failed", f"The job cannot go on: {job.error['detail']}", remedy)
+        if job.source:
+            remedy = f"Extend the job {job.source['job']}, and convert that again."
+            raise Refusal(409, "no_search", "The job is a conversion, and has no search to carry on.", remedy)
         budget = _raised_budget(job, more)
         job.spec = job.spec | {"budget": budget.model_dump()}
+        # A private server's workers take only its own jobs, and the one that began this job has gone.
+        job.owner = job.owner if job.status in OPEN else backend.owner
         job.round += 1
         job.cancelled_at = job.expected_end = None
         if job.status not in OPEN:
-            _check_room(backend, db)
+            check_room(backend, db)
             job.status, job.error, job.finished_at = "queued", None, None
         if job.stage in ("verifying", "done"):
             cancel_open_tasks(db, job)
@@ -90,15 +97,7 @@ def extend(backend: Backend, job_id: str, more: ExtendRequest) -> None:
         backend.queues.enqueue_advance(db, job.id)
 
 
-def delete_job(backend: Backend, job_id: str) -> None:
-    """A worker that is running one of its tasks stops at its next heartbeat."""
-    with backend.database.write() as db:
-        _existing(db, job_id)
-        release_files(db, select(TaskRow.id).where(TaskRow.job_id == job_id))
-        db.execute(delete(JobRow).where(JobRow.id == job_id))
-
-
-def _existing(db: Session, job_id: str) -> JobRow:
+def existing_job(db: Session, job_id: str) -> JobRow:
     job = lock_job(db, job_id) if job_id.isalnum() else None
     if job is None:
         raise not_found("job", job_id)
@@ -116,7 +115,7 @@ def _usable_upload(db: Session, field: str, upload_id: str) -> UploadRow:
     return upload
 
 
-def _check_room(backend: Backend, db: Session) -> None:
+def check_room(backend: Backend, db: Session) -> None:
     limit = backend.settings.max_queued_jobs
     if db.scalars(select(func.count()).where(JobRow.status.in_(OPEN))).one() >= limit:
         remedy = "Wait for some to end, cancel some, or raise PRUNERY_MAX_QUEUED_JOBS."

@@ -72,7 +72,6 @@ def record_ranking(db: Session, job: JobRow, ranking: Ranking) -> None:
         return
     job.runs_ranked, job.front = ranking.runs_ended, ranking.front
     next_revision(job)
-    # A verified result stays until another has been verified.
-    if ranking.best_run not in (None, job.best_run) and not (job.best and job.best["verified"]):
+    if ranking.best_run not in (None, job.best_run) and not job.is_verified:
         task = db.scalars(select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.run == ranking.best_run)).one()
         job.best_run, job.best_task_id, job.best = task.run, task.id, task.report

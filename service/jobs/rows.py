@@ -48,6 +48,11 @@ def search_inputs(job: JobRow) -> tuple[JobSpec, Preparation]:
     return JobSpec.model_validate(job.spec), Preparation.model_validate(job.preparation)
 
 
+def prepare_task_id(db: Session, job: JobRow) -> str:
+    own = (TaskRow.job_id == job.id, TaskRow.run.is_(None), TaskRow.kind == "prepare", TaskRow.status == "succeeded")
+    return db.scalars(select(TaskRow.id).where(*own)).one()
+
+
 def open_tasks(db: Session, job: JobRow) -> Sequence[TaskRow]:
     # Filtering by job here would make the database walk all its thousands of ended tasks.
     open_ids = db.execute(select(TaskRow.id, TaskRow.job_id).where(TaskRow.status.in_(OPEN)))
@@ -64,16 +69,19 @@ def cancel_open_tasks(db: Session, job: JobRow) -> None:
 
 def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
     """Raise the job's revision, so that event streams notice, and rebuild the row of the task's trial."""
-    revision = next_revision(job)
-    if task.trial is None:
-        return
-    of_trial = select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.trial == task.trial)
+    next_revision(job)
+    if task.trial is not None:
+        publish_trial(db, job, task.trial)
+
+
+def publish_trial(db: Session, job: JobRow, number: int) -> None:
+    of_trial = select(TaskRow).where(TaskRow.job_id == job.id, TaskRow.trial == number)
     tasks = sorted(db.scalars(of_trial), key=lambda own: own.run or 0)
     runs = [run_of(own) for own in tasks]
-    trial = trial_of(*search_inputs(job), runs)
-    row = db.get(TrialRow, (job.id, task.trial))
+    trial = trial_of(*search_inputs(job), runs, job.best_run if job.is_verified else None)
+    row = db.get(TrialRow, (job.id, number))
     if row is None:
-        row = TrialRow(job_id=job.id, number=task.trial)
+        row = TrialRow(job_id=job.id, number=number)
         job.trials_started += 1
     if row.finished_at is None and (trial.status == "failed" or trial.run is not None):
         job.trials_finished += 1
@@ -83,7 +91,7 @@ def publish_change(db: Session, job: JobRow, task: TaskRow) -> None:
         results = [*results, trial.model_dump(include=RESULT_FIELDS) | {"elapsed_seconds": job.elapsed}]
     if results is not before["results"] or (trial.status not in OPEN and row.finished_at is None):
         row.finished_at, row.elapsed = now(db), job.elapsed
-    row.revision = revision
+    row.revision = job.revision
     row.task_id = next((own.id for own in tasks if own.run == trial.run), None)
     row.lock_wait = sum(run.outcome.lock_wait_seconds for run in runs if run.outcome)
     row.figures = trial.model_dump(exclude=DETAIL_FIELDS) | {"results": results}

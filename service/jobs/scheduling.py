@@ -6,6 +6,7 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from search import conversion
 from search.forecast import expected_end
 from search.policy import schedule
 from search.runs import Finish, Run, Step, Wait
@@ -13,6 +14,7 @@ from service.failures import failure, failure_of
 from service.jobs.checkpoints import release_earlier_slices
 from service.jobs.ending import end_if_cancelled, end_job
 from service.jobs.history import History, rank, read_history, record_ranking
+from service.jobs.reuse import reuse_preparation
 from service.jobs.rows import cancel_open_tasks, lock_job, next_revision, publish_change, write_log
 from service.state.backend import Backend
 from service.state.database import OUTAGES
@@ -60,7 +62,8 @@ def _take_step(backend: Backend, job_id: str) -> bool:
     ranking = rank(history) if runs_ended > seen.runs_ranked else None
     decision: Step | Wait | Finish = Wait()
     if history.open_runs < slots:
-        decision = schedule.decide(history.state(seen.elapsed, slots))
+        decide = conversion.decide if history.preparation.conversion else schedule.decide
+        decision = decide(history.state(seen.elapsed, slots))
     if isinstance(decision, Wait) and not history.open_runs:
         raise RuntimeError("The search waits, but no run is open")
     if ranking is None and isinstance(decision, Wait):
@@ -96,6 +99,8 @@ def _start(backend: Backend, job_id: str) -> bool:
         if failed := [upload for upload in uploads if upload.status == "failed"]:
             end_job(db, job, "failed", failed[0].error)
         elif all(upload.status == "ready" for upload in uploads):
+            if not job.source and reuse_preparation(db, job, uploads):
+                return True
             job.stage = "preparing"
             next_revision(job)
             backend.queues.add_task(db, "prepare", needs_of(job, timed=True), job_id=job.id)
@@ -108,6 +113,8 @@ def _queue_run(backend: Backend, db: Session, job: JobRow, history: History, ste
     job.runs_started += 1
     runs = [*history.runs, Run(step=step, status="queued")]
     job.expected_end = expected_end(replace(history, runs=runs).state(step.clock, slots))
+    if not history.runs and job.expected_end:
+        write_log(db, job, f"The job should take about {max(1, round(job.expected_end / 60))} min in all.")
     before = history.runs[-1].step.clock if history.runs else 0
     yields = step.clock // TURN_SECONDS > before // TURN_SECONDS
     columns = {"job_id": job.id, "run": step.index, "trial": step.trial, "step": step.model_dump()}

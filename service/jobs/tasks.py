@@ -7,7 +7,15 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from service.jobs.ending import end_job
-from service.jobs.rows import advance_clock, lock_job, open_tasks, publish_change, write_log
+from service.jobs.rows import (
+    advance_clock,
+    lock_job,
+    next_revision,
+    open_tasks,
+    publish_change,
+    publish_trial,
+    write_log,
+)
 from service.records import File
 from service.state.backend import Backend
 from service.state.database import now
@@ -86,7 +94,10 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
     advance_clock(backend, db, job)
     if task.kind == "prepare":
         job.stage, job.preparation, job.hardware = "searching", result.value, result.value["hardware"]
-        write_log(db, job, f"The search begins, with latency measured on {job.hardware}.")
+        release_files(db, [job.id])
+        write_log(
+            db, job, f"The {'conversion' if job.source else 'search'} begins, with latency measured on {job.hardware}."
+        )
     elif task.kind == "run":
         task.outcome, task.report = result.value, result.report
         job.runs_ended += 1
@@ -94,7 +105,11 @@ def succeed(backend: Backend, db: Session, task: TaskRow, job: JobRow | None, re
             steps, metric = piece["trained"]["steps"], result.value["metric"]
             write_log(db, job, f"{describe(task)} scores {metric:.4g} on the validation data after {steps} steps.")
     else:
+        former = job.best_trial
         job.best_run, job.best_task_id, job.best = (task.step or {})["winner"], task.id, result.value
+        for number in {former, job.best_trial} - {None}:
+            next_revision(job)
+            publish_trial(db, job, number or 0)
         job.runs_ranked = job.runs_ended
         end_job(db, job, "succeeded")
     publish_change(db, job, task)

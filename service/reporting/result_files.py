@@ -12,6 +12,7 @@ PURPOSES = {
     "model.onnx.data": "The weights of model.onnx; keep them in one folder",
     "model.xml": "For OpenVINO",
     "model.bin": "The weights of model.xml; keep them in one folder",
+    "model.pte": "For ExecuTorch, with XNNPACK",
     "model.inductor.pt2": "Compiled for the hardware that it was timed on",
     "pretrained.zip": "Unzip it for from_pretrained in transformers",
     "weights.safetensors": "The remaining tensors",
@@ -29,6 +30,10 @@ _LOADERS = {
         "import openvino\ncore = openvino.Core()\n"
         'saved = dict(core.read_model("model.xml").get_rt_info().items())\n'
         'model = core.compile_model("model.xml", "CPU", saved.get("runtime_options", {}))'
+    ),
+    "model.pte": (
+        "from executorch.runtime import Runtime\n"
+        'model = Runtime.get().load_program("model.pte").load_method("forward")  # model.execute([x])'
     ),
     "model.inductor.pt2": 'import torch._inductor\nmodel = torch._inductor.aoti_load_package("model.inductor.pt2")',
 }

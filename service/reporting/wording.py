@@ -16,11 +16,18 @@ from search.trials import Trial
 MISSING = "\N{EN DASH}"
 STAGES = ("Repaired", "Fine-tuned")
 """By a trial's `fine_tuned`."""
-ORIGINS = {"uniform": "Uniform cut", "allocated": "Allocation", "optuna": "Optuna", "int8": "int8 alone"}
+ORIGINS = {
+    "uniform": "Uniform cut",
+    "allocated": "Allocation",
+    "optuna": "Optuna",
+    "int8": "int8 alone",
+    "converted": "Another job",
+}
 _RUNTIME_LABELS = {
     "torch": "PyTorch",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "executorch": "ExecuTorch",
     "inductor": "Compiled PyTorch",
 }
 

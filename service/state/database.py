@@ -71,6 +71,18 @@ class Database:
                         with suppress(*OUTAGES), self.engine.connect() as connection:
                             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def shrink(self) -> None:
+        """Give SQLite's empty pages back to the disk, if they are many. It is no harm if others are using it."""
+        if not self.is_sqlite:
+            return
+        with suppress(*OUTAGES), self._writer, self.engine.connect() as connection:
+            free, pages = (
+                connection.exec_driver_sql(f"PRAGMA {name}_count").scalar_one() for name in ("freelist", "page")
+            )
+            if free > pages / 10:
+                connection.exec_driver_sql("VACUUM")
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def blame_disk(self, error: BaseException) -> ServerError | None:
         """The error to give if a full disk is why the database failed. SQLite often says only "disk I/O error"."""
         is_full = is_disk_full(error) or (self.folder is not None and not has_room(self.folder))

@@ -105,6 +105,30 @@ def set_owner(db: Session, reserved: Collection[str], owner_id: str | None) -> N
         db.execute(ownerless.values(owner_id=owner_id, expires_at=None if owner_id else 0))
 
 
+def share_files(
+    db: Session, owner_id: str | None, new_owner_id: str, *only: ColumnElement[bool], folder: str = ""
+) -> int:
+    """Returns how many. The caller must keep the first owner from being deleted meanwhile."""
+    files = files_of(db, [owner_id], *only)[owner_id]
+    db.add_all(
+        FileRow(id=new_id(), owner_id=new_owner_id, name=folder + file.name, size=file.size, sha256=file.sha256)
+        for file in files
+    )
+    return len(files)
+
+
+def unshared_bytes(db: Session, owner_ids: Collection[str]) -> int:
+    """The size of the objects that only these owners name."""
+    leaving, sizes, staying = set(owner_ids), {}, set()
+    owned = select(FileRow.owner_id, FileRow.sha256, FileRow.size).where(FileRow.owner_id.is_not(None))
+    for owner_id, sha256, size in db.execute(owned):
+        if owner_id in leaving:
+            sizes[sha256] = size
+        else:
+            staying.add(sha256)
+    return sum(size for sha256, size in sizes.items() if sha256 not in staying)
+
+
 def release_files(db: Session, owner_ids: Collection[str] | Select[str], *only: ColumnElement[bool]) -> None:
     db.execute(update(FileRow).where(FileRow.owner_id.in_(owner_ids), *only).values(owner_id=None, expires_at=0))
 

@@ -1,5 +1,6 @@
 """Which workers are there, and which of them can run what."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from sqlalchemy.orm import Session, object_session
 
 from pruning.cards import MODEST_CARD, Card, Cards
 from service.state.database import full_disk_notice, now
+from service.state.devices import waiting_for_device
 from service.state.tables import JobRow, WorkerRow
 
 
@@ -22,6 +24,8 @@ class Needs:
     runtime: str | None = None
     owner: str | None = None
     """The private server whose workers may take it, beside those that serve everyone."""
+    timer: str | None = None
+    """The device that must be connected."""
 
     def met_by(self, worker: WorkerRow) -> bool:
         return self.is_open_to(worker) and self.has_runtime(worker) and self.has_hardware(worker)
@@ -63,6 +67,8 @@ def device_kind(device: str) -> str:
 def needs_of(job: JobRow, timed: bool) -> Needs:
     """An untimed run needs the runtime too, since it builds and scores an int8 file."""
     latency = job.spec["latency"]
+    if timed and job.timer:
+        return Needs(job.device, runtime=latency["runtime"], owner=job.owner, timer=job.timer)
     if timed:
         return Needs(job.timed_on or job.device, latency["device"], job.hardware, latency["runtime"], job.owner)
     return Needs(job.device, runtime=latency["runtime"], owner=job.owner)
@@ -91,7 +97,9 @@ def cards_for(job: JobRow, workers: Sequence[WorkerRow]) -> Cards:
 
 
 def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
-    if (db := object_session(job)) and (notice := full_disk_notice(db)):
+    if (db := object_session(job)) and (notice := waiting_for_device(db, job)):
+        return notice
+    if db and (notice := full_disk_notice(db)):
         return f"{notice} The job goes on once there is room: delete old jobs, or free space in another way."
     for timed in (True, False) if job.spec["fine_tune"] else (True,):
         needs = needs_of(job, timed)
@@ -103,6 +111,15 @@ def waiting_for(job: JobRow, workers: Sequence[WorkerRow]) -> str | None:
                 f"Waiting for a worker that has the runtime {needs.runtime}, which the one on {lacking.host} lacks. "
                 f"{remedy} Then start the worker again."
             )
+        if (
+            timed
+            and job.timed_on
+            and job.hardware is None
+            and job.timed_on.lower() not in ("cpu", "cuda")
+            and not job.timer
+        ):
+            connect = f"`python timer.py URL --name {shlex.quote(job.timed_on)}`"
+            return f"Waiting for a device named {job.timed_on}, or {needs}. On the device, run {connect}."
         return f"Waiting for {needs}. Start one with `prunery worker{' --device cuda' * needs.wants_gpu}`."
     return None
 

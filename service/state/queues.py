@@ -16,8 +16,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from service.state.database import Database
+from service.state.devices import live_devices
 from service.state.fleet import Needs, device_kind, live_workers
-from service.state.tables import OPEN, TaskKind, TaskRow, WorkerRow, new_id
+from service.state.tables import OPEN, DeviceRow, TaskKind, TaskRow, WorkerRow, new_id
 
 APPLICATION = "prunery"
 # Pinned, so that an upgrade picks up waiting work. A workflow whose steps change needs a new name instead.
@@ -73,7 +74,7 @@ class Queues:
     def dispatch(self, db: Session, task: TaskRow, yields: bool = False) -> None:
         """Queue the task afresh. Any earlier workflow for it finds another id in the row, and does nothing."""
         task.queue = task.workflow_id = None
-        task.queue = choose_queue(Needs(**task.needs), live_workers(db), queue_lengths(db))
+        task.queue = choose_queue(Needs(**task.needs), live_workers(db), queue_lengths(db), live_devices(db))
         if task.queue is not None:
             # Within a priority the first come is the first served. A job keeps no more tasks open than it has
             # workers, and `yields` when its turn is over, so jobs take turns whatever their size.
@@ -94,7 +95,11 @@ def queue_lengths(db: Session) -> Counter[str | None]:
     return Counter(db.scalars(select(TaskRow.queue).where(TaskRow.status.in_(OPEN))))
 
 
-def choose_queue(needs: Needs, workers: Sequence[WorkerRow], lengths: Counter[str | None]) -> str | None:
+def choose_queue(
+    needs: Needs, workers: Sequence[WorkerRow], lengths: Counter[str | None], devices: Sequence[DeviceRow] = ()
+) -> str | None:
     """Among the queues whose workers fit, the one with the fewest tasks per worker. A GPU wins a tie."""
+    if needs.timer and not any(each.name == needs.timer and needs.runtime in each.runtimes for each in devices):
+        return None
     sizes = Counter(worker.queue for worker in workers if needs.met_by(worker))
     return min(sizes, key=lambda queue: (lengths[queue] // sizes[queue], not queue.startswith("cuda")), default=None)

@@ -5,7 +5,7 @@ import secrets
 import time
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import BigInteger, Dialect, Double, ForeignKey, Index, MetaData, Text, TypeDecorator
+from sqlalchemy import BigInteger, Dialect, Double, ForeignKey, Index, MetaData, Text, TypeDecorator, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from search.records import Status
@@ -51,6 +51,7 @@ class Row(DeclarativeBase):
         float: Double,
         dict[str, Any]: JsonText,
         list[int]: JsonText,
+        list[str]: JsonText,
     }
 
 
@@ -85,7 +86,13 @@ class JobRow(Row):
     test_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"), index=True)
     device: Mapped[str | None]
     timed_on: Mapped[str | None]
+    timer: Mapped[str | None]
+    """The connected device that `timed_on` names, if it names one and not a kind of worker."""
     spec: Mapped[dict[str, Any]]
+    source: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """For a conversion: the `job` and `trial` that it comes from, with their `plan` and `preparation`."""
+    preparation_key: Mapped[str | None] = mapped_column(index=True)
+    """Equal for jobs that would measure the same before their search."""
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     """As it was submitted, but for its name. The spec changes when the job is extended."""
@@ -124,6 +131,16 @@ class JobRow(Row):
 
     model: Mapped[UploadRow] = relationship(foreign_keys=model_id)
     dataset: Mapped[UploadRow] = relationship(foreign_keys=dataset_id)
+
+    @property
+    def best_trial(self) -> int | None:
+        """The one that every page, download and export names. Its files are those of `best_task_id`."""
+        return self.best["trial"] if self.best else None
+
+    @property
+    def is_verified(self) -> bool:
+        """A verified result stays the best until another has been verified, whatever an extension finds."""
+        return bool(self.best and self.best["verified"])
 
     @property
     def upload_ids(self) -> dict[str, str]:
@@ -194,7 +211,7 @@ class FileRow(Row):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     owner_id: Mapped[str | None] = mapped_column(index=True)
-    """An upload or a task; null while the object is being written, and once it is released."""
+    """An upload, a task or a conversion; null while the object is being written, and once it is released."""
     expires_at: Mapped[float | None] = mapped_column(index=True)
     name: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
@@ -227,12 +244,46 @@ class WorkerRow(Row):
         return sorted(name for name, remedy in self.runtimes.items() if remedy is None)
 
 
+class DeviceRow(Row):
+    """A user's own device. The row stays when its timer stops, so that a job can wait for it."""
+
+    __tablename__ = "devices"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    session: Mapped[str]
+    """Chosen by the timer that connected last."""
+    hardware: Mapped[str]
+    runtimes: Mapped[list[str]]
+    seen_at: Mapped[float]
+    lost_at: Mapped[float]
+
+    @property
+    def label(self) -> str:
+        """As a report's `hardware`."""
+        return f"{self.hardware} ({self.name})"
+
+
+class MeasurementRow(Row):
+    """What a running task asks of a device."""
+
+    __tablename__ = "measurements"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    device: Mapped[str]
+    task_id: Mapped[str] = mapped_column(ForeignKey("tasks.id", ondelete="CASCADE"), index=True)
+    attempt: Mapped[int]
+    request: Mapped[dict[str, Any]]
+    answer: Mapped[dict[str, Any] | None]
+
+
 class TokenRow(Row):
     __tablename__ = "tokens"
 
     name: Mapped[str] = mapped_column(primary_key=True)
     sha256: Mapped[str] = mapped_column(unique=True)
     read_only: Mapped[bool]
+    timer: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """It allows only timing, as the device of its own name."""
     created_at: Mapped[float]
 
 

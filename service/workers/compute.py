@@ -17,6 +17,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from pruning.cards import Cards
+from pruning.plan import Plan
 from search.records import Preparation
 from search.runs import Run, Step
 from search.spec import JobSpec
@@ -29,10 +30,12 @@ ARGUMENT_PARSERS: dict[str, Callable[[Any], Any]] = {
     "spec": JobSpec.model_validate,
     "cards": Cards.model_validate,
     "preparation": Preparation.model_validate,
+    "plan": Plan.model_validate,
     "step": TypeAdapter(Step).validate_python,
     "runs": lambda runs: [Run.model_validate(run) for run in runs],
     **dict.fromkeys(
-        ("model", "data", "validation", "test", "prepared", "source", "resumed", "files", "path", "out"), Path
+        ("model", "data", "validation", "test", "prepared", "inherited", "source", "resumed", "files", "path", "out"),
+        Path,
     ),
 }
 
@@ -50,12 +53,20 @@ def serve_steps(connection: Connection, engine: str, device: str, threads: int |
         with sending:
             connection.send_bytes(json.dumps(message).encode())
 
+    def ask_device(order: dict[str, Any]) -> dict[str, Any]:
+        send(order=order)
+        return requests.get()["answer"]
+
     while True:
         request = requests.get()
         try:
             steps = import_module(f"{engine}.steps")
             context = steps.StepContext(
-                device=device, threads=threads, progress=lambda line: send(line=line), should_stop=stop.is_set
+                device=device,
+                threads=threads,
+                progress=lambda line: send(line=line),
+                should_stop=stop.is_set,
+                ask_device=ask_device if request["has_device"] else None,
             )
             send(value=_call(steps, request["step"], request["arguments"], context))
         except Exception as error:
@@ -75,9 +86,10 @@ def _receive(connection: Connection, requests: queue.SimpleQueue[dict[str, Any]]
             message = json.loads(connection.recv_bytes())
             if message == STOP:
                 stop.set()
-            else:
+                continue
+            if "step" in message:
                 stop.clear()
-                requests.put(message)
+            requests.put(message)
     finally:
         os.killpg(os.getpid(), signal.SIGKILL)
 

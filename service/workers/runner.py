@@ -5,6 +5,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -25,9 +26,10 @@ from service.state.database import OUTAGES
 from service.state.files import describe_folder, set_owner
 from service.state.store import StoreError, store_errors
 from service.state.tables import OPEN, JobRow, TaskRow, UploadRow
+from service.workers.device_link import DeviceLink
 from service.workers.registration import Registration
 from service.workers.supervisor import ComputeProcess, Interrupted, StepFailed
-from service.workers.workspace import Workspace
+from service.workers.workspace import StepCall, Workspace
 
 STORE_RETRY_SECONDS = 60
 T = TypeVar("T")
@@ -59,6 +61,7 @@ class Runner:
         self._stopping = threading.Event()
         self._released = threading.Event()
         self._attempt: Attempt | None = None
+        self._link: DeviceLink | None = None
         self._last_job: str | None = None
 
     def run(self, task_id: str, workflow_id: str) -> None:
@@ -83,7 +86,7 @@ class Runner:
                 if task is None or not tasks.is_current(task, attempt.task.attempt):
                     attempt.interrupted.set()
                 elif job:
-                    advance_clock(self._backend, db, job)
+                    advance_clock(self._backend, db, job, counts=not ((link := self._link) and link.away_since))
                     _write_lines(db, job, attempt)
                     if job.cancelled_at is not None:
                         attempt.cancelled.set()
@@ -151,9 +154,7 @@ class Runner:
             call = self._retry_store(attempt, partial(self._workspace.set_up, task, attempt.job, attempt.upload))
             if task.kind == "verify":
                 self._compute.stop()
-            value = self._compute.call(
-                call.step, call.arguments, call.seconds, attempt.interrupted, attempt.lines.append, attempt.cancelled
-            )
+            value = self._call(attempt, call)
             return self._store(attempt, value)
         except Interrupted:
             logger.info("Task interrupted", extra=about)
@@ -166,6 +167,18 @@ class Runner:
         except Exception as error:
             logger.exception("Task failed", extra=about)
             return StepFailed(failure_of(error), retry=True)
+
+    def _call(self, attempt: Attempt, call: StepCall) -> dict[str, Any]:
+        link = DeviceLink(self._backend, attempt.task, attempt.interrupted, partial(self._retry_store, attempt))
+        self._link, ask = link, link.ask if attempt.job and attempt.job.timer else None
+        try:
+            events = attempt.interrupted, attempt.lines.append, attempt.cancelled
+            return self._compute.call(call.step, call.arguments, call.seconds, *events, ask)
+        finally:
+            self._link = None
+            # What is not given up expires in a day.
+            with suppress(*OUTAGES):
+                link.close()
 
     def _store(self, attempt: Attempt, value: dict[str, Any]) -> StepResult:
         out = self._workspace.out

@@ -21,6 +21,7 @@ from service.workers.compute import STOP, serve_steps
 from service.workers.limits import thread_limit, usable_memory
 
 WATCH_SECONDS = 0.1
+Ask = Callable[[dict[str, Any]], dict[str, Any]]
 logger = logging.getLogger(__name__)
 
 
@@ -55,12 +56,14 @@ class ComputeProcess:
         interrupted: threading.Event,
         on_line: Callable[[str], None] = lambda line: None,
         stop: threading.Event | None = None,
+        ask_device: Ask | None = None,
     ) -> dict[str, Any]:
         """Run a step of the engine. Unless it ends in a result or a refusal of its input, the process is killed."""
         try:
             connection = self._connect()
-            connection.send_bytes(json.dumps({"step": step, "arguments": arguments}, default=os.fspath).encode())
-            reply = self._await_reply(connection, seconds, interrupted, on_line, stop)
+            request = {"step": step, "arguments": arguments, "has_device": ask_device is not None}
+            connection.send_bytes(json.dumps(request, default=os.fspath).encode())
+            reply = self._await_reply(connection, seconds, interrupted, on_line, stop, ask_device)
         except (EOFError, OSError, psutil.NoSuchProcess):
             raise StepFailed(self._crash(), retry=True) from None
         except BaseException:
@@ -106,6 +109,7 @@ class ComputeProcess:
         interrupted: threading.Event,
         on_line: Callable[[str], None],
         stop: threading.Event | None,
+        ask_device: Ask | None,
     ) -> dict[str, Any]:
         deadline = time.monotonic() + seconds
         while not interrupted.is_set():
@@ -114,9 +118,14 @@ class ComputeProcess:
                 stop = None
             if connection.poll(WATCH_SECONDS):
                 message = json.loads(connection.recv_bytes())
-                if "line" not in message:
+                if "line" in message:
+                    on_line(message["line"])
+                elif "order" in message and ask_device:
+                    asked = time.monotonic()
+                    connection.send_bytes(json.dumps({"answer": ask_device(message["order"])}).encode())
+                    deadline += time.monotonic() - asked
+                else:
                     return message
-                on_line(message["line"])
             if time.monotonic() > deadline:
                 remedy = "Use less data or a smaller model, or raise PRUNERY_MAX_STEP_SECONDS or _ANALYSIS_SECONDS."
                 raise StepFailed(failure("time_limit", f"The step took over {seconds:g} s.", remedy), retry=False)

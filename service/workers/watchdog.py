@@ -14,6 +14,7 @@ from service.failures import failure
 from service.jobs import tasks
 from service.state.backend import Backend
 from service.state.database import now
+from service.state.devices import live_devices
 from service.state.fleet import Needs
 from service.state.queues import TASK_WORKFLOW, choose_queue, queue_lengths
 from service.state.tables import OPEN, JobRow, TaskRow, WorkerRow
@@ -98,10 +99,11 @@ class Watchdog:
                 return
             columns = select(TaskRow.id, TaskRow.queue, TaskRow.needs)
             waiting = db.execute(columns.where(TaskRow.status == "queued").order_by(TaskRow.id)).all()
+            devices = live_devices(db)
         for task_id, queue, needs in waiting:
             if queue not in crowded or lengths[queue] <= sizes[queue]:
                 continue
-            target = choose_queue(Needs(**needs), workers, lengths)
+            target = choose_queue(Needs(**needs), workers, lengths, devices)
             if target is not None and (not sizes[queue] or lengths[target] < sizes[target]):
                 with self._backend.database.write() as db:
                     task, _ = tasks.lock_task(db, task_id)

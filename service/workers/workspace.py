@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from search.records import STATE_FILE
 from service.jobs.history import read_history
-from service.jobs.rows import run_of
+from service.jobs.rows import prepare_task_id, run_of
 from service.state.backend import Backend
 from service.state.fleet import cards_for, live_workers
 from service.state.store import store_errors
@@ -43,6 +43,10 @@ class Workspace:
             return self._analysis(task.upload_id, *upload)
         seconds = self._backend.settings.max_step_seconds
         shared: dict[str, Any] = {"spec": job.spec, "model": self._upload(job, "model"), "out": self.out}
+        if task.kind == "prepare" and (source := self._source(job)):
+            self._backend.files.fetch(job.id, inherited := self._task / "in")
+            taken = {"inherited": inherited, "preparation": source["preparation"], "plan": source["plan"]}
+            return StepCall("prepare_conversion", shared | taken, seconds)
         if task.kind == "prepare":
             data = {role: self._upload(job, role) for role in ("data", "validation", "test")}
             with self._backend.database.read() as db:
@@ -92,6 +96,10 @@ class Workspace:
             return StepCall("analyse_dataset", {"path": paths[0]}, seconds)
         return StepCall("analyse_model", {"name": paths[0] if paths else name, "out": self.out}, seconds)
 
+    def _source(self, job: JobRow) -> dict[str, Any] | None:
+        with self._backend.database.read() as db:
+            return db.get_one(JobRow, job.id).source
+
     def _upload(self, job: JobRow, role: str) -> Path | None:
         copies = self._copies_of(job)
         if role in job.upload_ids and role not in copies:
@@ -102,7 +110,9 @@ class Workspace:
         copies = self._copies_of(job)
         if "prepared" not in copies:
             folder = self._folder(job.id) / "prepared"
-            self._backend.files.fetch(self._task_id(job, TaskRow.run.is_(None), TaskRow.kind == "prepare"), folder)
+            with self._backend.database.read() as db:
+                task_id = prepare_task_id(db, job)
+            self._backend.files.fetch(task_id, folder)
             copies["prepared"] = folder
         return copies["prepared"]
 

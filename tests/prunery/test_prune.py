@@ -33,7 +33,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import search
 
 torch.manual_seed(0)
-model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 3))
+model = nn.Sequential(nn.Linear(8, 2048), nn.ReLU(), nn.Linear(2048, 3))
 x = torch.randn(600, 8)
 y = model(x).argmax(1)
 train_loader, test_loader = (DataLoader(TensorDataset(x[part], y[part]), 50) for part in (slice(400), slice(400, 600)))

@@ -62,7 +62,7 @@ def test_a_stored_job_with_8_bit_weights_ships_7_and_says_so(start, monkeypatch)
         earlier.setattr(
             quantise, "quantize_static", lambda *x, **options: stock(*x, **options | {"reduce_range": False})
         )
-        earlier.setattr(OnnxRuntime, "full_range_methods", ("static",))
+        earlier.setattr(OnnxRuntime, "full_range_schemes", OnnxRuntime.schemes)
         earlier.setattr("search.steps.preparing.FILE_VERSION", 1)
         job = start(precision="int8", **SPEC)
         winner = job.search()

@@ -134,7 +134,7 @@ def test_a_rescaled_model_takes_the_same_images_in_every_file(start, tmp_path, h
 
 def test_a_model_that_needs_its_image_size_is_not_rescaled(start, tmp_path):
     flat = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.Linear(32, 10))
-    with pytest.raises(InputError, match="cannot be rescaled, because it fails on images of 4 pixels"):
+    with pytest.raises(InputError, match="cannot be rescaled, because it fails on images of 7 pixels"):
         start(prunery.export(flat, (torch.randn(2, 1, 8, 8),), tmp_path / "flat.pt2"), cuts={"rescale": True})
     filters = nn.Sequential(nn.Conv2d(1, 8, 1), nn.Conv2d(8, 1, 1))
     path = prunery.export(filters, (torch.randn(2, 1, 8, 8),), tmp_path / "filters.pt2")

@@ -8,13 +8,13 @@ from search.model_summary import BranchSummary, GroupSummary, LayerSummary, Lock
 from search.records import Baseline, CurvePoint, Figures, Preparation, Quantisation, Timing
 from search.report import Report
 from search.spec import Budget, Goal, JobSpec
-from search.trials import Trial
+from search.trials import Precision, Trial
 from service.jobs.rows import DETAIL_FIELDS
 from service.schemas import JobTrial, TrialResult
 from service.settings import Settings
 from service.state.backend import open_database
 from service.state.tables import JobRow, LogRow, TrialRow, UploadRow, new_id
-from tests.service.fake_engine.space import INT8, WIDTH, fake_space
+from tests.service.fake_engine.space import WIDTH, fake_space
 
 DENSE = Figures(metric=92.0, macs=40_000_000, params=270_000, latency_ms=2.0)
 
@@ -98,7 +98,12 @@ def synthetic_int8_job(name: str = "made up", **goal: float) -> SyntheticJob:
     quantisation = Quantisation(method="static", reduce_range=False, int8_layers=others, float_layers=[first])
     job.trials[0].timing.predicted = True
     for trial in job.trials[1:]:
-        trial.precision, trial.quantisation, trial.scale, trial.size_mb = INT8, quantisation, 0.75, 0.3 / trial.speedup
+        trial.precision, trial.quantisation, trial.scale, trial.size_mb = (
+            Precision(method="static"),
+            quantisation,
+            0.75,
+            0.3 / trial.speedup,
+        )
     shared = {"dense": dense, "baselines": baselines}
     shipped = {"shipped": "model.xml", "quantisation": quantisation, "scale": 0.75, "spec": spec.model_dump()}
     report = job.report.model_copy(update=shared | shipped)

@@ -101,7 +101,8 @@ def test_the_divergence_counts_only_the_answers_and_fine_tuning_is_told_which(mo
             return model(*batch.inputs)
 
     rows = Rows.sample(splits.train, 2, 2, None, 0)
-    batch, (dense,) = next(training_batches(rows, Models(), [], 0, 0, {}))
+    step = next(training_batches(rows, Models(), False, 0, 0, {}))
+    batch, (dense,) = step.batch, step.teacher_outputs
     ours = torch.zeros_like(dense, requires_grad=True)
     splits.task.divergence([ours], [dense], batch).backward()
     assert torch.equal(ours.grad.abs().sum(2) > 0, everything(splits.train).answers)

@@ -25,7 +25,7 @@ with working_on("test-device"), open(sys.argv[1], "a", buffering=1) as log:
 
 def test_models_take_turns_on_the_threads_asked_for(monkeypatch):
     calls, durations, before = [], [], torch.get_num_threads()
-    monkeypatch.setattr("pruning.timing.clock.time", SimpleNamespace(perf_counter=lambda: sum(durations)))
+    monkeypatch.setattr("pruning.timing.timer.time", SimpleNamespace(perf_counter=lambda: sum(durations)))
 
     def call(name, seconds):
         return lambda: (calls.append((name, torch.get_num_threads())), durations.append(seconds))

@@ -1,4 +1,4 @@
-from pruning.timing.hardware import name_cpu
+from pruning.timing.timer import name_cpu
 
 
 def test_processors_that_a_virtual_machine_names_alike_are_told_apart():

@@ -46,6 +46,7 @@ class StepContext:
     threads: int | None
     progress: Callable[[str], None]
     should_stop: Callable[[], bool]
+    ask_device: Callable | None
 
 
 def describe_hardware(device):
@@ -93,6 +94,11 @@ def prepare(spec, model, data, validation, test, out, context, cards):
         seconds=0,
         space=space.model_copy(update={"step_seconds": script.tuning_seconds / space.effort.steps}),
     )
+
+
+def prepare_conversion(spec, model, inherited, preparation, plan, out, context):
+    shutil.copytree(inherited, out, dirs_exist_ok=True)
+    return preparation.model_copy(update={"conversion": plan, "baselines": {}})
 
 
 def run(spec, model, prepared, preparation, step, source, resumed, out, context):
@@ -149,6 +155,8 @@ def run(spec, model, prepared, preparation, step, source, resumed, out, context)
     )
     (out / "model.pt2").write_text(f"The model of run {step.index}. {script.salt}")
     (out / "weights.safetensors").write_text(f"The weights of run {step.index}. {script.salt}")
+    if preparation.conversion:
+        shutil.copyfile(prepared / "weights" / "weights.safetensors", out / "weights.safetensors")
     (out / "recipe.json").write_text(json.dumps({"format_version": 1}))
     (out / "report.json").write_text(report.model_dump_json())
     curve = [CurvePoint(step=piece.trained.steps, seconds=piece.trained.seconds, loss=divergence)] if piece else []
