@@ -18,7 +18,7 @@ from benchmarks.coverage import Build
 from benchmarks.records import import_file, save
 from prunery._export import first_lines
 from pruning.archive.reader import read
-from pruning.checkpoint import write_recipe
+from pruning.checkpoint import write_checkpoint
 from pruning.cutter import Cutter, open_cutter
 from pruning.data.batch import Batch
 from pruning.options import CutOptions
@@ -47,7 +47,7 @@ def measure(build: Build, folder: Path) -> dict[str, Any]:
     if not (plan := even_plan(cutter)).of("factorise"):
         return {"pairs": 0}
     cut = cutter.cut(plan, Calibration(cutter.analysis, [Batch(tuple(inputs))], 0))
-    write_recipe(cut, network, folder)
+    write_checkpoint(cut, network, folder)
     got = [leaf for leaf in tree_leaves(prunery.apply_recipe(model, folder)(*inputs)) if isinstance(leaf, torch.Tensor)]
     pairs = zip(got, cut.network(*inputs), strict=True)
     macs = cutter.costs.count("macs", plan) / cutter.costs.count("macs", Plan())

@@ -25,11 +25,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from prunery._custom_task import TASK_PREFIX
 from prunery._export import first_lines, tensors_in
 from prunery._torch_internals import pytree
 from prunery.errors import InputError
 
-TASK_PREFIX = "python:"
 SOCKET_VARIABLE = "PRUNERY_FUNCTIONS_SOCKET"
 CALL_SECONDS = 120.0
 """After this one call counts as hung. A metric half as slow would need hours for each interval's resamples."""

@@ -58,6 +58,10 @@ def read_changes(folder: Path, model: nn.Module) -> Changes:
     dense_shapes = {name: tuple(values.shape) for name, values in weights.items()}
     dense_shapes |= {name: tuple(entry["shape"]) for name, entry in recipe["tensors"].items()}
     called, rename = _match_names(model, dense_shapes)
+    # The model may have been built for the trimmed vocabulary already.
+    for name in recipe.get("vocabulary", ()):
+        if isinstance(own := find(model, rename(name)), Tensor) and len(own) == len(weights[name]):
+            dense_shapes[name] = (len(own), *dense_shapes[name][1:])
     found = {}
     for name, values in weights.items():
         # The export also holds constants that `forward` makes for itself.

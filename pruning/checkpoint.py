@@ -48,9 +48,14 @@ def write_recipe(candidate: Candidate, dense: Network, folder: Path) -> None:
 
 @torch.no_grad()
 def load_weights(network: Network, folder: Path) -> None:
+    """A network whose vocabulary is still whole gets the rows that were kept of it."""
     tensors = network.tensors
     for name, values in load_file(folder / WEIGHTS_FILE).items():
-        tensors[name].copy_(values)
+        if tensors[name].shape == values.shape:
+            tensors[name].copy_(values)
+        else:
+            kept = json.loads((folder / RECIPE_FILE).read_bytes())["tensors"][name]["keep"]["0"]
+            tensors[name][kept] = values.to(tensors[name])
 
 
 def compressed_bytes(network: Network) -> int:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pruning import modifiers
 from pruning.costs import Costs
+from pruning.data.dataset import Dataset
 from pruning.graph.network import Network
 from pruning.graph.stepping import sized_for
 from pruning.libraries.pretrained.stock import find_stock, require_config
@@ -103,9 +104,18 @@ class Cutter:
 
     def cut(self, plan: Plan, calibration: Calibration | None = None) -> Candidate:
         """The result shares no tensor with the dense model. With a calibration it is repaired."""
+        return self.finished(self.trainable(plan, calibration), plan)
+
+    def trainable(self, plan: Plan, calibration: Calibration | None = None) -> Candidate:
+        """It still takes the dense model's inputs."""
         candidate = unchanged(self.analysis)
-        for modifier in self.modifiers:
+        for modifier in (modifier for modifier in self.modifiers if not modifier.is_after_training):
             candidate = modifier.apply(candidate, plan.of(modifier.name), calibration)
+        return candidate
+
+    def finished(self, candidate: Candidate, plan: Plan) -> Candidate:
+        for modifier in (modifier for modifier in self.modifiers if modifier.is_after_training):
+            candidate = modifier.apply(candidate, plan.of(modifier.name), None)
         return candidate
 
 
@@ -115,7 +125,7 @@ def open_cutter(
     options: CutOptions,
     device: str = "cpu",
     unproven: Mapping[str, str] | None = None,
-    images: Sequence[int] = (),
+    train: Dataset | None = None,
 ) -> Cutter:
     """Call `proven` on the result before cutting, or pass the `unproven` that an earlier call found."""
     analysis, stock = analyse_at(network, sample, device), None
@@ -128,7 +138,8 @@ def open_cutter(
         stock, analysis = find_stock(analysis, sample)
     analysis, unproven = restrict(analysis, options), unproven or {}
     branches = [branch for branch in analysis.branches if f"branch {branch.name}" not in unproven]
-    return Cutter(Subject(analysis.without(unproven).with_branches(branches), options, sample, images, stock))
+    analysis, images = analysis.without(unproven).with_branches(branches), train.image_inputs if train else ()
+    return Cutter(Subject(analysis, options, sample, images, stock, train))
 
 
 def analyse_at(network: Network, sample: Sequence[Tensor], device: str = "cpu") -> Analysis:

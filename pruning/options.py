@@ -52,6 +52,8 @@ class CutOptions(Options):
     """Whether images may be shrunk inside the model. Its inputs stay as they were."""
     factorise: bool = False
     """Whether a layer may become two thinner ones."""
+    trim_vocabulary: bool = False
+    """Whether tokens that the data's languages do not need may go. The result then has a tokenizer of its own."""
     stock: bool = False
     """Only shapes that the model's own transformers config can state, so that plain `from_pretrained` loads it."""
 
@@ -62,8 +64,9 @@ class CutOptions(Options):
         if self.factorise and (self.stock or self.keep_code):
             other = "stock" if self.stock else "keep_code"
             raise ValueError(f"The model's own class has no place for a factorised layer. Give {other} or factorise.")
-        if self.factorise and not self.saves_work:
-            raise ValueError("Factorising changes shapes, which unstructured sparsity keeps. Give one of them.")
+        if (self.factorise or self.trim_vocabulary) and not self.saves_work:
+            what = "Factorising" if self.factorise else "Trimming the vocabulary"
+            raise ValueError(f"{what} changes shapes, which unstructured sparsity keeps. Give one of them.")
         return self
 
     @property

@@ -39,9 +39,11 @@ class Rows:
     fixed_batch: int | None
 
     @classmethod
-    def sample(cls, dataset: Dataset, count: int, size: int, fixed_batch: int | None, seed: int) -> "Rows":
+    def sample(
+        cls, dataset: Dataset, count: int, size: int, fixed_batch: int | None, seed: int, is_scored: bool = False
+    ) -> "Rows":
         """Texts of like length share a batch, so that little of it is padding."""
-        chosen = dataset.draw(count, seed)
+        chosen = (dataset.draw_samples if is_scored else dataset.draw)(count, seed)
         if dataset.lengths is not None:
             chosen = chosen[np.argsort(dataset.lengths[chosen], kind="stable")]
         parts = math.ceil(len(chosen) / (fixed_batch or size))

@@ -138,6 +138,8 @@ class Report(BaseModel):
     """The factor by which the model shrinks its images."""
     factorised: dict[str, int] = {}
     """The rank of each layer that became two."""
+    vocabulary: int | None = None
+    """The tokens that remain, if the vocabulary was trimmed."""
     baselines: dict[str, Baseline] = {}
     """`int8` is the dense model quantised, where the job allows int8."""
     with_int8: Baseline | None = None

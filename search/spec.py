@@ -60,7 +60,9 @@ class Budget(Options):
     """The first limit reached ends the search. With neither, a job takes ten minutes."""
 
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
+    """The most candidates to cut."""
     minutes: float | None = Field(default=None, gt=0, le=MAX_MINUTES)
+    """How long the job may take."""
 
     @property
     def seconds(self) -> float | None:
@@ -76,6 +78,7 @@ class JobSpec(Options):
     goal: Goal = Goal()
     budget: Budget = Budget()
     seed: int = Field(default=0, ge=0, lt=2**31)
+    """Fixes the splits and the plans."""
     latency: LatencyOptions = LatencyOptions()
     precision: Literal["float", "int8", "auto"] = "float"
     """With auto the search decides, layer by layer, and may keep float. int8 and auto make onnxruntime the default."""

@@ -1,4 +1,4 @@
-"""Add connected devices with their measurements and tokens, and what a job takes over from another"""
+"""Add connected devices with their measurements and tokens, workers' tasks, and what a job takes from another"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,7 @@ def upgrade() -> None:
     for column in ("timer", "source", "preparation_key"):
         op.add_column("jobs", sa.Column(column, sa.Text(), nullable=True))
     op.create_index("ix_jobs_preparation_key", "jobs", ["preparation_key"])
+    op.add_column("workers", sa.Column("tasks", sa.Text(), nullable=True))
     op.add_column("tokens", sa.Column("timer", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.create_table(
         "devices",

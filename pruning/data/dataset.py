@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,36 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.data.images.transforms import ImageTransform
+from pruning.data.preprocessing import preprocessing_of
+from pruning.data.shapes import size_range
 from pruning.data.source import NO_LABEL, Decoded, Feed
 from pruning.data.store import ColumnReader
+from pruning.data_options import DataOptions
+from pruning.graph.network import Network
 
 MakeTargets = Callable[[np.ndarray, list[str] | None], Tensor | None]
 """Turns a batch's stored labels, and the names that they index, into `Batch.target`."""
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    """What the inputs of a text model are for, by their positions, and how its rows are padded and cut."""
+
+    ids: int
+    mask: int | None
+    marks_padding: bool
+    positions: int | None
+    fills: tuple[int, ...]
+    """What each input has under padding."""
+    pads_left: bool
+    truncates_left: bool
+    max_length: int
+    has_token_rows: bool
+    """Whether an output with two axes has a value for each token, as the scores of an answer's start have."""
+
+    @property
+    def pad_id(self) -> int:
+        return self.fills[self.ids]
 
 
 class Dataset:
@@ -53,6 +79,45 @@ class Dataset:
             return order[:count]
         _, first, samples = np.unique(self._rows[order] // size, return_index=True, return_inverse=True)
         return order[np.argsort(first[samples], kind="stable")][: max(size, count - count % size)]
+
+    def draw_samples(self, count: int, seed: int) -> np.ndarray:
+        """As `draw`, but a query comes with all of its candidates."""
+        if self._decoded.label_kind != "ranks" or self._decoded.groups is None:
+            return self.draw(count, seed)
+        queries = np.unique(ColumnReader(self._folder, self._decoded.groups).read(self._rows), return_inverse=True)[1]
+        order = np.random.default_rng(seed).permutation(queries.max() + 1)
+        return np.flatnonzero(np.isin(queries, order[: max(2, (np.bincount(queries)[order].cumsum() <= count).sum())]))
+
+    def text_layout(self, network: Network) -> TextLayout | None:
+        """None unless the rows were tokenised for a model with one input of tokens."""
+        feeds, settings = self._decoded.feeds, preprocessing_of(network.extras, DataOptions())
+        if self._tokens is None or settings.decoding:
+            return None
+        kinds, signature = [feed.kind for feed in feeds], network.signature
+        # Token types have a column of their own, and every other input is made from that of the ids.
+        ids = next(at for at, feed in enumerate(feeds) if feed.kind == "tokens" and feed.column.dtype.endswith("4"))
+        mask = next((at for at, kind in enumerate(kinds) if kind.endswith("_mask")), None)
+        length = list(signature.inputs.values())[ids].shape[1]
+        greatest = size_range(length, signature)[1] or 2**31
+        return TextLayout(
+            ids,
+            mask,
+            "padding_mask" in kinds,
+            kinds.index("positions") if "positions" in kinds else None,
+            tuple(1 if feed.kind == "padding_mask" else feed.fill for feed in feeds),
+            feeds[ids].pads_left,
+            settings.truncation_side == "left",
+            greatest if feeds[ids].is_packed else min(settings.max_length or 512, greatest),
+            any(info.shape[1:] == (length,) for info in signature.outputs.values()),
+        )
+
+    def token_ids(self) -> set[int]:
+        """Those that occur in the text."""
+        pairs = zip(self._decoded.feeds, self._readers, strict=True)
+        chunks = (
+            chunk for feed, reader in pairs if feed.kind == "tokens" for chunk in reader.chunks(self._rows, feed.fill)
+        )
+        return {number for chunk in chunks for number in np.unique(chunk).tolist()}
 
     def batch(self, indices: np.ndarray) -> Batch:
         rows = self._rows[indices]

@@ -20,7 +20,7 @@ from pruning.graph.network import Network
 NO_LABEL = -1
 """Pads labels of unequal size, and marks a pixel or token that is not scored."""
 Role = Literal["train", "validation", "test"]
-LabelKind = Literal["values", "text", "masks", "boxes", "images", "pairs", "tags", "answers"]
+LabelKind = Literal["values", "text", "masks", "boxes", "images", "pairs", "ranks", "tags", "answers"]
 _ROLE_WORDS: dict[Role, str] = {
     "train": "train|training",
     "validation": "val|valid|validation|dev|eval",
@@ -74,7 +74,8 @@ class Decoded(BaseModel):
     label_kind: LabelKind = "values"
     """A box is a row of class, left, top, right, bottom (in input pixels) and whether it is a crowd.
 
-    Each text of a pair has the pair's number and score. Tags are by token, and answers are a `Passage`.
+    Each text of a pair has the pair's number and score. A rank is a query's number, a relevance, and a place among
+    its candidates, which is -1 for the query itself. Tags are by token, and answers are a `Passage`.
     """
     label_names: list[str] | None = None
     """When labels are names, the stored numbers are indices into this list."""

@@ -8,6 +8,7 @@ from typing import ClassVar
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pruning.data.dataset import Dataset
 from pruning.libraries.pretrained.stock import Stock
 from pruning.options import CutOptions
 from pruning.plan import Choice, Value
@@ -36,6 +37,7 @@ class Subject:
     """The positions of the inputs that are images."""
     stock: Stock | None = None
     """What the model's config can state, if the job allows nothing else."""
+    train: Dataset | None = None
     state: dict[str, NDArray] = field(default_factory=dict)
     """What the modifiers' probes have learnt and `apply` needs. Other processes are given it, and do not probe."""
 
@@ -44,6 +46,8 @@ class Modifier(ABC):
     name: ClassVar[str]
     order: ClassVar[int]
     """Lower is applied first. Below 20, a candidate's tensors are the dense model's own, and must not change."""
+    is_after_training: ClassVar[bool] = False
+    """Whether it changes what the model takes, and so is applied only to a candidate that is scored or shipped."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.analysis = subject, subject.analysis

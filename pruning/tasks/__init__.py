@@ -11,6 +11,7 @@ from pruning.tasks import (  # noqa: F401 (each registers its tasks)
     language,
     multi_label,
     question_answering,
+    ranking,
     regression,
     segmentation,
     sequences,

@@ -107,6 +107,7 @@ class Task(ABC):
     resamples: ClassVar[int] = 200
     scores_against_dense: ClassVar[bool] = False
     """Whether the dense model's outputs stand in for labels, so that no candidate can score better than it."""
+    predicts_next_token: ClassVar[bool] = False
 
     beside: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
     """How the outputs that the task does not score are compared with the dense model's. The job fills this in."""
@@ -149,6 +150,10 @@ class Task(ABC):
     @abstractmethod
     def collect(self, outputs: Sequence[Tensor], batch: Batch) -> list[Any]:
         """One small item for each sample, on the CPU."""
+
+    def by_sample(self, items: Items, dense_items: Items) -> tuple[Items, Items]:
+        """What the metric and its interval take, where several rows make one sample."""
+        return items, dense_items
 
     @abstractmethod
     def metric(self, items: Items, dense_items: Items) -> float: ...

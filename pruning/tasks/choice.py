@@ -10,6 +10,7 @@ _LABELS: dict[LabelKind, str] = {
     "boxes": "boxes",
     "images": "target images",
     "pairs": "a score for each pair of texts",
+    "ranks": "each candidate's relevance",
     "tags": "tags",
     "answers": "answers",
 }
@@ -19,7 +20,7 @@ def describe_choice(task: Task, evidence: Evidence, own_metric: str | None) -> s
     line, output = f"Task: {task.name}, scored by {own_metric or task.metric_name}", getattr(task, "output", None)
     if len(evidence.outputs) > 1 and isinstance(output, int):
         line += f" on the output {list(evidence.outputs)[output]!r}"
-    if not evidence.labels or evidence.options.ignores_labels:
+    if not evidence.labels or evidence.options.ignores_labels or task.name == "ranking-agreement":
         return line
     labels = evidence.labels["validation"]
     if labels.names is None:

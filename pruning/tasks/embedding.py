@@ -51,7 +51,7 @@ def _directions(items: Items) -> np.ndarray:
     return np.stack([direction for direction, _ in items])
 
 
-def _vector_output(evidence: Evidence) -> int | None:
+def vector_output(evidence: Evidence) -> int | None:
     """A backbone gives its pooled vector after its features. That of a text model is trained for another purpose."""
     names, shape = list(evidence.outputs), evidence.prediction.shape
     if evidence.options.output is None and (evidence.options.task or not row_width(shape)):
@@ -79,7 +79,7 @@ class Embedding(Vectors, SummedTask):
 
     @classmethod
     def configure(cls, evidence: Evidence) -> Self | None:
-        if (output := _vector_output(evidence)) is None:
+        if (output := vector_output(evidence)) is None:
             return None
         classes = _classes(evidence)
         if not evidence.options.task and ((evidence.labels and not classes) or not _embeds(evidence, output, classes)):
@@ -91,16 +91,41 @@ class Embedding(Vectors, SummedTask):
 
     def statistics(self, items: Items, dense_items: Items) -> np.ndarray:
         ones = np.ones(len(items))
-        recall = ones if items is dense_items else neighbour_recall(_directions(items), _directions(dense_items))
+        recall = ones if items is dense_items else self._recall(_directions(items), _directions(dense_items))
         return np.stack([recall, ones], 1)
+
+    def _recall(self, vectors: np.ndarray, dense_vectors: np.ndarray) -> np.ndarray:
+        return neighbour_recall(vectors, vectors, dense_vectors)
 
     def score(self, totals: np.ndarray) -> np.ndarray:
         return 100 * totals[..., 0] / totals[..., 1]
 
     def other_metrics(self, items: Items, dense_items: Items) -> dict[str, float]:
-        if not self.has_classes:
-            return {}
-        return {"precision at 1": 100 * precision_at_one(_directions(items), np.array([label for _, label in items]))}
+        found = {OldIndex.metric_name: OldIndex(self.output).metric(items, dense_items)}
+        if self.has_classes:
+            found["precision at 1"] = 100 * precision_at_one(
+                _directions(items), np.array([label for _, label in items])
+            )
+        return found
+
+
+@task(rank=99)
+@dataclass(frozen=True)
+class OldIndex(Embedding):
+    """The same share, when only the queries are embedded again and the index still holds the dense model's vectors."""
+
+    name = "old-index"
+    metric_name = "old index recall"
+
+    @classmethod
+    def configure(cls, evidence: Evidence) -> Self | None:
+        return cls(output) if evidence.options.task and (output := vector_output(evidence)) is not None else None
+
+    def other_metrics(self, items: Items, dense_items: Items) -> dict[str, float]:
+        return {Embedding.metric_name: Embedding(self.output).metric(items, dense_items)}
+
+    def _recall(self, vectors: np.ndarray, dense_vectors: np.ndarray) -> np.ndarray:
+        return neighbour_recall(vectors, dense_vectors, dense_vectors)
 
 
 def _classes(evidence: Evidence) -> int:
@@ -145,13 +170,13 @@ class Similarity(Vectors):
     def configure(cls, evidence: Evidence) -> Self | None:
         if not evidence.labels or any(labels.kind != "pairs" for labels in evidence.labels.values()):
             return None
-        return None if (output := _vector_output(evidence)) is None else cls(output)
+        return None if (output := vector_output(evidence)) is None else cls(output)
 
     def metric(self, items: Items, dense_items: Items) -> float:
         return _spearman(_pairs(items)[1])
 
     def other_metrics(self, items: Items, dense_items: Items) -> dict[str, float]:
-        return {Embedding.metric_name: Embedding(self.output).metric(items, dense_items)}
+        return {kind.metric_name: kind(self.output).metric(items, dense_items) for kind in (Embedding, OldIndex)}
 
     def resampler(self, items: Items, dense_items: Items) -> Resampler:
         """A pair is drawn as often as its first text."""

@@ -80,6 +80,7 @@ def _round_up(rows: float) -> int:
 
 
 def compare(task: Task, items: Items, dense_items: Items, seed: int) -> Comparison:
+    items, dense_items = task.by_sample(items, dense_items)
     metric, dense_metric = task.metric(items, dense_items), task.metric(dense_items, dense_items)
     drop, rows, random = task.drop(dense_metric, metric), len(items), np.random.default_rng(seed)
     loss = gain = whole = task.whole_drop(dense_metric)

@@ -22,6 +22,7 @@ class LanguageModelling(SummedTask):
     name = "language-modelling"
     metric_name = "perplexity"
     higher_is_better = False
+    predicts_next_token = True
     needs = "a model that takes token ids and scores each next token from the earlier ones alone"
 
     output: int

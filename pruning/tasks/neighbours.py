@@ -11,11 +11,11 @@ _POOL = 3000
 _TIE = 1e-5
 
 
-def neighbour_recall(vectors: np.ndarray, dense_vectors: np.ndarray) -> np.ndarray:
-    """Of each row. In a small pool the nearest tenth stands in for the ten nearest, which any vectors would share."""
+def neighbour_recall(vectors: np.ndarray, index: np.ndarray, dense_vectors: np.ndarray) -> np.ndarray:
+    """Of each row, as a query to `index`. In a small pool the nearest tenth stands in for the ten nearest."""
     recall = np.empty(len(vectors))
     for pool in _pools(len(vectors)):
-        ours, dense = _cosines(vectors[pool]), _cosines(dense_vectors[pool])
+        ours, dense = _cosines(vectors[pool], index[pool]), _cosines(dense_vectors[pool], dense_vectors[pool])
         count = min(NEIGHBOURS, len(ours) // 10) or 1
         found = np.take_along_axis(dense, np.argpartition(ours, -count)[:, -count:], 1)
         # Of repeated samples that tie for the last place, any will do.
@@ -25,7 +25,9 @@ def neighbour_recall(vectors: np.ndarray, dense_vectors: np.ndarray) -> np.ndarr
 
 def precision_at_one(vectors: np.ndarray, labels: np.ndarray) -> float:
     """The share of rows whose nearest neighbour has their label."""
-    same = [labels[pool][_cosines(vectors[pool]).argmax(1)] == labels[pool] for pool in _pools(len(vectors))]
+    same = [
+        labels[pool][_cosines(vectors[pool], vectors[pool]).argmax(1)] == labels[pool] for pool in _pools(len(vectors))
+    ]
     return float(np.concatenate(same).mean())
 
 
@@ -34,8 +36,8 @@ def _pools(rows: int) -> Iterator[slice]:
     return (slice(start, None, count) for start in range(count))
 
 
-def _cosines(vectors: np.ndarray) -> np.ndarray:
+def _cosines(vectors: np.ndarray, index: np.ndarray) -> np.ndarray:
     """No row is its own neighbour."""
-    cosines = vectors @ vectors.T
+    cosines = vectors @ index.T
     np.fill_diagonal(cosines, -2)
     return cosines

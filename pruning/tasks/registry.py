@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from difflib import get_close_matches
 from importlib.metadata import entry_points
 from typing import TypeVar
 
 from prunery.errors import InputError, PruneryError
+from pruning.task_names import ENTRY_POINT_GROUP, installed_tasks, unknown_task
 from pruning.tasks.base import Evidence, Task
 
-ENTRY_POINT_GROUP = "prunery.tasks"
 TASKS: dict[str, tuple[int, type[Task]]] = {}
 T = TypeVar("T", bound=type[Task])
 
@@ -27,13 +26,9 @@ def task(rank: int) -> Callable[[T], T]:
 def task_named(name: str) -> type[Task]:
     if name in TASKS:
         return TASKS[name][1]
-    installed = entry_points(group=ENTRY_POINT_GROUP)
-    if name in installed.names:
+    if name in (installed := installed_tasks()):
         return _load(name)
-    names = sorted({*TASKS, *installed.names})
-    near = get_close_matches(name, names, n=1)
-    remedy = f"Did you mean {near[0]!r}?" if near else f"The tasks are: {', '.join(names)}."
-    raise InputError("unknown_task", f"There is no task {name!r}.", remedy)
+    raise unknown_task(name, installed)
 
 
 def choose_task(evidence: Evidence) -> Task:

@@ -7,11 +7,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from prunery._functions import TASK_PREFIX
+from prunery._custom_task import TASK_PREFIX
 from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.cards import Cards
 from pruning.checkpoint import MODEL_FILE
+from pruning.data.preprocessing import PREPROCESSING_FILE, TOKENIZER_FILE, preprocessing_of
+from pruning.data_options import DataOptions
 from pruning.graph.network import Network
 from pruning.runtimes import runtimes
 from pruning.structure.counting import node_macs
@@ -27,7 +29,7 @@ from search.steps.reports import REPORT_FILE, Counts
 from search.steps.search_space import cost_name
 from search.steps.testing import measure_shipped, scorer_on_test
 
-_KEPT_FIELDS = ("shipped", "quantisation", "scale", "factorised", "pretrained")
+_KEPT_FIELDS = ("shipped", "quantisation", "scale", "factorised", "vocabulary", "pretrained")
 """Of the result's own report. They describe the file, and no measurement."""
 
 
@@ -63,7 +65,8 @@ def check_result(
     with context.occupied():
         runtime, pruned = context.runtime(spec.latency), read(folder / MODEL_FILE)
         # The result holds the preprocessing as the job applied it.
-        dense = _same_kind(read(model), pruned).with_extras(pruned.extras)
+        dense = _same_kind(read(model), pruned, earlier.vocabulary)
+        dense = dense.with_extras(_with_dense_tokens(pruned, dense) if earlier.vocabulary else pruned.extras)
         context.progress("Reading the data")
         prepare_splits(dense, None, None, data, spec.data, spec.seed, scratch / DATA_FOLDER, context.progress)
         splits = open_splits(scratch / DATA_FOLDER)
@@ -80,6 +83,8 @@ def check_result(
         for name in {runtime.shipped, *runtime.companions} - {MODEL_FILE}:
             if (folder / name).exists():
                 shutil.copyfile(folder / name, files / name)
+        if earlier.vocabulary:
+            (files / TOKENIZER_FILE).write_text(pruned.extras[TOKENIZER_FILE], encoding="utf-8")
         counts = Counts(node_macs(cutter.analysis).total(), dense.count_parameters())
         measured = measure_shipped(
             job, scorer, pruned, runtime.load(files, dense.signature), files, bool(earlier.quantisation)
@@ -98,11 +103,22 @@ def check_result(
         )
 
 
-def _same_kind(dense: Network, pruned: Network) -> Network:
+def _with_dense_tokens(pruned: Network, dense: Network) -> dict[str, str]:
+    pad_id = preprocessing_of(dense.extras, DataOptions()).pad_id
+    settings = preprocessing_of(pruned.extras, DataOptions()).model_copy(update={"pad_id": pad_id})
+    return {**dense.extras, PREPROCESSING_FILE: settings.as_text()}
+
+
+def _same_kind(dense: Network, pruned: Network, vocabulary: int | None) -> Network:
     def described(network: Network) -> str:
         signature = network.signature
         inputs = ", ".join(f"{info.dtype} with {len(info.shape)} axes" for info in signature.inputs.values())
-        widths = (size for info in signature.outputs.values() for size in info.shape[1:] if isinstance(size, int))
+        widths = (
+            size
+            for info in signature.outputs.values()
+            for size in info.shape[1 : 2 if vocabulary else None]
+            if isinstance(size, int)
+        )
         return f"takes {inputs.replace('torch.', '')} and returns {len(signature.outputs)} of sizes {list(widths)}"
 
     if described(dense) != described(pruned):

@@ -19,7 +19,7 @@ def check_device(job: PreparedJob, shipped: Artifact, on_device: object, is_int8
     """On some test rows, in batches of the size that is timed."""
     size, test = len(job.stopwatch.inputs[0]), job.splits.test
     rows = np.resize(np.random.default_rng(0).permutation(len(test)), (math.ceil(_ROWS / size), size))
-    batches = [test.batch(chunk).inputs for chunk in rows]
+    batches = [job.for_any_vocabulary(test.batch(chunk).inputs) for chunk in rows]
     here = [shipped(*(tensor.clone() for tensor in inputs)) for inputs in batches]
     there = [job.stopwatch.timer.outputs(on_device, inputs) for inputs in batches]
     shapes = [[[output.shape for output in outputs] for outputs in side] for side in (here, there)]

@@ -24,11 +24,15 @@ def check_dynamic_axes(job: PreparedJob, shipped: Model, out: Path) -> list[str]
     files, onnx = {} if is_bounded else {job.runtime.shipped: shipped}, OnnxRuntime()
     if onnx.shipped not in files and (out / onnx.shipped).exists():
         files[onnx.shipped] = onnx.load(out, job.dense.signature)
-    return dynamic_axis_warnings(job.dense, files, sample_of(job.dense, job.splits))
+    return dynamic_axis_warnings(
+        job.dense, files, job.for_any_vocabulary(sample_of(job.dense, job.splits)), job.spec.cuts.trim_vocabulary
+    )
 
 
 @torch.no_grad()
-def dynamic_axis_warnings(dense: Network, files: Mapping[str, Model], sample: Sequence[Tensor]) -> list[str]:
+def dynamic_axis_warnings(
+    dense: Network, files: Mapping[str, Model], sample: Sequence[Tensor], is_trimmed: bool = False
+) -> list[str]:
     """Each of the loaded `files` must run where the dense model does, and give outputs of the same shapes."""
     signature, found = dense.signature, []
     infos, names = list(signature.inputs.values()), list(signature.inputs)
@@ -50,7 +54,9 @@ def dynamic_axis_warnings(dense: Network, files: Mapping[str, Model], sample: Se
             if isinstance(expected := _output_shapes(dense, [x.to(dense.device) for x in inputs]), str):
                 continue
             for name, model in files.items():
-                if (got := _output_shapes(model, inputs)) != expected:
+                got = _output_shapes(model, inputs)
+                # A trimmed language model scores fewer tokens.
+                if isinstance(got, str) or (got != expected and not is_trimmed):
                     cause = got if isinstance(got, str) else f"its outputs have the shapes {got}, not {expected}"
                     found.append(
                         f"{name} was measured with {size} on {where}, and fails with {inputs[at].shape[axis]}: {cause}"

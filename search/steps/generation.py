@@ -64,7 +64,12 @@ def measure_generation(job: PreparedJob, out: Path) -> Generation | None:
 
 
 def _generates(job: PreparedJob) -> bool:
-    return isinstance(job.splits.task, LanguageModelling | SequenceTask) and ORIGIN_FILE in job.dense.extras
+    """Tokens a second cannot be compared between two vocabularies."""
+    return (
+        isinstance(job.splits.task, LanguageModelling | SequenceTask)
+        and ORIGIN_FILE in job.dense.extras
+        and not job.spec.cuts.trim_vocabulary
+    )
 
 
 def _from_prompts(job: PreparedJob, models: Sequence[Any]) -> Generation:

@@ -1,9 +1,9 @@
 """A prepared job, opened in a compute process."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from safetensors.numpy import load_file
@@ -12,15 +12,19 @@ from torch import Tensor
 from pruning.archive.reader import read
 from pruning.cutter import Cutter, open_cutter
 from pruning.data.dataset import Dataset
+from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.graph.network import Network
 from pruning.plan import FLOAT, Plan, Scheme
 from pruning.ranking.schemes import suitable_schemes
 from pruning.repair.calibration import Calibration
 from pruning.runtimes.base import Runtime, Source
-from pruning.scoring import Rows, Scorer, scorer_for
+from pruning.scoring import Model, Rows, Scorer, scorer_for
 from pruning.structure.analysis import Analysis
 from pruning.tasks.prepared_data import Splits, open_splits
 from pruning.training.batches import BatchCache
+from pruning.vocabulary.respelling import Respelling
+from pruning.vocabulary.table import Table
+from pruning.vocabulary.tokens import Vocabulary
 from search.records import FILE_VERSION, Preparation
 from search.space import Effort
 from search.spec import JobSpec
@@ -34,6 +38,8 @@ LEAST_RANGE_ROWS = 24
 """Static quantisation clips whatever exceeds the ranges seen on these rows."""
 _DEEP = 0.42
 """The share of the MACs below which more calibration rows are worth their time."""
+_FEWEST_TOKENS = 8
+_vocabulary = lru_cache(maxsize=1)(Vocabulary)
 
 
 @dataclass
@@ -59,6 +65,11 @@ class PreparedJob:
     @property
     def test_rows(self) -> int:
         return len(self.splits.test) if self.splits.test_given else min(len(self.splits.test), self.effort.test)
+
+    @property
+    def test_samples(self) -> int:
+        """Fewer than `test_rows` where several rows make one, as a query's candidates do."""
+        return max(1, round(self.test_rows * self.scorer.dense_score.rows / len(self.scorer.rows)))
 
     @property
     def builds_every_trial(self) -> bool:
@@ -115,19 +126,48 @@ class PreparedJob:
         if scheme.needs_calibration:
             count = 2 if for_timing else max(self.effort.calibration // 4, LEAST_RANGE_ROWS)
             calibration = [batch.inputs for batch in self.rows(self.splits.train, count).batches("cpu")]
+        if respelling := self.respelling(network.extras.get(TOKENIZER_FILE)):
+            calibration = [tuple(respelling.inputs(inputs)) for inputs in calibration]
         return Source(network, self._timed_inputs, self.analysis.ledger.layers, scheme, calibration)
 
     @cached_property
     def _timed_inputs(self) -> tuple[Tensor, ...]:
-        return typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or self.spec.latency.batch)
+        return self.for_any_vocabulary(
+            typical_inputs(self.splits.validation, self.dense.signature.fixed_batch or self.spec.latency.batch)
+        )
+
+    def for_any_vocabulary(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """For timing and for shapes, where it does not matter which tokens a row has."""
+        layout = self.splits.train.text_layout(self.dense) if self.spec.cuts.trim_vocabulary else None
+        return tuple(x % _FEWEST_TOKENS if layout and at == layout.ids else x for at, x in enumerate(inputs))
+
+    def respelling(self, tokenizer: str | None) -> Respelling | None:
+        """None for the dense model's own tokenizer."""
+        if not self.spec.cuts.trim_vocabulary or tokenizer in (None, dense := self.dense.extras.get(TOKENIZER_FILE)):
+            return None
+        layout = self.splits.train.text_layout(self.dense)
+        assert layout and tokenizer and dense
+        width = Table.of(self.dense, list(self.dense.signature.inputs)[layout.ids]).size
+        return Respelling(_vocabulary(dense), tokenizer, layout, width)
+
+    def fed_as_dense(self, model: Model, tokenizer: str | Path | None) -> Model:
+        """A model that has this tokenizer, or that in this folder, as one that the job's data can be scored on."""
+        if isinstance(tokenizer, Path):
+            tokenizer = file.read_text("utf-8") if (file := tokenizer / TOKENIZER_FILE).exists() else None
+        respelling = self.respelling(tokenizer)
+        return respelling.fed_to(model, self.splits.task.predicts_next_token) if respelling else model
 
     def scorer_on(self, data: Dataset, count: int, as_served: bool = False) -> Scorer:
         """`as_served` scores in batches of the size that is timed."""
         batch, device = self.spec.latency.batch if as_served else None, self.context.device
-        return scorer_for(self.dense, self.splits.task, self.rows(data, count), device, self.spec.seed, batch)
+        return scorer_for(
+            self.dense, self.splits.task, self.rows(data, count, is_scored=True), device, self.spec.seed, batch
+        )
 
-    def rows(self, data: Dataset, count: int) -> Rows:
-        return Rows.sample(data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed)
+    def rows(self, data: Dataset, count: int, is_scored: bool = False) -> Rows:
+        return Rows.sample(
+            data, count, self.effort.scoring_batch, self.dense.signature.fixed_batch, self.spec.seed, is_scored
+        )
 
 
 def sample_of(network: Network, splits: Splits) -> tuple[Tensor, ...]:
@@ -138,7 +178,7 @@ def sample_of(network: Network, splits: Splits) -> tuple[Tensor, ...]:
 def cutter_for(
     network: Network, splits: Splits, spec: JobSpec, device: str = "cpu", unproven: Mapping[str, str] | None = None
 ) -> Cutter:
-    return open_cutter(network, sample_of(network, splits), spec.cuts, device, unproven, splits.train.image_inputs)
+    return open_cutter(network, sample_of(network, splits), spec.cuts, device, unproven, splits.train)
 
 
 _opened: dict[tuple[Path, str], PreparedJob] = {}

@@ -83,7 +83,7 @@ def write_report(
 
 def plan_fields(plan: Plan) -> dict[str, Any]:
     """What a report says of the changes that the model's own code does not expect."""
-    return {"scale": plan.image_scale, "factorised": plan.of("factorise")}
+    return {"scale": plan.image_scale, "factorised": plan.of("factorise"), "vocabulary": plan.of("trim").get("tokens")}
 
 
 def count_file(cutter: Cutter, pruned: Network, sample: Sequence[Tensor]) -> tuple[Counts, Sparsity | None]:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pruning.checkpoint import load_weights, write_checkpoint
+from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.origin.source_dtype import round_to_source
 from pruning.scoring import Score
 from pruning.structure.shrink import Candidate
@@ -58,7 +59,7 @@ class _Run:
         self.start = time.monotonic()
 
     def cut(self, step: Cut) -> RunResult:
-        candidate = self._starting_point()
+        candidate = self._finished(self._starting_point())
         scoring_start = time.monotonic()
         score = self._score(candidate, builds=self._job.builds_every_trial or bool(self._preparation.conversion))
         timing_start = time.monotonic()
@@ -74,14 +75,14 @@ class _Run:
         """On the file to ship, where a trial's own timing may have been of a draft. One without files gets them."""
         job = self._job
         if self._source is None:
-            score = self._score(candidate := self._starting_point(), builds=True)
+            score = self._score(candidate := self._finished(self._starting_point()), builds=True)
             self._write(candidate, score, timing := job.stopwatch.time_files(self._out, LONG))
             return self._result(score).model_copy(update={"timing": timing})
         # A file that was not weighed is only a draft.
         if not ((folder := self._source) / job.runtime.shipped).exists() or (
             job.runtime.schemes and not step.earlier.size_mb
         ):
-            shipping.build(job, self._starting_point().network, step.plan.scheme, folder := self._out)
+            shipping.build(job, self._finished(self._starting_point()).network, step.plan.scheme, folder := self._out)
         timing = job.stopwatch.time_files(folder, LONG)
         self._remove_model_files()
         return step.earlier.model_copy(update={"timing": timing, "has_files": False})
@@ -92,7 +93,7 @@ class _Run:
         piece, curve = train_slice(self._job, step, candidate, resumed, self._out)
         scoring_start, result = time.monotonic(), earlier.model_copy(update={"has_files": False, "timing": None})
         if piece.is_scored:
-            score = self._score(candidate)
+            score = self._score(candidate := self._finished(candidate))
             piece.loss = score.divergence * self._label_factor(score, earlier)
             if piece.loss <= earlier.loss:
                 assert earlier.timing
@@ -106,10 +107,13 @@ class _Run:
     def _starting_point(self, repairs: bool = True) -> Candidate:
         job, plan = self._job, self._step.plan
         weights = job.folder / WEIGHTS_FOLDER if self._preparation.conversion else self._source
-        candidate = job.cutter.cut(plan, job.calibration_for(plan) if repairs and weights is None else None)
+        candidate = job.cutter.trainable(plan, job.calibration_for(plan) if repairs and weights is None else None)
         if weights is not None:
             load_weights(candidate.network, weights)
         return candidate
+
+    def _finished(self, candidate: Candidate) -> Candidate:
+        return self._job.cutter.finished(candidate, self._step.plan)
 
     def _score(self, candidate: Candidate, builds: bool = False) -> Score:
         job, scheme = self._job, self._step.plan.scheme
@@ -119,7 +123,7 @@ class _Run:
             self._shipped = shipping.build(job, candidate.network, scheme, self._out)
         if scheme.rounds:
             return shipping.score_files(job, self._out, job.scorer)
-        return job.scorer.score(candidate.network)
+        return job.scorer.score(job.fed_as_dense(candidate.network, candidate.network.extras.get(TOKENIZER_FILE)))
 
     def _time(self, step: Cut, candidate: Candidate, score: Score) -> Timing:
         """Or the predicted timing, if a true one could change nothing."""
@@ -161,7 +165,7 @@ class _Run:
         return Noise(
             # Even where no row changed, one that was not seen may.
             drop_error=math.hypot(scored.drop_error, scored.worst_row / scored.rows),
-            test_margin=float(scored.margin(self._job.test_rows, _TEST_LEVEL)),
+            test_margin=float(scored.margin(self._job.test_samples, _TEST_LEVEL)),
             part_drop=part_drop,
             part_error=part_error,
         )

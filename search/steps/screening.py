@@ -29,6 +29,10 @@ _FAR_WORSE = 0.2
 def leave_out_seen_test_rows(folder: Path) -> None:
     train, validation, test = stored_rows(folder).values()
     seen = found_in(test, [train, validation], folder)
+    if test.decoded.label_kind == "ranks" and test.decoded.groups:
+        # Queries may share candidates. One has been seen only if all of its rows have.
+        queries = ColumnReader(folder, test.decoded.groups).read(test.rows)
+        seen = ~np.isin(queries, queries[~seen])
     if not seen.any():
         return
     if not seen.all():
@@ -119,7 +123,7 @@ def check_resolution(job: PreparedJob) -> None:
             f"{rows:,} validation samples cannot resolve a drop of {max_drop:g}, so the search goes by a rough "
             f"estimate and its choice may miss the limit. About {needed:,} would: {remedy}, or allow a larger drop.",
         )
-    if (rows := job.test_rows) < needed:
+    if (rows := job.test_samples) < needed:
         outlook = "cannot settle" if unchanged.margin(rows) > max_drop else "are unlikely to settle"
         remedy = "give more test data" if len(job.splits.test) < needed else "give test data, all of which is scored"
         _warn_now(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.graph.network import Network
 from pruning.plan import Scheme
 from pruning.scoring import Score, Scorer
@@ -22,6 +23,8 @@ class Shipped:
 def build(job: PreparedJob, network: Network, scheme: Scheme, folder: Path, is_draft: bool = False) -> Shipped:
     folder.mkdir(parents=True, exist_ok=True)
     int8 = job.runtime.build(replace(job.source(network, scheme), is_draft=is_draft), folder)
+    if job.spec.cuts.trim_vocabulary:
+        (folder / TOKENIZER_FILE).write_text(network.extras[TOKENIZER_FILE], encoding="utf-8")
     if not int8:
         return Shipped(job.runtime.size_mb(folder), None)
     present = {node.name for node in network.graph.nodes}
@@ -38,7 +41,7 @@ def build(job: PreparedJob, network: Network, scheme: Scheme, folder: Path, is_d
 def score_files(job: PreparedJob, folder: Path, scorer: Scorer) -> Score:
     """On all of this worker's threads, however few the model is timed on."""
     runtime = replace(job.runtime, threads=torch.get_num_threads())
-    return scorer.score(runtime.load(folder, job.dense.signature))
+    return scorer.score(job.fed_as_dense(runtime.load(folder, job.dense.signature), folder))
 
 
 def as_baseline(scored: Comparison, timing: Timing, size_mb: float) -> Baseline:

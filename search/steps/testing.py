@@ -81,7 +81,7 @@ def measure_shipped(
     score = _score(job, scorer, shipped, pruned, folder)
     note_nan_rows(scorer, "test")
     timing = job.stopwatch.time_files(folder, final_length(job.spec), shipped)
-    counts, sparsity = count_file(job.cutter, pruned, sample_of(pruned, job.splits))
+    counts, sparsity = count_file(job.cutter, pruned, job.for_any_vocabulary(sample_of(pruned, job.splits)))
     counts, timer = replace(counts, size_mb=job.runtime.size_mb(folder)), job.stopwatch.timer
     on_device = None if timer.is_local else check_device(job, shipped, timer.load(folder, job.dense.signature), is_int8)
     return Measured(job, scorer, score, timing, counts, sparsity, on_device)
@@ -97,4 +97,4 @@ def _score(job: PreparedJob, scorer: Scorer, shipped: Artifact, pruned: Network,
         return scorer.compare(pruned if device == "cpu" else pruned.to(device))
     if runtime.device != device:
         shipped = replace(runtime, device=device).load(folder, job.dense.signature)
-    return scorer.compare(shipped)
+    return scorer.compare(job.fed_as_dense(shipped, folder))

@@ -11,6 +11,7 @@ from prunery._pretrained import PRETRAINED_ZIP
 from prunery.errors import PruneryError
 from pruning.archive.reader import read
 from pruning.checkpoint import MODEL_FILE
+from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.writing import Written, write_pretrained
 from pruning.plan import Plan
@@ -91,6 +92,8 @@ def _report(
     scorer = scorer_on_test(job)
     onnx = check_onnx(job, job.source(network), pruned, out)
     pair = typical_inputs(job.splits.validation, pruned.signature.fixed_batch or 2)
+    if respelling := job.respelling(network.extras.get(TOKENIZER_FILE)):
+        pair = tuple(respelling.inputs(pair))
     write = partial(write_pretrained, job.dense, pruned, pair, out)
     pretrained = extra(job, write, "There is no pretrained/ folder.", [out / PRETRAINED_ZIP]) or Written(None, [])
     # These two load further copies of the weights, so they come before scoring and timing hold theirs.

@@ -75,6 +75,10 @@ KeepCode = Annotated[bool | None, _cut("Make only cuts that need no change to fo
 Stock = Annotated[bool | None, _cut("Keep to shapes that plain from_pretrained loads.", "--stock")]
 Rescale = Annotated[bool | None, _cut("Let the model shrink its images. Its inputs stay as they were.", "--rescale")]
 Factorise = Annotated[bool | None, _cut("Let a layer become two thinner ones.", "--factorise")]
+TrimVocabulary = Annotated[
+    bool | None,
+    _cut("Drop the tokens that the data's languages do not need. Rewrites tokenizer.json.", "--trim-vocabulary"),
+]
 
 Data = Annotated[Path, _main("A file or folder to repair and fine-tune on.", metavar="PATH")]
 Val = Annotated[Path | None, _main("Data that ranks the candidates. Default: split off.", metavar="PATH")]

@@ -12,6 +12,7 @@ import typer
 from prunery._client import checked_destination
 from prunery._destination import SEARCH_FILES, Destination, expected_files
 from prunery._packing import existing
+from pruning.task_names import check_task, installed_tasks
 from search.spec import JobSpec
 from service.cli import flags
 from service.cli.connecting import connect, location_flags, page_link, remote_url
@@ -75,6 +76,7 @@ def run(
     stock: flags.Stock = None,
     rescale: flags.Rescale = None,
     factorise: flags.Factorise = None,
+    trim_vocabulary: flags.TrimVocabulary = None,
     task: flags.Task = None,
     output: flags.Output = None,
     classes: flags.Classes = None,
@@ -107,6 +109,7 @@ def run(
     is_local = remote_url(server, home) is None
     if is_local:
         require_runtime(options.latency.runtime)
+        check_task(options.data.task, installed_tasks())
     destination = checked_destination(out, overwrite, model, data, {"validation": val, "test": test, "spec": request})
     for path in filter(None, (data, val, test)):
         existing(path)

@@ -1,9 +1,11 @@
 """The commands that pages suggest, completed so that they reach this server."""
 
+import re
 import shlex
 
 from fastapi import Request
 
+from service.reporting.spec_flags import SPEC_FIELDS
 from service.settings import Settings, is_loopback
 
 # The shell stops with these words if the variable is unset.
@@ -12,8 +14,19 @@ _WORKER = "`prunery worker"
 _SHARED_SETTINGS = ("database_url", "storage_url", "storage_options")
 
 
-def worker_hint(message: str, settings: Settings) -> str:
-    """Adds what a `prunery worker` in the message needs in order to join this server."""
+def completed(message: str, request: Request) -> str:
+    """With what a command in the message needs in order to reach this server."""
+    message = message.replace("timer.py URL", f"timer.py {shlex.quote(str(request.base_url).rstrip('/'))}")
+    return _with_home(message, request.app.state.backend.settings)
+
+
+def fields_named_in(remedy: str) -> list[str]:
+    """The dotted paths of the form's fields that an error's remedy speaks of, by their name or their flag."""
+    words = set(re.findall(r"[a-z_]+", remedy.replace("--", "").replace("-", "_")))
+    return [path for name, path in SPEC_FIELDS.items() if "." in path and {name, path.partition(".")[2]} & words]
+
+
+def _with_home(message: str, settings: Settings) -> str:
     if _WORKER not in message:
         return message
     if not (settings.database_url and settings.storage_url):

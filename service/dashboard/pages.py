@@ -8,11 +8,12 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
 from pruning.runtimes import runtimes
+from pruning.runtimes.options import RuntimeName
 from search.records import Status
 from search.spec import Goal
-from service import queries
+from service import devices, queries
 from service.dashboard.form import job_form, number_wanted
-from service.dashboard.hints import token_hint
+from service.dashboard.hints import completed, fields_named_in, token_hint
 from service.dashboard.login import local_address
 from service.dashboard.misfit import misfit
 from service.dashboard.paging import earlier_log_cursor, job_position
@@ -20,10 +21,13 @@ from service.dashboard.responses import PageRoute, page
 from service.dashboard.trial_table import DEFAULT_SORT, trial_table
 from service.reporting import plots, studies
 from service.reporting.layers import kept_by_layer, layer_costs
-from service.reporting.model_view import job_view
+from service.reporting.model_view import job_view, timed_in_runtime
 from service.reporting.winner import why_it_won, wide_gap
 from service.route_parameters import MAX_NUMBER, BackendDep, NumberCursor, TrialNumber
 from service.schemas import ExtendRequest, Job, JobTrial, Upload
+from service.state.devices import live_devices, waiting_for_device
+from service.state.fleet import live_workers, waiting_for
+from service.state.tables import DeviceRow, JobRow
 
 router = APIRouter(include_in_schema=False, route_class=PageRoute)
 
@@ -40,9 +44,9 @@ def jobs_page(
     with backend.database.read() as db:
         jobs = queries.job_page(db, _JOBS_PER_PAGE, cursor, status or None, q.strip(), None)
         position = job_position(db, _JOBS_PER_PAGE, cursor, status or None, q.strip())
-        workers = queries.workers(db)
+        fleet = {"workers": queries.workers(db), "devices": devices.connected(db)}
     filters = {"q": q, "status": status, "cursor": cursor, "statuses": get_args(Status)}
-    return page(request, "jobs.html", jobs=jobs, position=position, workers=workers, **filters)
+    return page(request, "jobs.html", jobs=jobs, position=position, **fleet, **filters)
 
 
 @router.get("/new")
@@ -51,8 +55,8 @@ def new_job_page(
 ) -> HTMLResponse:
     with backend.database.read() as db:
         job = queries.job_detail(db, earlier) if earlier else None
-        form = job_form(job, _uploads_of(db, job) if job else {})
-    return page(request, "new.html", form=form, hub_names=backend.settings.hub_names, number_wanted=number_wanted)
+        form = job_form(job, _uploads_of(db, job) if job else {}, [device.name for device in live_devices(db)])
+    return page(request, "new.html", form=form, hub_names=backend.settings.hub_names)
 
 
 @router.get("/new/misfit")
@@ -61,6 +65,19 @@ def misfit_of_uploads(backend: BackendDep, model: Text, dataset: Text) -> str | 
     with backend.database.read() as db:
         summary, data = queries.model_detail(db, model).summary, queries.dataset_detail(db, dataset)
     return misfit(summary, data.name, data.summary) if summary and data.summary else None
+
+
+@router.get("/new/waiting")
+def wait_for_fleet(
+    request: Request, backend: BackendDep, runtime: RuntimeName, latency_device: Text, device: Text, timed_on: Text
+) -> str | None:
+    """What such a job would wait for."""
+    spec = {"fine_tune": True, "latency": {"runtime": runtime, "device": latency_device}}
+    job = JobRow(spec=spec, device=device or None, timed_on=timed_on or None, owner=backend.owner)
+    with backend.database.read() as db:
+        job.timer = timed_on if db.get(DeviceRow, timed_on) else None
+        notice = waiting_for_device(db, job) or waiting_for(job, live_workers(db))
+    return notice and completed(notice, request)
 
 
 @router.get("/jobs/{job_id}")
@@ -76,7 +93,9 @@ def job_page(
         trials = queries.all_trials(db, job_id, detail=False)
         log = queries.log_tail(db, job_id, _LOG_TAIL)
         reasons, training = _reasons(db, job, trials), queries.trials_in_training(db, job_id)
-    goal, best = job.spec.goal, job.best.trial if job.best else None
+        goal, best = job.spec.goal, job.best.trial if job.best else None
+        winner = [] if best is None else [queries.trial_detail(db, job_id, best)]
+    widths = kept_by_layer(job.spec, job.preparation.model, winner) if job.preparation and winner else []
     drawn = job.preparation and {
         "tradeoff": plots.tradeoff(job.spec, job.preparation, trials, best),
         "history": plots.history(goal, job.preparation, trials),
@@ -93,6 +112,10 @@ def job_page(
         sensitivity=job.preparation.sensitivity if job.preparation else {},
         log=log,
         training=training,
+        runtimes=runtimes(),
+        mending=fields_named_in(job.error.remedy) if job.error and job.error.kind == "input" else [],
+        widths=widths,
+        winner=winner,
         number_wanted=partial(number_wanted, request=ExtendRequest),
         **reasons,
     )
@@ -145,6 +168,8 @@ def model_page(request: Request, backend: BackendDep, job_id: str) -> HTMLRespon
         upload = queries.model_detail(db, job.model)
         _, preparation = queries.search_inputs(db, job_id)
     model = upload.summary and job_view(upload.summary, job.spec.cuts, preparation)
+    if model and job.spec.latency.runtime != "torch":
+        model = timed_in_runtime(model, job.best.dense_layer_ms if job.best else {})
     sensitivity = job.preparation.sensitivity if job.preparation else {}
     layers = layer_costs(model, sensitivity) if model else []
     measured = {"sensitivity": sensitivity, "dropping": job.preparation.branch_sensitivity if job.preparation else {}}

@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.dashboard.hints import TOKEN_PREFIX, worker_hint
+from service.dashboard.hints import TOKEN_PREFIX, completed
 from service.refusals import Refusal
 from service.reporting.rendering import template_environment
 
@@ -33,7 +33,7 @@ def page(request: Request, template: str, http_status: int = 200, /, **values: A
             user=access.name if access else None,
             read_only=access.read_only if access else False,
             token_prefix=TOKEN_PREFIX if access and access.name else None,
-            worker_hint=partial(worker_hint, settings=request.app.state.backend.settings),
+            completed=partial(completed, request=request),
             **values,
         )
     )

@@ -6,6 +6,8 @@ import time
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from prunery.errors import InputError
+from pruning.task_names import check_task
 from search.spec import MAX_MINUTES, MAX_TRIALS, Budget
 from service.jobs.ending import end_if_cancelled
 from service.jobs.idempotency import as_stored, earlier_job
@@ -15,6 +17,7 @@ from service.refusals import Refusal, not_found
 from service.schemas import ExtendRequest, JobRequest
 from service.state.backend import Backend
 from service.state.database import advisory_lock, now
+from service.state.fleet import live_workers
 from service.state.tables import OPEN, JobRow, UploadRow, new_id
 
 _CANCEL_POLL_SECONDS = 0.2
@@ -33,6 +36,7 @@ def submit(backend: Backend, request: JobRequest, idempotency_key: str | None) -
             if (upload_id := getattr(request, field))
         }
         check_room(backend, db)
+        _check_task(db, request.data.task)
         timer, spec = on_its_timer(db, request.timed_on, request.spec())
         job = JobRow(
             id=new_id(),
@@ -113,6 +117,17 @@ def _usable_upload(db: Session, field: str, upload_id: str) -> UploadRow:
     if upload.error:
         raise Refusal(422, upload.error["code"], upload.error["detail"], upload.error["remedy"], field)
     return upload
+
+
+def _check_task(db: Session, name: str | None) -> None:
+    """Without a worker, nobody knows which tasks the operator has installed."""
+    if name is not None and (workers := live_workers(db)):
+        try:
+            check_task(name, {task for worker in workers for task in worker.tasks or ()})
+        except InputError as error:
+            raise Refusal(
+                422, error.code, f"{error.detail} {error.remedy}", "Correct it, or leave it out.", "data.task"
+            ) from None
 
 
 def check_room(backend: Backend, db: Session) -> None:

@@ -51,7 +51,9 @@ def convert(backend: Backend, job_id: str, request: ConvertRequest) -> str:
         db.flush()
         own_weights = FileRow.name.startswith(f"{WEIGHTS_FOLDER}/")
         share_files(db, prepare_task_id(db, earlier), job.id, not_(_BUILT_FOR_A_RUNTIME | own_weights))
-        if not share_files(db, weights, job.id, FileRow.name == "weights.safetensors", folder=f"{WEIGHTS_FOLDER}/"):
+        if not share_files(
+            db, weights, job.id, FileRow.name.in_(["weights.safetensors", "recipe.json"]), folder=f"{WEIGHTS_FOLDER}/"
+        ):
             remedy = "Take one on the front, or one that was fine-tuned: only those keep their files."
             raise Refusal(409, "no_result", f"Trial {step.trial} has no weights.", remedy, "trial")
         write_log(db, job, f"Converting trial {step.trial} of the job {earlier.id}.")

@@ -17,6 +17,10 @@ class LayerWidths:
     precisions: list[str | None]
     """One entry for each trial: `int8`, `float`, or None where the layer is gone or no file has been built yet."""
 
+    @property
+    def is_cut(self) -> bool:
+        return min(self.kept) < self.width
+
 
 @dataclass(frozen=True)
 class LayerCosts:

@@ -15,6 +15,12 @@ def job_view(uploaded: ModelSummary, cuts: CutOptions, preparation: Preparation 
     return model if preparation else _restricted(model, cuts)
 
 
+def timed_in_runtime(model: ModelSummary, layer_ms: dict[str, float]) -> ModelSummary:
+    """A summary's own times are eager torch's, which rank the layers otherwise."""
+    layers = [layer.model_copy(update={"time_ms": layer_ms.get(layer.name)}) for layer in model.layers]
+    return model.model_copy(update={"layers": layers})
+
+
 def _restricted(model: ModelSummary, cuts: CutOptions) -> ModelSummary:
     """What `pruning.structure.controls.restrict` will make of it, as far as a summary can tell."""
     caps = {layer.name: _ratio_cap(layer, cuts) for layer in model.layers}

@@ -39,6 +39,7 @@ _FILTERS = (
     wording.runtime_label,
     wording.share,
     wording.shipped_text,
+    wording.stage_text,
     verdict_text,
 )
 
@@ -54,6 +55,6 @@ def template_environment(*packages: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update({function.__name__: function for function in _FILTERS})
-    environment.globals.update(STAGES=wording.STAGES, ORIGINS=wording.ORIGINS, MISSING=wording.MISSING)
+    environment.globals.update(ORIGINS=wording.ORIGINS, MISSING=wording.MISSING)
     environment.globals.update(PURPOSES=result_files.PURPOSES, TORCH_FILE=result_files.TORCH_FILE)
     return environment

@@ -8,7 +8,7 @@ SPEC_FIELDS = {
     **{name: f"latency.{name}" for name in ("runtime", "dtype", "batch", "threads")},
     "latency_device": "latency.device",
     **{name: f"cuts.{name}" for name in ("sparsity", "criterion", "keep", "max_ratio", "alignment", "depth")},
-    **{name: f"cuts.{name}" for name in ("keep_code", "rescale", "factorise", "stock")},
+    **{name: f"cuts.{name}" for name in ("keep_code", "rescale", "factorise", "trim_vocabulary", "stock")},
     "keep_operator": "cuts.keep_operators",
     **{name: f"data.{name}" for name in ("task", "output", "classes", "label_map", "size", "resize", "mean", "std")},
     **{name: f"data.{name}" for name in ("label_column", "max_length", "prefix", "box_format")},

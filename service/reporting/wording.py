@@ -1,6 +1,7 @@
 """Figures and goals in words. The pages and report.html say everything through here."""
 
 import math
+from collections.abc import Collection
 from datetime import UTC, datetime
 from itertools import groupby
 from textwrap import dedent
@@ -14,8 +15,6 @@ from search.spec import DEFAULT_MINUTES, Budget, Goal, JobSpec
 from search.trials import Trial
 
 MISSING = "\N{EN DASH}"
-STAGES = ("Repaired", "Fine-tuned")
-"""By a trial's `fine_tuned`."""
 ORIGINS = {
     "uniform": "Uniform cut",
     "allocated": "Allocation",
@@ -84,6 +83,10 @@ def shipped_text(report: Report) -> str:
     parts = [quantisation_text(report.quantisation)]
     if report.scale != 1:
         parts.append(f"shrinks its images to {report.scale:.0%} inside the model")
+    if report.factorised:
+        parts.append(f"{counted(len(report.factorised), 'layer')} factorised")
+    if report.vocabulary:
+        parts.append(f"a vocabulary of {report.vocabulary:,} tokens, so it needs the new tokenizer.json")
     return f"{report.shipped}: {'; '.join(parts)}"
 
 
@@ -93,6 +96,13 @@ def quantisation_text(quantisation: Quantisation | None) -> str:
     int8 = len(quantisation.int8_layers)
     layers = counted(int8 + len(quantisation.float_layers), "layer")
     return f"{quantisation.method} int8 in {int8:,} of {layers}{', with 7-bit weights' * quantisation.reduce_range}"
+
+
+def stage_text(trial: Trial, in_training: Collection[int] = ()) -> str:
+    if trial.training:
+        return "Fine-tuned"
+    is_discarded = trial.fine_tuned and trial.number not in in_training
+    return "Repaired; fine-tuning gained nothing" if is_discarded else "Repaired"
 
 
 def precision_label(trial: Trial) -> str:

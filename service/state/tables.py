@@ -231,6 +231,8 @@ class WorkerRow(Row):
     """What it can measure latency on, by `cpu` and `cuda`. With a GPU, `card` has the fields of a `Card`."""
     runtimes: Mapped[dict[str, Any]]
     """By name: None for one that it has, or else what to do about it."""
+    tasks: Mapped[list[str] | None]
+    """Those that its operator has installed."""
     queue: Mapped[str]
     owner: Mapped[str | None]
     """The private server that started it, if one did. It then serves only the jobs and uploads of that server."""

@@ -10,6 +10,7 @@ from sqlalchemy import delete, update
 from sqlalchemy.orm import Session
 
 from pruning.runtimes import runtimes
+from pruning.task_names import installed_tasks
 from service.settings import Settings
 from service.state.database import now
 from service.state.queues import device_queue
@@ -28,6 +29,7 @@ class Registration:
             "device": device,
             "hardware": hardware,
             "runtimes": remedies,
+            "tasks": installed_tasks(),
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "owner": owner,

@@ -21,7 +21,7 @@ from typer.main import get_command
 
 import prunery
 from pruning import tasks
-from pruning.tasks.registry import ENTRY_POINT_GROUP
+from pruning.task_names import ENTRY_POINT_GROUP
 from search.report import Report
 from service import cli
 from service.api.app import create_app

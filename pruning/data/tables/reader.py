@@ -22,6 +22,8 @@ from pruning.data.tables.columns import Columns
 from pruning.data.tables.labels import read_labels
 from pruning.data.tables.opening import tables_by_split
 from pruning.data.text.answers import decode_questions
+from pruning.data.text.beir import beir_tables
+from pruning.data.text.candidates import decode_candidates
 from pruning.data.text.chat import decode_chat
 from pruning.data.text.pairs import decode_pairs
 from pruning.data.text.tokens import TextEncoder, takes_text, text_of
@@ -30,7 +32,7 @@ from pruning.data.text.words import decode_words
 
 @reader("table", rank=30)
 def read_tables(files: Files, stack: ExitStack) -> SourcesBySplit:
-    return {role: TableSource(table) for role, table in tables_by_split(files).items()}
+    return {role: TableSource(table) for role, table in (beir_tables(files) or tables_by_split(files)).items()}
 
 
 @dataclass
@@ -57,7 +59,7 @@ class TableSource:
         encoder = TextEncoder(context, self.title) if takes_text(context.network.signature) else None
         if encoder:
             columns = Columns(self.table, context)
-            for decode in (decode_chat, decode_questions, decode_words, decode_pairs):
+            for decode in (decode_candidates, decode_chat, decode_questions, decode_words, decode_pairs):
                 if decoded := decode(self.table, columns, encoder, context):
                     return decoded
         return TableSource(with_multi_hot(self.table, context, not encoder))._decode_rows(encoder, context)

@@ -13,7 +13,7 @@ from pruning.data.text.tokens import TextEncoder, text_of
 def decode_pairs(table: Table, columns: Columns, encoder: TextEncoder, context: DecodeContext) -> Decoded | None:
     """None unless the model embeds and a row has several texts. Each becomes a row, with its pair and score."""
     options = context.options
-    if not _embeds(context):
+    if not embeds(context):
         return None
     inputs = [columns.named(name) for name in options.input_columns or ()]
     label = columns.named_label(inputs)
@@ -42,11 +42,11 @@ def decode_pairs(table: Table, columns: Columns, encoder: TextEncoder, context: 
     return Decoded(title=table.title, feeds=feeds, labels=labels, label_kind="pairs", rows_per_sample=2)
 
 
-def _embeds(context: DecodeContext) -> bool:
+def embeds(context: DecodeContext) -> bool:
     """Any other model takes a pair as one sequence."""
     shapes, options = context.output_shapes, context.options
-    if options.task and not options.ignores_labels:
-        return options.task in ("embedding", "similarity")
+    if options.task and not options.ignores_labels and not options.task.startswith("ranking"):
+        return options.task in ("embedding", "similarity", "old-index")
     if "logits" in shapes or context.preprocessing.labels:
         return False
     width = row_width(next(iter(shapes.values())))

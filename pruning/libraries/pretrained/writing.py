@@ -19,10 +19,12 @@ from prunery._resizing import Edits
 from prunery.errors import PruneryError
 from prunery.libraries.folders import ADAPTER_CONFIG
 from pruning.checkpoint import RECIPE_FILE
+from pruning.data.preprocessing import TOKENIZER_FILE
 from pruning.graph.network import Network
 from pruning.libraries.pretrained.checking import CachedReference, check_folder
 from pruning.libraries.pretrained.loader import LOADER_MODULE, loader_settings, loader_source
 from pruning.libraries.pretrained.stock import LIBRARIES, assemble
+from pruning.libraries.pretrained.vocabulary import with_vocabulary
 from pruning.origin.blueprint import CONFIG_FILE, Blueprint, Settings, fill
 from pruning.origin.record import Origin, origin_of
 from pruning.origin.source_dtype import as_stored
@@ -47,6 +49,10 @@ def write_pretrained(dense: Network, pruned: Network, inputs: Sequence[Tensor], 
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         folder = Path(scratch)
         try:
+            if names := recipe.get("vocabulary"):
+                kept, tensors = recipe["tensors"][names[0]]["keep"]["0"], dense.tensors
+                origin = with_vocabulary(origin, pruned.extras[TOKENIZER_FILE], kept, len(tensors[names[0]]))
+                dense = dense.map_tensors(lambda x: x[kept] if any(x is tensors[name] for name in names) else x)
             blueprint = Blueprint.of(origin)
             _write_folder(origin, blueprint, recipe.get("config"), dense, pruned, inputs, out, folder)
             warnings = _forget_alignment_heads(folder) if recipe["dropped"] or recipe["rewrites"] else []

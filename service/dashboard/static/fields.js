@@ -20,7 +20,15 @@ const READERS = {
     }
     return words(bare, /[\s,;]+/).map((word) => toNumber(word, asks));
   },
-  names: (text) => words(text, /[\s,]+/),
+  lines: (text) => words(text, /\s*\n\s*/),
+  pairs: (text, asks) =>
+    Object.fromEntries(
+      READERS.lines(text).map((line) => {
+        const [, name, number] = line.match(/^(.*?)\s*=\s*([^=]*)$/) ?? [];
+        return [name, READERS.number(number ?? "", asks)];
+      }),
+    ),
+  answer: (text) => text === "true",
   device(text) {
     if (/^(cuda|gpu):\d+$/i.test(text)) throw new Question("A job cannot pick one card. Enter cuda, or a name like H100.");
     return /^gpus?$/i.test(text) ? "cuda" : text;
@@ -35,10 +43,11 @@ const READERS = {
 
 // Undefined for an empty field. `data-reads` names the reader, and `data-asks` says what the field takes.
 export function readField({ value, required, dataset: { reads, asks } }) {
-  const text = value.trim();
+  // A space may be what is meant, as a delimiter or at the end of a prefix.
+  const text = reads === "text" ? value : value.trim();
   if (text === "" && required) throw new Question(asks);
   if (text === "") return undefined;
-  return reads ? READERS[reads](text, asks) : text;
+  return reads in READERS ? READERS[reads](text, asks) : text;
 }
 
 // The server's own checks speak to people. Those of its types and limits speak of "Input" and patterns.

@@ -40,9 +40,11 @@ document.addEventListener("click", ({ target }) => {
   if ("closes" in target.dataset) target.closest("dialog").close();
 });
 
-// Zero more of one limit is none of it.
-function amountsIn(form) {
-  const amounts = [...form.querySelectorAll("input")].map((input) => [input.name, readField(input)]).filter(([, more]) => more);
+function bodyOf(form) {
+  const given = [...form.querySelectorAll("input, select")].map((control) => [control.name, readField(control)]);
+  if (form.parentElement.id !== "extend") return given.length ? Object.fromEntries(given) : undefined;
+  // Zero more of one limit is none of it.
+  const amounts = given.filter(([, more]) => more);
   if (!amounts.length) throw new Question("Enter more minutes or more trials, above 0.");
   return Object.fromEntries(amounts);
 }
@@ -56,8 +58,9 @@ for (const form of document.querySelectorAll("dialog form")) {
     event.submitter.disabled = true;
     try {
       if (method === "DELETE") await settle();
-      await request(method, url, form.querySelector("input") ? amountsIn(form) : undefined);
+      const answer = await request(method, url, bodyOf(form));
       if (method === "DELETE") return location.assign("/");
+      if (form.parentElement.id === "convert") return location.assign(`/jobs/${answer.id}`);
       form.closest("dialog").close();
       refresh();
     } catch (problem) {

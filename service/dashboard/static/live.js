@@ -1,5 +1,6 @@
 // Keeps a page current. The server renders it again, and each [data-live] region is patched in place, so focus,
 // selection and scroll stay where they are. [data-keep] marks what the browser owns: plots, and forms being filled.
+// [data-keeps] names one attribute that it owns.
 // A page is refreshed on the events of [data-events], or on a timer if it has [data-poll].
 
 const LEAST_GAP_MS = 1000;
@@ -103,7 +104,7 @@ function patch(old, fresh) {
     return;
   }
   if (old.hasAttribute("data-keep")) return;
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && name !== old.dataset.keeps) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
   after.forEach((node, index) => (index < before.length ? patch(before[index], node) : old.append(node)));

@@ -7,11 +7,12 @@ import { Upload } from "./upload.js";
 
 const form = document.getElementById("job");
 const byId = (id) => document.getElementById(id);
-const { carried, flags, int8Runtimes, tokenPrefix } = JSON.parse(byId("form-data").textContent);
+const { flags, int8Runtimes, tokenPrefix } = JSON.parse(byId("form-data").textContent);
 const uploads = Object.fromEntries(
   [...form.querySelectorAll("[data-upload]")].map((field) => [field.dataset.upload, new Upload(field, update, checkFit)]),
 );
 let submission = null;
+let fleetQuery = null;
 let wantedPrecision = byId("precision").value;
 
 const chosen = (name) => form.querySelector(`[name=${name}]:checked`).value;
@@ -33,7 +34,7 @@ function checkFit() {
 }
 
 function read() {
-  const job = structuredClone(carried);
+  const job = {};
   for (const [field, upload] of Object.entries(uploads)) if (upload.id) job[field] = upload.id;
   if (hubName() !== null && hubName() !== uploads.model.name) delete job.model;
   for (const control of form.querySelectorAll("[data-field]:enabled")) {
@@ -48,7 +49,7 @@ function read() {
 // Undefined for a control at its default, so that the commands stay short.
 function valueOf(control) {
   if (control.type === "checkbox") return String(control.checked) === control.dataset.default ? undefined : control.checked;
-  return control.value.trim() === control.dataset.default ? undefined : attempt(control).value;
+  return control.value === control.dataset.default ? undefined : attempt(control).value;
 }
 
 // Float while the runtime, the device or the dtype has no int8, and the user's own choice again once it has.
@@ -73,11 +74,21 @@ function update() {
     chosen("syntax") === "cli" ? asCli(read(), named, flags, tokenPrefix) : asCurl(read(), named, tokenPrefix !== null);
 }
 
+// Says before the job starts if nothing that is connected could serve it.
+async function checkFleet() {
+  const { device = "", timed_on = "", latency = {} } = read();
+  const asked = (fleetQuery = String(new URLSearchParams({ device, timed_on, runtime: byId("latency.runtime").value, latency_device: latency.device ?? "cpu" })));
+  const notice = await request("GET", `/new/waiting?${asked}`).catch(() => null);
+  if (asked !== fleetQuery) return;
+  byId("waiting").hidden = !notice;
+  showMessage(byId("waiting").firstElementChild, notice ? `The job would not start yet. ${notice}` : "");
+}
+
 function showError(field, message) {
   const slots = [...form.querySelectorAll("[data-error]")].filter((slot) => !slot.closest("[hidden]"));
   const fits = slots.filter((slot) => `${field}.`.startsWith(`${slot.dataset.error}.`));
   const slot = fits.sort((a, b) => b.dataset.error.length - a.dataset.error.length)[0] ?? byId("form-error");
-  const control = slot.closest(".field")?.querySelector("input, select");
+  const control = slot.closest(".field")?.querySelector("input, select, textarea");
   if (!slot.textContent) showMessage(slot, inFormWords(control, message));
   slot.closest("details")?.setAttribute("open", "");
   control?.setAttribute("aria-invalid", "true");
@@ -110,6 +121,8 @@ async function submit() {
   const body = JSON.stringify(job);
   if (submission?.body !== body) submission = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
   const created = await request("POST", "/api/v1/jobs", job, { headers: { "Idempotency-Key": submission.key } });
+  // Back then leads to the form as it was sent.
+  history.replaceState(null, "", `/new?from=${created.id}`);
   location.assign(`/jobs/${created.id}`);
 }
 
@@ -133,5 +146,11 @@ form.addEventListener("submit", async (event) => {
 byId("precision").addEventListener("input", ({ target }) => (wantedPrecision = target.value));
 form.addEventListener("input", update);
 for (const source of form.elements.source) source.addEventListener("change", checkFit);
+for (const id of ["device", "timed_on", "latency.runtime", "latency.device"]) byId(id).addEventListener("change", checkFleet);
 update();
 checkFit();
+checkFleet();
+// An error of a job that failed links to the field that mends it.
+const linked = byId(decodeURIComponent(location.hash.slice(1)));
+linked?.closest("details")?.setAttribute("open", "");
+linked?.focus();

@@ -139,7 +139,7 @@ def test_neighbour_recall_matches_scikit_learn_and_has_an_interval(letters, tmp_
 
 def test_repeated_samples_are_each_others_neighbours_in_any_order():
     dense = np.repeat(np.eye(5, dtype=np.float32), 30, axis=0)
-    assert neighbour_recall(dense + 1e-7 * RANDOM.random(dense.shape, np.float32), dense).min() == 1
+    assert neighbour_recall(*[dense + 1e-7 * RANDOM.random(dense.shape, np.float32)] * 2, dense).min() == 1
 
 
 class Unit(nn.Module):

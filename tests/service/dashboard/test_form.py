@@ -18,7 +18,7 @@ def earlier(site):
 
 def open_form(page, site, earlier):
     page.goto(f"{site.url}/new?from={earlier}")
-    for summary in ("How to read images", "Timing, cuts and more"):
+    for summary in ("What may be cut", "How to read the data", "Timing, budget and workers"):
         page.get_by_text(summary).click()
 
 
@@ -49,10 +49,10 @@ def test_after_back_the_form_sends_and_the_plot_draws_what_is_shown(site, earlie
 
 def test_values_are_read_as_they_were_meant(site, earlier, page, complaints):
     open_form(page, site, earlier)
-    expect(page.get_by_label("Minutes")).to_have_value("2.27")
+    expect(page.get_by_label("Minutes", exact=True)).to_have_value("2.27")
     typed = {"Image size": "8x8", "Mean": "[0.5, 0.5, 0.5]", "Standard deviation": "0.2,0.3,1", "Workers": "GPU"}
     for label, text in typed.items():
-        page.get_by_label(label).fill(text)
+        page.get_by_label(label, exact=True).fill(text)
     page.get_by_label("Largest drop").clear()
     page.get_by_label("Largest drop").press_sequentially("0,5")
     job = sent_by(page, "Start the job", "/api/v1/jobs")

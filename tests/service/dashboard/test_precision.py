@@ -24,12 +24,13 @@ def test_the_form_offers_auto_wherever_there_is_int8(site, page, complaints):
     command = page.locator("#command pre")
     expect(runtime).to_be_visible()
     expect(command).to_contain_text("--precision auto")
-    assert precision.locator("option").first.get_attribute("value") == "auto"
+    expect(precision).to_have_value("auto")
 
     runtime.select_option("torch")
     expect(precision).to_have_value("float")
     expect(command).not_to_contain_text("--precision")
     runtime.select_option("openvino")
+    page.get_by_text("What may be cut").click()
     page.get_by_label("May shrink images").check()
     page.get_by_role("radio", name="File size").check()
     page.get_by_label("Largest file").fill("5")
@@ -37,7 +38,7 @@ def test_the_form_offers_auto_wherever_there_is_int8(site, page, complaints):
         expect(command).to_contain_text(flag)
     expect(command).not_to_contain_text("--speedup")
 
-    page.get_by_text("Timing, cuts and more").click()
+    page.get_by_text("Timing, budget and workers").click()
     page.get_by_label("Time on").select_option("cuda")
     expect(precision).to_have_value("float")
 
