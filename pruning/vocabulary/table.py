@@ -61,7 +61,7 @@ class Table:
             if id(dense := tensors[name]) not in made:
                 made[id(dense)] = like(dense, dense.detach()[index])
             tensors[name] = made[id(dense)]
-        for node in (user for source in graph.nodes if source.name in self.ids for user in source.users):
+        for node in [user for source in graph.nodes if source.name in self.ids for user in source.users]:
             if operator_name(node) in _COMPARISONS and node.args[1] in self.compared:
                 node.update_arg(1, new[node.args[1]])
             elif operator_name(node) == "embedding":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pruning.data.preprocessing import TOKENIZER_FILE
+from pruning.graph.network import Network, like
 from pruning.origin.record import Origin
 
 _OTHER_FORMS = re.compile(r"(.*/)?(vocab\.(txt|json)|merges\.txt|added_tokens\.json|.*\.codes)")
@@ -13,7 +14,17 @@ _OTHER_FORMS = re.compile(r"(.*/)?(vocab\.(txt|json)|merges\.txt|added_tokens\.j
 _SETTINGS = re.compile(r"(.*/)?(config|generation_config|tokenizer_config)\.json")
 
 
-def with_vocabulary(origin: Origin, tokenizer: str, kept: Sequence[int], dense_size: int) -> Origin:
+def with_vocabulary(origin: Origin, dense: Network, tokenizer: str, recipe: dict[str, Any]) -> tuple[Origin, Network]:
+    """The dense model as if it had been made with the recipe's vocabulary."""
+    names, tensors = recipe["vocabulary"], dense.tensors
+    kept = recipe["tensors"][names[0]]["keep"]["0"]
+    origin = _with_files(origin, tokenizer, kept, len(tensors[names[0]]))
+    trimmed = {id(tensors[name]): like(tensors[name], tensors[name].detach()[kept]) for name in names}
+    tensors = {name: trimmed.get(id(tensor), tensor) for name, tensor in tensors.items()}
+    return origin, Network.build(dense.copy_graph(), tensors, dense.signature, dense.extras)
+
+
+def _with_files(origin: Origin, tokenizer: str, kept: Sequence[int], dense_size: int) -> Origin:
     new = {old: number for number, old in enumerate(kept)}
 
     def renumbered(name: str, value: Any) -> Any:

@@ -49,10 +49,8 @@ def write_pretrained(dense: Network, pruned: Network, inputs: Sequence[Tensor], 
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         folder = Path(scratch)
         try:
-            if names := recipe.get("vocabulary"):
-                kept, tensors = recipe["tensors"][names[0]]["keep"]["0"], dense.tensors
-                origin = with_vocabulary(origin, pruned.extras[TOKENIZER_FILE], kept, len(tensors[names[0]]))
-                dense = dense.map_tensors(lambda x: x[kept] if any(x is tensors[name] for name in names) else x)
+            if "vocabulary" in recipe:
+                origin, dense = with_vocabulary(origin, dense, pruned.extras[TOKENIZER_FILE], recipe)
             blueprint = Blueprint.of(origin)
             _write_folder(origin, blueprint, recipe.get("config"), dense, pruned, inputs, out, folder)
             warnings = _forget_alignment_heads(folder) if recipe["dropped"] or recipe["rewrites"] else []

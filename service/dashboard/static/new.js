@@ -150,6 +150,7 @@ for (const id of ["device", "timed_on", "latency.runtime", "latency.device"]) by
 update();
 checkFit();
 checkFleet();
+byId("start").disabled = false;
 // An error of a job that failed links to the field that mends it.
 const linked = byId(decodeURIComponent(location.hash.slice(1)));
 linked?.closest("details")?.setAttribute("open", "");

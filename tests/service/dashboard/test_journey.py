@@ -64,9 +64,9 @@ def test_from_the_empty_page_to_a_model_that_loads(empty_server, page, complaint
     page.get_by_label("Training data", exact=True).set_input_files(tmp_path / "train.npz")
     expect(page.locator("#model-hint")).to_contain_text("Ready")
     page.get_by_role("radio", name="MACs").check()
-    page.get_by_label("Minutes").fill("")
+    page.get_by_label("Minutes", exact=True).fill("")
+    page.get_by_text("Timing, budget and workers").click()
     page.get_by_label("Trials", exact=True).fill(str(TRIALS))
-    page.get_by_text("Timing, cuts and more").click()
     page.get_by_label("Fine-tune").uncheck()
     page.get_by_role("button", name="Start the job").click()
 

@@ -72,7 +72,7 @@ def analyse_dataset(path, context):
 def prepare(spec, model, data, validation, test, out, context, cards):
     script = _script(model)
     if script.refuse_data:
-        raise InputError("wrong_shape", f"{data.name} does not fit the model.", "Resize the data.")
+        raise InputError("wrong_shape", f"{data.name} does not fit the model.", "Resize the data, or give --size.")
     (out / "splits").mkdir()
     (out / "splits" / "train").write_text(f"{data.stat().st_size} {script.salt}")
     context.progress(f"Prepared on {context.device}.")
