@@ -92,8 +92,8 @@ class Row:
 
 
 ROWS = {
-    "resnet18": Row(resnet18, "onnxruntime", 2.0),
-    "distilbert": Row(distilbert, "onnxruntime", 2.2),
+    "resnet18": Row(resnet18, "onnxruntime", 2.5),
+    "distilbert": Row(distilbert, "onnxruntime", 2.7),
     "resnet18-openvino": Row(resnet18, "openvino", 1.5),
     "distilbert-openvino": Row(distilbert, "openvino", 1.5),
 }
@@ -105,10 +105,17 @@ def typical(data: Labelled) -> Feed:
 
 def run_job(work: Work, runtime: str, speedup: float, options: argparse.Namespace, out: Path) -> None:
     with running_server(Settings(home=options.home or options.keep / "home"), workers=1) as server:
-        goal = {"speedup": speedup, "minutes": options.minutes, "precision": "auto", "runtime": runtime}
+        goal = {
+            "speedup": speedup,
+            "minutes": options.minutes,
+            "precision": "auto",
+            "runtime": runtime,
+            "factorise": True,
+        }
         job = server.client().submit(work.model, progress=False, **goal, **work.job).wait(progress=False)
         job.download(out)
         effort = {"seconds": round(job.state["elapsed_seconds"]), "trials": len(job.trials())}
+        effort["preparing_seconds"] = round(job.state["preparation"]["seconds"])
     (out / "effort.json").write_text(json.dumps(effort))
 
 

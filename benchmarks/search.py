@@ -1,6 +1,6 @@
 """Accuracy for a goal and a budget, with default settings, through the real service.
 
-python -m benchmarks.search ROW... --data DIR --models DIR [--minutes M] [--seeds N] [--home DIR] [--device cuda:0]
+python -m benchmarks.search ROW... --data DIR --models DIR [--minutes M] [--seeds N...] [--home DIR] [--device cuda:0]
 
 With --device, the jobs run on that device in this process, without the service.
 """
@@ -40,6 +40,7 @@ class Row:
 
 
 HALF, ONNX = {"goal": {"macs": 0.5}}, {"goal": {"speedup": 1.5}, "latency": {"runtime": "onnxruntime"}}
+ONCE = {"budget": {"trials": 1}, "fine_tune": False, "cuts": {"factorise": True}}
 ROWS = {
     "resnet56-no-gradient": Row(resnet(56), HALF | {"budget": {"trials": 20}, "fine_tune": False}),
     "resnet56-half": Row(resnet(56), HALF | {"budget": {"minutes": 20}}),
@@ -54,6 +55,10 @@ ROWS = {
     "distilbert": Row(
         distilbert, {"goal": {"speedup": 3}, "budget": {"minutes": 20}, "latency": {"batch": 32, "threads": 2}}
     ),
+    "resnet56-quarter": Row(resnet(56), {"goal": {"macs": 0.25}}),
+    "resnet56-quarter-factorised": Row(resnet(56), {"goal": {"macs": 0.25}, "cuts": {"factorise": True}}),
+    "resnet18-once": Row(imagenette("timm:resnet18.a1_in1k"), ONCE | {"goal": {"macs": 0.35}}),
+    "distilbert-once": Row(distilbert, ONCE | {"goal": {"macs": 0.29}}),
     "mobilenetv2-onnxruntime": Row(mobilenet, ONNX | {"budget": {"trials": 5}, "fine_tune": False}),
 }
 
@@ -76,8 +81,13 @@ def through_service(inputs: Inputs, spec: dict[str, Any], home: Path, out: Path)
 
 
 def in_this_process(inputs: Inputs, spec: dict[str, Any], model: Path, device: str, folder: Path) -> dict[str, Any]:
-    job = LocalJob(JobSpec.model_validate(spec), model, folder, StepContext(device, progress=print))
     start = time.monotonic()
+    job = LocalJob(
+        JobSpec.model_validate(spec),
+        model,
+        folder,
+        StepContext(device, progress=lambda line: print(f"{time.monotonic() - start:4.0f} {line}", flush=True)),
+    )
     job.prepare(inputs.data, inputs.validation, inputs.test)
     job.verify(winner := job.search())
     trials = [run.outcome.seconds for run in job.runs if run.step.kind == "cut"]
@@ -119,13 +129,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", type=Path, required=True)
     parser.add_argument("--minutes", type=float, help="in place of the row's budget")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--home", type=Path, help="keep the jobs here, to open them on the dashboard")
     parser.add_argument("--device")
     options = parser.parse_args()
     budget = {"budget": {"minutes": options.minutes}} if options.minutes else {}
     for name in options.rows:
-        for seed in range(options.seeds):
+        for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 result = measure(ROWS[name], ROWS[name].spec | budget | {"seed": seed}, options, Path(folder))
             record = save(f"{name}-seed{seed}" if seed else name, {"device": options.device or "cpu", **result})

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from onnxscript import optimizer
+from onnxscript.rewriter.ort_fusions import _core, mha, sdpa
 
 from pruning.runtimes.openvino import import_without_telemetry
 
@@ -54,11 +56,22 @@ def size_mb(path: Path) -> float:
 
 
 def export(program: torch.export.ExportedProgram, path: Path) -> Path:
-    torch.onnx.export(program, verbose=False).save(onnx_file := path.with_suffix(".onnx"), external_data=False)
+    exported = torch.onnx.export(program, verbose=False)
+    if path.suffix == ".onnx":
+        fuse_attention(exported.model)
+    exported.save(onnx_file := path.with_suffix(".onnx"), external_data=False)
     if path.suffix == ".xml":
         openvino = import_without_telemetry("openvino")
         openvino.save_model(openvino.convert_model(onnx_file), path, compress_to_fp16=False)
     return path
+
+
+def fuse_attention(model: Any) -> None:
+    """As MultiHeadAttention, by onnxscript. In int8 that is faster than what the whole of `optimize_for_ort` gives."""
+    if any(node.op_type == "Softmax" for node in model.graph):
+        _core._pre_optimize(model)
+        assert sdpa.fuse_sdpa(model, apply_shape_inference=True) == mha.fuse_mha2(model) > 0
+        optimizer.remove_unused_nodes(model)
 
 
 def quantise_in_onnxruntime(dense: Path, path: Path, calibration: Sequence[Feed] | None) -> None:
@@ -79,7 +92,7 @@ def quantise_in_onnxruntime(dense: Path, path: Path, calibration: Sequence[Feed]
     if calibration:
         quantization.quantize_static(dense, path, Reader(), activation_type=quantization.QuantType.QUInt8, **settings)
     else:
-        quantization.quantize_dynamic(dense, path, **settings)
+        quantization.quantize_dynamic(dense, path, extra_options={"DefaultTensorType": 1}, **settings)
     logging.disable(logging.NOTSET)
 
 
@@ -103,11 +116,11 @@ def quantise_in_nncf(dense: Path, path: Path, calibration: Sequence[Feed], valid
     openvino.save_model(quantised, path, compress_to_fp16=False)
 
 
-def latencies_ms(runs: Mapping[str, Run], feed: Feed, seconds: float = 10) -> dict[str, float]:
+def latencies_ms(runs: Mapping[str, Run], feed: Feed, seconds: float = 10, turns: int = 7) -> dict[str, float]:
     """The models take turns of about 0.1 s each."""
     laps: dict[str, list[float]] = {name: [] for name in runs}
     end = time.monotonic() + seconds
-    while time.monotonic() < end or min(map(len, laps.values())) < 7:
+    while time.monotonic() < end or min(map(len, laps.values())) < turns:
         for name, run in runs.items():
             run(feed)
             count, start = 0, time.perf_counter()

@@ -1,7 +1,7 @@
 """A k x k convolution becomes k x 1 and 1 x k. A linear layer or a 1 x 1 convolution becomes two at low rank."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from prunery._export import first_lines
 from pruning.costs import MAC_KINDS, Factor
+from pruning.data.batch import Batch
 from pruning.graph.network import Network
 from pruning.modifiers.base import UNPROBED_HARM, Chosen, Modifier, Probe, Subject
 from pruning.modifiers.drop import Drop
@@ -24,7 +25,7 @@ from pruning.repair.refit import refit_site
 from pruning.repair.sites import Site, SiteView, find_sites
 from pruning.skips import note_skip
 from pruning.structure.controls import ratio_caps
-from pruning.structure.counting import Count
+from pruning.structure.counting import Count, node_macs
 from pruning.structure.pairs import Splittable, as_matrix, splittable_layers, with_pairs
 from pruning.structure.shrink import Candidate, unchanged
 
@@ -37,6 +38,8 @@ _WIDEST = 8192
 """Inputs or outputs. The covariances grow with their square."""
 _PROBES, _PROBED_COST = 8, 0.3
 """The singular values tell layers and ranks apart, so a few probes are enough to turn them into divergence."""
+_PROBED_MACS = 2.5e11
+"""Of the calibration rows that the gradients and the probes use. More chooses ranks better, and starts later."""
 _TOGETHER = 1.4
 """Many pairs lose more together than their probes add up to. Higher leaves more of a cut to narrowing."""
 
@@ -64,13 +67,14 @@ class Factorise(Modifier):
         return subject.options.factorise
 
     def probes(self, prober: Prober) -> list[Probe]:
-        self._measure_gradients(prober)
+        every, macs = prober.calibration.batches, node_macs(self.analysis).total()
+        batches = every[:: max(1, round(macs * sum(len(batch.inputs[0]) for batch in every) / _PROBED_MACS))]
+        self._measure_gradients(prober, batches)
         splits, probes = {split.layer.node: split for split in self._splits.values()}, list[Probe]()
-        probed = list(splits)[:: max(1, len(splits) // _PROBES)]
-        dense, targets = self.analysis.network, prober.calibration.targets()
-        sites = {node: self._sites[node] for node in splits}
-        for view in visit(dense, sites, prober.calibration.stepper(dense)):
-            split, target = splits[view.node.name], next(found for node, found in targets if node == view.node.name)
+        probed, dense = list(splits)[:: max(1, len(splits) // _PROBES)], self.analysis.network
+        for view, target in Calibration(self.analysis, batches, 0).visit_dense():
+            if (split := splits.get(view.node.name)) is None:
+                continue
             patches = view.input_rows(target.rows)[0].unflatten(1, (-1, split.columns))[..., split.columns // 2]
             spectrum = self._decompose(split, dense.tensors[split.layer.weight], patches, unchanged(self.analysis))
             lost = spectrum.errors.double().flip(0).cumsum(0).flip(0).cpu().numpy()
@@ -80,7 +84,6 @@ class Factorise(Modifier):
                 probes.append(
                     partial(self._probe, prober, split, at, spectrum.truncated(self._ranks(split)[at]), patches.mean(0))
                 )
-        deque(targets, maxlen=0)
         return probes
 
     def choices(self) -> list[Choice]:
@@ -138,11 +141,11 @@ class Factorise(Modifier):
         centred = (patches - patches.mean(0) * site.can_shift).nan_to_num(0, 0, 0)
         return decompose(as_matrix(weight.detach().float()), centred, gradients.to(weight.device))
 
-    def _measure_gradients(self, prober: Prober) -> None:
+    def _measure_gradients(self, prober: Prober, batches: Sequence[Batch]) -> None:
         names = {split.layer.node: name for name, split in self._splits.items()}
         channels = {node: 1 if self._sites[node].is_conv else -1 for node in names}
         try:
-            found = gradient_covariances(self.analysis.network, prober.task, prober.calibration.batches, channels, 0)
+            found = gradient_covariances(self.analysis.network, prober.task, batches, channels, 0)
         except RuntimeError as error:
             raise_if_out_of_memory(error)
             note_skip(f"Ranks were chosen without gradients, which the model does not give: {first_lines(error)}")

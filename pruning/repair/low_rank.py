@@ -30,19 +30,28 @@ class Spectrum:
 def decompose(matrix: Tensor, inputs: Tensor, gradients: Tensor) -> Spectrum:
     """`matrix` is as `as_matrix` gives it, `inputs` has a row for each patch, and `gradients` is their covariance."""
     outputs, columns, width = matrix.shape
-    scale, covariance = gradients.diagonal().mean(), inputs.T @ inputs / len(inputs)
-    covariance.diagonal().add_(covariance.diagonal().mean() * (_RIDGE + 0.1 * (width / len(inputs)) ** 2) + 1e-12)
-    root = torch.linalg.cholesky_ex(gradients / scale).L
+    scale, share = gradients.diagonal().mean(), _RIDGE + 0.1 * (width / len(inputs)) ** 2
+    ridge, root = share * inputs.square().mean() + 1e-12, torch.linalg.cholesky_ex(gradients / scale).L
     weighted = (root.T @ matrix.flatten(1)).view(outputs * columns, width)
     # The eigenvectors of the smaller side are enough, and take a fraction of an SVD's time.
-    if len(weighted) <= width:
-        squares, left = (x.flip(-1) for x in torch.linalg.eigh(weighted @ covariance @ weighted.T))
+    if 2 * len(weighted) <= width:
+        results = inputs @ weighted.T
+        squares, left = _eigenvectors(results.T @ results / len(inputs) + ridge * weighted @ weighted.T)
     else:
+        covariance = inputs.T @ inputs / len(inputs)
+        covariance.diagonal().add_(ridge)
         whitened = weighted @ torch.linalg.cholesky_ex(covariance).L
-        squares, right = (x.flip(-1) for x in torch.linalg.eigh(whitened.T @ whitened))
-        left = torch.linalg.qr(whitened @ right).Q
+        is_wide = len(weighted) <= width
+        squares, vectors = _eigenvectors(whitened @ whitened.T if is_wide else whitened.T @ whitened)
+        left = vectors if is_wide else torch.linalg.qr(whitened @ vectors).Q
     squares = squares.clamp_min(0)
     # Each half takes a root of the singular value, so that neither has too wide a range for int8.
     balance = (squares / squares[0].clamp_min(1e-30)).clamp_min(1e-8) ** 0.25
     second = torch.linalg.solve_triangular(root.T, (left * balance).reshape(outputs, -1), upper=True)
     return Spectrum(scale * squares, left.T @ weighted / balance[:, None], second.view(outputs, columns, -1))
+
+
+def _eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """With their values, the greatest first."""
+    values, vectors = torch.linalg.eigh(matrix)
+    return values.flip(-1), vectors.flip(-1)
