@@ -5,7 +5,7 @@ from tests.service.client import Api
 from tests.service.dashboard.browser import complaints_of, find_chromium, open_browser
 from tests.service.servers import Server, fake_settings
 
-PATIENCE_MS = int(__import__("os").environ.get("PM", 90_000))
+PATIENCE_MS = 90_000
 _NO_PLOTLY = "Plotly = {react: async element => Object.assign(element, {data: [], on() {}}), Plots: {resize() {}}}"
 
 
