@@ -122,8 +122,7 @@ def trials_where(
     """By number, each with the revision at which it last changed."""
     query = select(TrialRow).where(TrialRow.job_id == job.id, *conditions).order_by(TrialRow.number).limit(limit)
     rows = db.scalars(query.options(undefer(TrialRow.detail)) if detail else query).all()
-    owners = {row.number: job.best_task_id if row.number == job.best_trial else row.task_id for row in rows}
-    files, front = files_of(db, owners.values(), FOR_USERS), set(job.front)
+    files, front = files_of(db, [job.best_task_id, *(row.task_id for row in rows)], FOR_USERS), set(job.front)
 
     def trial(row: TrialRow) -> JobTrial:
         own = {
@@ -131,7 +130,7 @@ def trials_where(
             "finished_at": row.finished_at,
             "elapsed_seconds": row.elapsed,
             "lock_wait_seconds": row.lock_wait,
-            "files": files[owners[row.number]],
+            "files": files[row.task_id] or (files[job.best_task_id] if row.number == job.best_trial else []),
         }
         return JobTrial.model_validate(row.figures | (row.detail if detail else NO_DETAIL) | own)
 

@@ -22,6 +22,8 @@ _WIDEST = 8192
 _BLOCK, _BLOCK_SWEEPS = 2048, 3
 """Larger blocks and more sweeps come closer to the whole fit, and take longer."""
 _SPARSE_ROUNDS = (12, 8)
+_ROUNDING = 1e-8
+"""Of a column's squared mean. One that varies less is constant but for rounding, which a fit would blow up."""
 
 
 @torch.no_grad()
@@ -143,8 +145,9 @@ class _Fit:
         self._gram = x.mT @ x / rows
         diagonal = self._gram.diagonal(dim1=1, dim2=2)
         # The fewer rows there are per column, the closer the fit is held to the weights that it started from.
-        self._ridge = diagonal.mean() * (3e-3 + 0.2 * (columns / rows) ** 2) + 1e-12
-        diagonal.add_(self._ridge)
+        share = 3e-3 + 0.2 * (columns / rows) ** 2
+        self._ridge = diagonal.mean() * share + _ROUNDING * self._mean.square() + 1e-12
+        diagonal.add_(self._ridge[:, 0])
 
     @cached_property
     def _factor(self) -> Tensor:

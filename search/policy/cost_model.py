@@ -31,9 +31,12 @@ class CostModel:
         if name == "size":
             calls = [float(costs.by_kind(costs.encode(plan))["calls"]) for plan in (space.smallest, Plan())]
             (least, whole), params = space.graph_size_shares, costs.share("params")
-            per_call, weights_share = (whole - least) / max(calls[1] - calls[0], 1), option.size_share - whole
+            # What layers in float add to the leanest scheme shrinks with the layers, and not with an embedding.
+            leanest = min(each.size_share for each in (option, *space.schemes) if each.scheme.weights == scheme.weights)
+            per_call, macs = (whole - least) / max(calls[1] - calls[0], 1), costs.share("macs")
             return lambda values: (
-                whole + per_call * (costs.by_kind(values)["calls"] - calls[1]) + weights_share * params(values)
+                (whole + per_call * (costs.by_kind(values)["calls"] - calls[1]))
+                + ((leanest - whole) * params(values) + (option.size_share - leanest) * macs(values))
             )
         return costs.share(name)
 

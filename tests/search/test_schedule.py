@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from pruning.costs import Term
 from pruning.plan import FLOAT, STATIC_INT8, Plan, plan_of
 from search.policy.allocation import Allocator
 from search.policy.cost_model import CostModel
@@ -196,3 +197,15 @@ def test_a_job_whose_trials_all_fail_gives_up():
         world.runs.append(Run(step=step, status="failed"))
 
     assert (step, len(world.runs)) == (Finish(winner=None), 4)
+
+
+def test_layers_in_float_weigh_as_much_after_an_embedding_has_shrunk():
+    space, mixed = make_space("size"), STATIC_INT8.model_copy(update={"float_layers": ("a",)})
+    # Block c stands for an embedding: nine tenths of the parameters, and no MACs.
+    terms = [*space.costs.terms[:2], *(Term(kind="params", constant=n, sizes=(at,)) for at, n in enumerate((1, 1, 18)))]
+    schemes = [SchemeOption(scheme=STATIC_INT8, size_share=0.25), SchemeOption(scheme=mixed, size_share=0.3)]
+    space = space.model_copy(update={"costs": space.costs.model_copy(update={"terms": terms}), "schemes": schemes})
+    trimmed = Plan(choices={"narrow": {"c": 4}})
+    lean, heavy = (CostModel(space).predict("size", trimmed.with_scheme(each)) for each in (STATIC_INT8, mixed))
+
+    assert lean == pytest.approx(0.25 * (0.1 + 0.9 / 16)) and heavy - lean == pytest.approx(0.05)

@@ -59,7 +59,12 @@ def test_bad_input_fails_the_job_before_any_trial(api):
 
     assert job["status"] == "failed"
     detail = "data.npz does not fit the model."
-    assert job["error"] == {"code": "wrong_shape", "detail": detail, "remedy": "Resize the data.", "kind": "input"}
+    assert job["error"] == {
+        "code": "wrong_shape",
+        "detail": detail,
+        "remedy": "Resize the data, or give --size.",
+        "kind": "input",
+    }
     assert api.trials(job["id"]) == []
     refusal(api.get(f"/jobs/{job['id']}/best/model.pt2"), 409, "no_result")
     refusal(api.post(f"/jobs/{job['id']}/extend", json={"trials": 1}), 409, "job_failed")

@@ -21,7 +21,7 @@ def test_no_generated_request_gets_a_server_error(api):
     operations = [result.ok() for result in schema.get_all_operations()]
     assert len(operations) > 20
     # Reading comes first, while the real job is still there and has ended, so that its event stream ends too.
-    for operation in sorted(operations, key=lambda each: ["get", "post", "delete"].index(each.method)):
+    for operation in sorted(operations, key=lambda each: ["get", "post", "put", "delete"].index(each.method)):
         exercise(operation, real, request)
 
 

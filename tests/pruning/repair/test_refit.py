@@ -15,6 +15,7 @@ from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.grams import measure_grams
 from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration
+from pruning.repair.refit import _Fit
 from pruning.skips import collecting_skips, noted_skips
 from pruning.structure.analysis import analyse
 from tests.pruning.graph.cutting import export
@@ -174,3 +175,12 @@ def test_with_little_room_a_repair_gives_the_same_weights_and_what_follows_the_l
     assert has_kept_targets and not has_kept_too_many
     torch.testing.assert_close(streamed.network.tensors, kept.network.tensors, rtol=0, atol=0)
     assert not kept.network.tensors["4.weight"].equal(unrepaired.network.tensors["4.weight"])
+
+
+def test_a_layer_whose_inputs_are_constant_but_for_rounding_keeps_small_weights():
+    torch.manual_seed(0)
+    inputs, targets, start = 2 + 2e-7 * torch.randn(1, 200, 4), torch.randn(200, 3), torch.ones(1, 3, 4)
+    matrix, shift = _Fit(inputs.clone(), start, True, 4).solve(targets)
+
+    assert matrix.abs().max() < 3
+    assert torch.allclose(inputs[0] @ matrix[0].T + shift, targets.mean(0), atol=1e-4)

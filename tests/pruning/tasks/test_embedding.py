@@ -118,7 +118,8 @@ def test_a_job_reports_spearman_and_neighbour_recall_on_unseen_pairs(tmp_path):
     assert (report.dense.metric, report.pruned.metric) == pytest.approx(expected, abs=0.01)
     recall = 100 * recall_by_scikit_learn(embed(pruned, texts), embed(model, texts))
     saved = json.loads((job.best / "report.json").read_text())["pruned"]["other_metrics"]
-    assert saved == {"neighbour recall": pytest.approx(recall, abs=0.1)}
+    assert saved.keys() == {"neighbour recall", "old index recall"}
+    assert saved["neighbour recall"] == pytest.approx(recall, abs=0.1)
 
 
 def recall_by_scikit_learn(ours, dense):
@@ -156,7 +157,10 @@ def test_a_folder_for_each_identity_gives_the_embedding_task(tmp_path, last, fol
     members = {f"{folder.format(n % 8)}/{n}.png": picture(faces[n % 8] + n // 8) for n in range(48)}
     splits = prepare_whole(network, pack(members, tmp_path / "faces.zip"))
     items = items_of(network, splits)
-    assert (splits.task.name, splits.task.other_metrics(items, items)) == ("embedding", {"precision at 1": 100})
+    assert (splits.task.name, splits.task.other_metrics(items, items)) == (
+        "embedding",
+        {"precision at 1": 100, "old index recall": 100},
+    )
 
 
 class Backbone(nn.Conv2d):

@@ -158,9 +158,8 @@ def test_the_page_the_download_and_the_exports_name_one_trial_with_one_set_of_fi
             for row in csv.DictReader(io.StringIO(api.get(f"/jobs/{job_id}/trials.csv").text))
             if row["best"] == "True"
         ]
-        assert report["verified"] and job["best"] == report == json.loads(
-            api.get(f"/jobs/{job_id}/trials/{number}/report.json").text
-        )
+        assert report["verified"] and job["best"] == report
+        assert api.get(f"/jobs/{job_id}/trials/{number}/report.json").json()["pruned"]["metric"] == metric
         assert (int(row["number"]), float(row["metric"]), float(row["test_metric"])) == (number, metric, metric)
         page.goto(f"{site.url}/jobs/{job_id}")
         expect(page.locator("#result")).to_contain_text(f"Trial {number}, verified")

@@ -33,7 +33,7 @@ def test_the_verified_verdict_shows_everywhere_and_each_figure_names_its_data(si
     )
     expect(page.locator("#gap")).to_contain_text("8.0 points lost on 1,000 validation samples, against 2.0 points lost")
     expect(page.locator("#result .tiles")).to_contain_text("test data")
-    for heading in ("The trade-off", "Best so far", "Trials"):
+    for heading in ("The trade-off", "Progress", "Trials"):
         expect(page.locator(f"h2:has-text('{heading}') + small")).to_contain_text("On the validation data")
     page.goto(f"{url}/trials/{winner.number}")
     expect(figures(page, "Goal").last).to_contain_text("Unsettled")
