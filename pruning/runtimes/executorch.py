@@ -162,15 +162,17 @@ def _quantise(module: fx.GraphModule, source: Source) -> tuple[fx.GraphModule, l
     quantiser = xnnpack.XNNPACKQuantizer().set_global(settings)
     # Beside a transformer's masks of minus infinity, a sum has no range that int8 could hold.
     has_int8_sums = any(layers[node][1] != "linear" for node in chosen)
-    quantiser.set_filter_function(
-        lambda node: node.name in chosen or (node.name not in layers and node.name in inner and has_int8_sums)
-    )
+    rounded = {*chosen, *(inner - layers.keys() if has_int8_sums else ())}
+    # A layer's tensors must pass too, and folding a batch norm gives it new ones.
+    quantiser.set_filter_function(lambda node: node.op == "get_attr" or node.name in rounded)
     prepared = prepare_pt2e(module, quantiser)
     axes = source.network.signature.input_axes
     for inputs in source.calibration or [source.inputs]:
         for part in _in_parts(inputs, axes, _rows([tensor.shape for tensor in source.inputs], axes)):
             prepared(*(tensor.cpu().clone() for tensor in part))
-    return convert_pt2e(prepared), list(dict.fromkeys(chosen.values()))
+    converted = convert_pt2e(prepared)
+    done = (node.name for node in converted.graph.nodes if node.name in chosen and node.args[1].op != "get_attr")
+    return converted, list(dict.fromkeys(chosen[name] for name in done))
 
 
 def _rows(shapes: Sequence[Sequence[int]], axes: Sequence[int | None]) -> int:

@@ -35,9 +35,12 @@ def test_static_int8_keeps_a_float_layer_and_scores_any_batch_on_other_threads(t
     int8 = ExecuTorch().build(Source(network, [x[:2]], layers, scheme, [[x]]), tmp_path)
     one, two = (ExecuTorch(threads=threads).load(tmp_path, network.signature) for threads in (1, 2))
     got = one(x)[0]
+    (tmp_path / "float").mkdir()
+    ExecuTorch().build(Source(network, [x[:2]], layers), tmp_path / "float")
+    int8_bytes, float_bytes = ((folder / "model.pte").stat().st_size for folder in (tmp_path, tmp_path / "float"))
 
     assert set(int8) == {layer.name for layer in layers[:-1]}
-    assert (tmp_path / "model.pte").stat().st_size < 2 * network.count_parameters()
+    assert float_bytes - int8_bytes > 2 * network.count_parameters(), "of the 4 bytes of a weight, 3 should go"
     assert torch.equal(got.argmax(1), trained()(x).argmax(1)) and not torch.allclose(got, trained()(x), atol=1e-4)
     torch.testing.assert_close(two(x)[0], got)
     program = stock.Runtime.get().load_program(tmp_path / "model.pte")

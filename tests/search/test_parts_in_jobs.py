@@ -85,7 +85,7 @@ def test_a_policy_whose_actions_change_misses_its_goal_and_fine_tuning_reaches_t
     x, model = torch.randn(3000, 8), Policy().eval()
     fitted(model.actor, x, (x @ torch.randn(8, 4)).sin().argmax(1))
     job = prepared(tmp_path, model, {"goal": {"macs": 0.15, "max_drop": 1}, "fine_tune": True}, 1000, x=x)
-    job.preparation.space.effort.steps = 200
+    job.preparation.space.effort.steps = 2000
     report = job.verify(job.search())
     before, after = model(x[-1000:])["action"], prunery.load(job.best)(x[-1000:])["action"]
     action = next(part for part in report.parts if part.name == "output action")

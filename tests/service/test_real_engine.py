@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import prunery
+from pruning.tasks.measures import CLASS_TEMPERATURE
 from service.demo import submit_demo
 from tests.nets import digits, trained
 from tests.service.brief_engine import hold_flag
@@ -21,10 +22,11 @@ ROWS, MACS = 1400, 0.1
 
 @torch.no_grad()
 def measure(model):
-    """The accuracy in percent, and the KL divergence from the dense model, on the digits that the job does not get."""
+    """The accuracy in percent, and the divergence that distillation lowers, on the digits that the job does not get."""
     x, y = (torch.from_numpy(array[ROWS:]) for array in digits())
     scores = model(x)
-    divergence = F.kl_div(scores.log_softmax(1), trained()(x).softmax(1), reduction="batchmean")
+    ours, dense = (each / CLASS_TEMPERATURE for each in (scores, trained()(x)))
+    divergence = F.kl_div(ours.log_softmax(1), dense.softmax(1), reduction="batchmean")
     return 100 * (scores.argmax(1) == y).float().mean().item(), divergence.item()
 
 
