@@ -32,5 +32,5 @@ USER prunery
 
 FROM base AS cpu
 RUN pip install --index-url https://download.pytorch.org/whl/cpu torch==2.14.1 torchvision==0.29.1
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[hub,openvino,postgres,s3]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[hub,openvino,executorch,postgres,s3]"
 USER prunery

@@ -70,7 +70,9 @@ class GoalCheck:
         """Lower is better. Divergence decides between equals: it is far less noisy than a metric on a few rows."""
         excess = self.excess(score.drop_bound)
         if self.cost_goal:
-            return self.shortfall(score), score.is_harmful, excess > 0, score.divergence
+            # One that only just reaches a speed would often miss it when it is timed again.
+            is_marginal = not self.surely_reaches(score)
+            return self.shortfall(score), score.is_harmful, excess > 0, is_marginal, score.divergence
         return score.is_harmful, excess, score.cost, score.divergence
 
 

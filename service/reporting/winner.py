@@ -46,6 +46,9 @@ def why_it_won(spec: JobSpec, preparation: Preparation, trials: Sequence[JobTria
         harmful = {trial.number for trial in trials if trial.harmed}
         if winner not in harmful and harmful.intersection(among):
             among, which = [number for number in among if number not in harmful], f"{which} and harm no part"
+        sure = [number for number in among if check.surely_reaches(scores[number])]
+        if winner in sure and sure != among:
+            among, which = sure, f"{which}, with room for timing noise,"
         return (
             f"Among the trials that {which} on the validation data, the lowest divergence from the dense model's "
             f"outputs wins, since it is far less noisy than {preparation.metric_name}. "

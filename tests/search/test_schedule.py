@@ -9,6 +9,7 @@ from pruning.costs import Term
 from pruning.plan import FLOAT, STATIC_INT8, Plan, plan_of
 from search.policy.allocation import Allocator
 from search.policy.cost_model import CostModel
+from search.records import TrialScore
 from search.runs import BaseStep, Finish, Run, Wait
 from search.space import SchemeOption
 from search.trials import trial_of
@@ -209,3 +210,10 @@ def test_layers_in_float_weigh_as_much_after_an_embedding_has_shrunk():
     lean, heavy = (CostModel(space).predict("size", trimmed.with_scheme(each)) for each in (STATIC_INT8, mixed))
 
     assert lean == pytest.approx(0.25 * (0.1 + 0.9 / 16)) and heavy - lean == pytest.approx(0.05)
+
+
+def test_a_trial_that_only_just_reaches_a_speed_loses_to_one_with_room_for_noise():
+    check = World("latency", goal={"speedup": 1.5}).state().goal_check
+    missing, marginal, sure = (TrialScore(1 / speedup, speedup, 0, 0) for speedup in (1.49, 1.51, 1.55))
+
+    assert sorted([missing, marginal, sure], key=check.rank) == [sure, marginal, missing]
