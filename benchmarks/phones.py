@@ -27,10 +27,15 @@ from service.settings import Settings
 ROWS = {"resnet18": resnet18, "distilbert": distilbert}
 
 
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    """ExecuTorch refuses the stride of 0 that numpy gives a new axis."""
+    return torch.from_numpy(array.ravel()).view(array.shape)
+
+
 def stock_file(model: str, feed: stock.Feed, is_text: bool, keep: Path) -> Path:
     fetch(model, keep / "dense.pt2")
     module = torch.export.load(keep / "dense.pt2").module(check_guards=False)
-    tensors = {name: torch.tensor(x) for name, x in feed.items()}
+    tensors = {name: as_tensor(x) for name, x in feed.items()}
     lengths = {name: {1: torch.export.Dim.DYNAMIC(max=512)} for name in feed} if is_text else None
     program = torch.export.export(
         module, *(((), tensors) if is_text else (tuple(tensors.values()),)), dynamic_shapes=lengths
@@ -45,7 +50,7 @@ def load(path: Path) -> stock.Run:
     program = Runtime.get().load_program(path)
     method = program.load_method("forward")
     # The method does not keep its program alive.
-    return lambda feed, _=program: method.execute([torch.tensor(x) for x in feed.values()])[0].numpy()
+    return lambda feed, _=program: method.execute([as_tensor(x) for x in feed.values()])[0].numpy()
 
 
 def main() -> None:
