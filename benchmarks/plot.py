@@ -32,7 +32,6 @@ PLANS = {"optuna": "Allocation + Optuna", "allocation": "Allocation", "uniform":
 INT8 = {
     "int8-resnet18": "ResNet-18, Imagenette, ONNX Runtime",
     "int8-distilbert": "DistilBERT, SST-2, ONNX Runtime",
-    "int8-distilbert-vnni": "The same, on a processor with VNNI",
     "int8-resnet18-openvino": "ResNet-18, Imagenette, OpenVINO",
     "int8-distilbert-openvino": "DistilBERT, SST-2, OpenVINO",
 }
