@@ -8,6 +8,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -160,6 +161,7 @@ def _quantise(module: fx.GraphModule, source: Source) -> tuple[fx.GraphModule, l
     }
     settings = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=not scheme.needs_calibration)
     quantiser = xnnpack.XNNPACKQuantizer().set_global(settings)
+    quantiser.transform_for_annotation = partial(_on_floats_only, quantiser.transform_for_annotation)
     # Beside a transformer's masks of minus infinity, a sum has no range that int8 could hold.
     has_int8_sums = any(layers[node][1] != "linear" for node in chosen)
     rounded = {*chosen, *(inner - layers.keys() if has_int8_sums else ())}
@@ -173,6 +175,20 @@ def _quantise(module: fx.GraphModule, source: Source) -> tuple[fx.GraphModule, l
     converted = convert_pt2e(prepared)
     done = (node.name for node in converted.graph.nodes if node.name in chosen and node.args[1].op != "get_attr")
     return converted, list(dict.fromkeys(chosen[name] for name in done))
+
+
+def _on_floats_only(transform: Callable[[fx.GraphModule], object], module: fx.GraphModule) -> fx.GraphModule:
+    """The quantiser makes a float tensor of every number that is added or multiplied, which would spoil an index."""
+    import torch
+
+    typed = ((node, getattr(node.meta.get("val"), "dtype", torch.float32)) for node in module.graph.nodes)
+    others = {node: node.args for node, dtype in typed if dtype != torch.float32}
+    transform(module)
+    for node, arguments in others.items():
+        node.args = arguments
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return module
 
 
 def _rows(shapes: Sequence[Sequence[int]], axes: Sequence[int | None]) -> int:

@@ -21,10 +21,10 @@ stock = pytest.importorskip("executorch.runtime")
 class Reads(nn.Module):
     def __init__(self):
         super().__init__()
-        self.table, self.inner, self.head = nn.Embedding(50, 64), nn.Linear(64, 256), nn.Linear(256, 3)
+        self.table, self.inner, self.head = nn.Embedding(100, 64), nn.Linear(64, 256), nn.Linear(256, 3)
 
     def forward(self, ids):
-        return self.head(self.inner(self.table(ids)).relu().mean(1))
+        return self.head(self.inner(self.table(ids * 2 + 1)).relu().mean(1))
 
 
 def test_static_int8_keeps_a_float_layer_and_scores_any_batch_on_other_threads(tmp_path):
