@@ -16,7 +16,7 @@ from pruning.structure.counting import activation_sizes
 
 _ROWS_PER_COLUMN = 12
 _ROWS = (4096, 16384)
-_STORED_VALUES = 300_000_000
+_STORED_VALUES = 600_000_000
 """With more than this, each repair runs the dense model beside the cut one and holds one target at a time."""
 _ENOUGH_ROWS_PER_COLUMN = 8
 _IDLE_VALUES = 120_000_000
