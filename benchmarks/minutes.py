@@ -16,7 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.ablation import paired
+from scipy import stats
+
 from benchmarks.checkouts import ROOT, THREADS, checked_out, environment
 from benchmarks.records import save
 from benchmarks.workloads import TUNING_IMAGES, Cifar, Inputs, imagenette, resnet
@@ -83,7 +84,7 @@ def summarise(jobs: dict[str, Any]) -> dict[str, Any]:
     ]
     if len(logs) < 2:
         return {}
-    mean, margin = paired(logs).values()
+    mean, margin = sum(logs) / len(logs), stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
     interval = [round(math.exp(mean + side * margin), 3) for side in (-1, 1)]
     return {"ours_over_theirs": round(math.exp(mean), 3), "interval": interval}
 

@@ -28,7 +28,6 @@ TIMED = {
     "mobilenetv2-onnxruntime": "MobileNetV2, ONNX Runtime",
     "distilbert": "DistilBERT, torch",
 }
-PLANS = {"optuna": "Allocation + Optuna", "allocation": "Allocation", "uniform": "Uniform cut"}
 INT8 = {
     "int8-resnet18": "ResNet-18, Imagenette, ONNX Runtime",
     "int8-distilbert": "DistilBERT, SST-2, ONNX Runtime",
@@ -62,14 +61,6 @@ def half_macs(axes: Axes, records: Records) -> None:
     axes.set(title="ResNet-56 at half the MACs", xlabel="CIFAR-10 test accuracy (%)")
 
 
-def ablation(axes: Axes, records: Records) -> None:
-    for plan, label in PLANS.items():
-        seeds = [seed[plan]["accuracy"] for seed in records["ablation"]["seeds"]]
-        axes.plot(seeds, [label] * len(seeds), "|", color=OTHERS)
-        point(axes, label, records["ablation"]["means"][plan]["accuracy"], OURS)
-    axes.set(title="ResNet-20 at half the MACs, same brief fine-tune", xlabel="Test accuracy (%); a tick for each seed")
-
-
 def timings(axes: Axes, records: Records) -> None:
     for name, record in records.items():
         bar = axes.barh(TIMED[name], record["speedup_retimed"], 0.5, color=OURS)
@@ -90,14 +81,12 @@ def main() -> None:
     options = parser.parse_args()
     panels: list[tuple[Callable[[Axes, Records], None], Records]] = []
     leading = [(against_int8, [name]) for name in INT8]
-    for draw, names in (*leading, (half_macs, HALF_MACS), (ablation, ["ablation"]), (timings, TIMED)):
+    for draw, names in (*leading, (half_macs, HALF_MACS), (timings, TIMED)):
         files = [OUT / f"{name}.json" for name in names]
         if records := {file.stem: json.loads(file.read_text()) for file in files if file.exists()}:
             panels.append((draw, records))
     if not panels:
-        raise SystemExit(
-            f"{OUT} holds no results. Run benchmarks.int8, benchmarks.search, benchmarks.peers or benchmarks.ablation."
-        )
+        raise SystemExit(f"{OUT} holds no results. Run benchmarks.int8, benchmarks.search or benchmarks.peers.")
     figure = Figure((7.5, 2.1 * len(panels)), layout="constrained")
     for axes, (draw, records) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
         draw(axes, records)
