@@ -1,6 +1,8 @@
 """Every zoo model with a layer to factorise, cut to 30% of its MACs and put back into its own class.
 
 python -m benchmarks.factorised_zoo --models DIR [--only NAME...]
+
+Where `apply_recipe` says that a model's code needs keep_code, the model is cut again with that.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import prunery
 from benchmarks.coverage import Build
 from benchmarks.records import import_file, save
 from prunery._export import first_lines
+from prunery.errors import InputError
 from pruning.archive.reader import read
 from pruning.checkpoint import write_checkpoint
 from pruning.cutter import Cutter, open_cutter
@@ -39,16 +42,22 @@ def even_plan(cutter: Cutter) -> Plan:
 
 
 @torch.no_grad()
-def measure(build: Build, folder: Path) -> dict[str, Any]:
+def measure(build: Build, folder: Path, keep_code: bool = False) -> dict[str, Any]:
     model, inputs = build()
     network = read(prunery.export(model, inputs, folder / "dense.pt2"))
-    cutter = open_cutter(network, inputs, CutOptions(factorise=True, depth=False, criterion="l2"))
+    cutter = open_cutter(network, inputs, CutOptions(factorise=True, depth=False, keep_code=keep_code, criterion="l2"))
     cutter.rank_by_weights()
     if not (plan := even_plan(cutter)).of("factorise"):
         return {"pairs": 0}
     cut = cutter.cut(plan, Calibration(cutter.analysis, [Batch(tuple(inputs))], 0))
     write_checkpoint(cut, network, folder)
-    got = [leaf for leaf in tree_leaves(prunery.apply_recipe(model, folder)(*inputs)) if isinstance(leaf, torch.Tensor)]
+    try:
+        prunery.apply_recipe(model, folder)
+    except InputError as error:
+        if keep_code or "keep_code" not in error.remedy:
+            raise
+        return measure(build, folder, keep_code=True) | {"keep_code": True}
+    got = [leaf for leaf in tree_leaves(model(*inputs)) if isinstance(leaf, torch.Tensor)]
     pairs = zip(got, cut.network(*inputs), strict=True)
     macs = cutter.costs.count("macs", plan) / cutter.costs.count("macs", Plan())
     reloads = all((ours - theirs).norm() <= 1e-3 * theirs.norm() for ours, theirs in pairs)

@@ -61,9 +61,8 @@ class CutOptions(Options):
     def _match_each_other(self) -> Self:
         if self.stock and self.rescale:
             raise ValueError("A config cannot state that the model shrinks its images. Give stock or rescale.")
-        if self.factorise and (self.stock or self.keep_code):
-            other = "stock" if self.stock else "keep_code"
-            raise ValueError(f"The model's own class has no place for a factorised layer. Give {other} or factorise.")
+        if self.factorise and self.stock:
+            raise ValueError("A config cannot state that a layer is factorised. Give stock or factorise.")
         if (self.factorise or self.trim_vocabulary) and not self.saves_work:
             what = "Factorising" if self.factorise else "Trimming the vocabulary"
             raise ValueError(f"{what} changes shapes, which unstructured sparsity keeps. Give one of them.")

@@ -37,7 +37,7 @@ def check_counted_goal(spec: JobSpec, cutter: Cutter) -> None:
 def factorising_hint(cutter: Cutter) -> str:
     """For a job that misses its goal without that flag. Empty where the flag could do little."""
     options, macs = cutter.options, node_macs(cutter.analysis)
-    if options.factorise or options.stock or options.keep_code or not options.saves_work:
+    if options.factorise or options.stock or not options.saves_work:
         return ""
     splits = splittable_layers(cutter.analysis)
     share = sum(macs[split.layer.node] for split in splits if split.full_rank >= _WIDE_RANK) / max(macs.total(), 1)

@@ -86,7 +86,28 @@ def test_the_one_rank_that_is_kept_is_the_one_that_the_outputs_depend_on():
     assert weighted.argmax() == 7 != plain.argmax()
 
 
-@pytest.mark.parametrize("other", [{"stock": True}, {"keep_code": True}, {"sparsity": "unstructured"}])
+class SpellsOutItsWidth(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.head = nn.Linear(32, 64), nn.Linear(64, 3)
+
+    def forward(self, x):
+        return self.head(self.inner(x).relu().reshape(-1, 64))
+
+
+@torch.no_grad()
+def test_a_layer_whose_width_the_code_spells_out_is_factorised_under_keep_code(tmp_path):
+    model, x = SpellsOutItsWidth().eval(), torch.randn(64, 32)
+    network = read(prunery.export(model, (x[:2],), tmp_path / "dense.pt2"))
+    cutter = open_cutter(network, [x[:1]], CutOptions(factorise=True, keep_code=True))
+    cut = cutter.cut(cutter.smallest("macs"), Calibration(cutter.analysis, [Batch((x,))], 0))
+    write_checkpoint(cut, network, tmp_path / "result")
+
+    assert cut.network.count_parameters() < network.count_parameters() / 3
+    torch.testing.assert_close(prunery.apply_recipe(model, tmp_path / "result")(x), cut.network(x)[0])
+
+
+@pytest.mark.parametrize("other", [{"stock": True}, {"sparsity": "unstructured"}])
 def test_options_that_keep_the_models_class_exclude_it(other):
     with pytest.raises(ValueError, match="actoris"):
         CutOptions(factorise=True, **other)
