@@ -52,7 +52,7 @@ def measure(build: Build, folder: Path, keep_code: bool = False) -> dict[str, An
     cut = cutter.cut(plan, Calibration(cutter.analysis, [Batch(tuple(inputs))], 0))
     write_checkpoint(cut, network, folder)
     try:
-        prunery.apply_recipe(model, folder)
+        model = prunery.apply_recipe(build()[0], folder)
     except InputError as error:
         if keep_code or "keep_code" not in error.remedy:
             raise
