@@ -3,19 +3,21 @@
 python -m benchmarks.ablation WORKLOAD... --data DIR --models DIR [--trials 24] [--macs 0.35]
 
 One search gives three plans: the uniform cut, the first allocation, and the best of all its trials on the validation
-data. Each is then scored on rows that the search never saw.
+data. Each is then scored on rows that the search never saw. So is the allocation, repaired with a fixed ridge.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.minutes import MOST_HELD_OUT_ROWS, WORKLOADS
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
 from pruning.libraries import as_archive
 from search.local import LocalJob
+from search.runs import Run
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from search.steps.prepared_job import close_job
@@ -31,15 +33,15 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> dict[str, A
     job.search()
     allocation, uniform, *sampled = job.runs
     best, opened = min([allocation, *sampled], key=lambda run: run.outcome.divergence), job.open()
-    scorer, plans = opened.scorer_on(opened.splits.test, MOST_HELD_OUT_ROWS), {}
-    for label, run in (("uniform", uniform), ("allocation", allocation), ("optuna", best)):
+    scorer = opened.scorer_on(opened.splits.test, MOST_HELD_OUT_ROWS)
+
+    def held_out(run: Run) -> dict[str, float]:
         score = scorer.score(opened.cutter.cut(run.step.plan, opened.calibration_for(run.step.plan)).network)
-        plans[label] = {
-            "trial": run.step.trial,
-            "divergence": round(run.outcome.divergence, 5),
-            "held_out_divergence": round(score.divergence, 5),
-            "metric": round(score.comparison.metric, 2),
-        }
+        return {"divergence": round(score.divergence, 5), "metric": round(score.comparison.metric, 2)}
+
+    plans = {"uniform": held_out(uniform), "allocation": held_out(allocation), "optuna": held_out(best)}
+    with patch("pruning.repair.refit._STIFFNESS", 0):
+        plans["allocation, with a fixed ridge"] = held_out(allocation)
     close_job()
     return {"trials": len(job.runs), "macs": options.macs, "plans": plans}
 

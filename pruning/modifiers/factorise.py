@@ -1,7 +1,7 @@
 """A k x k convolution becomes k x 1 and 1 x k. A linear layer or a 1 x 1 convolution becomes two at low rank."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -120,13 +120,20 @@ class Factorise(Modifier):
     def _fit(
         self, paired: Candidate, ranks: Mapping[Splittable, int], whole: Mapping[str, Tensor], calibration: Calibration
     ) -> None:
-        """Layer after layer: the first half from the layer's SVD, and the second refitted to the dense outputs."""
+        """Layer after layer: a first half from the layer's SVD, and all that follows refitted to the dense outputs.
+
+        An earlier repair of the later layers may lean on just the weak directions that a pair leaves out.
+        """
         firsts, network, targets = {split.first_node: split for split in ranks}, paired.network, calibration.targets()
-        sites = {split.layer.node: self._sites[split.layer.node] for split in ranks}
+        later = _downstream(network, firsts)
+        sites = {node: site for node, site in self._sites.items() if node in later}
         sites |= {node: _first_site(split, sites[split.layer.node]) for node, split in firsts.items()}
+        reached = None
         for view in visit(network, sites, calibration.stepper(network)):
-            if split := firsts.get(view.node.name):
-                target = next(found for node, found in targets if node == split.layer.node)
+            split = firsts.get(view.node.name)
+            while reached != (split.layer.node if split else view.node.name):
+                reached, target = next(targets)
+            if split:
                 spectrum = self._decompose(split, whole[split.layer.weight], _patches(view, target, split), paired)
                 _write(network.tensors, split, *spectrum.truncated(ranks[split]))
             else:
@@ -194,6 +201,14 @@ class Factorise(Modifier):
     def _cost(split: Splittable, rank: int) -> float:
         """As a share of the layer's MACs."""
         return rank * (split.shares[0] * split.stride + split.shares[1])
+
+
+def _downstream(network: Network, names: Collection[str]) -> set[str]:
+    found = set(names)
+    for node in network.graph.nodes:
+        if any(source.name in found for source in node.all_input_nodes):
+            found.add(node.name)
+    return found
 
 
 def _first_site(split: Splittable, site: Site) -> Site:

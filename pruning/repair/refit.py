@@ -17,6 +17,8 @@ from pruning.skips import note_skip
 from pruning.structure.shrink import Candidate
 
 _RECTIFIED_ROUNDS = 2
+_STIFFNESS = 1.0
+"""Ridge for each share of a layer's outputs that no fit explains. A loose fit to noisy inputs harms the next layers."""
 _WIDEST = 8192
 """A layer with more columns is fitted in blocks, since memory grows with their square."""
 _BLOCK, _BLOCK_SWEEPS = 2048, 3
@@ -97,6 +99,8 @@ def refit_site(view: SiteView, target: Target, cut: Candidate, density: float = 
         fit = _Fit(x, start[..., columns], centred, start.shape[-1])
         if density < 1:
             return fit.solve_sparse(rest, gain, density)
+        missed = ((fit.predict(*fit.solve(rest)) - rest) * gain).square().mean()
+        fit.stiffen(_STIFFNESS * (missed / (y * gain).var(0, correction=0).mean()).nan_to_num(0).clamp_max(1))
         matrix, shift = fit.solve(rest)
         for _ in range(_RECTIFIED_ROUNDS if is_rectified else 0):
             # Where the dense unit is off, any value that leaves it off is as good as the dense one.
@@ -146,8 +150,14 @@ class _Fit:
         diagonal = self._gram.diagonal(dim1=1, dim2=2)
         # The fewer rows there are per column, the closer the fit is held to the weights that it started from.
         share = 3e-3 + 0.2 * (columns / rows) ** 2
-        self._ridge = diagonal.mean() * share + _ROUNDING * self._mean.square() + 1e-12
+        self._variance = diagonal.mean()
+        self._ridge = self._variance * share + _ROUNDING * self._mean.square() + 1e-12
         diagonal.add_(self._ridge[:, 0])
+
+    def stiffen(self, share: Tensor) -> None:
+        self._ridge += self._variance * share
+        self._gram.diagonal(dim1=1, dim2=2).add_(self._variance * share)
+        del self._factor
 
     @cached_property
     def _factor(self) -> Tensor:

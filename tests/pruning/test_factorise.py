@@ -70,6 +70,18 @@ def test_a_narrowed_pair_costs_what_was_counted_and_goes_back_into_the_module(na
     torch.testing.assert_close(copy.deepcopy(resized)(x), cut.network(x)[0])
 
 
+@torch.no_grad()
+def test_the_layers_after_a_pair_make_up_for_it(tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 3)).eval(), torch.randn(4096, 32)
+    cutter = open_cutter(read(prunery.export(model, (x[:2],), tmp_path / "d.pt2")), [x[:1]], CutOptions(factorise=True))
+    cut = cutter.cut(Plan(choices={"factorise": {"0": 16}}), Calibration(cutter.analysis, [Batch((x,))], 0)).network
+    error = (cut(x)[0] - model(x)).norm()
+    cut.tensors["2.weight"].copy_(model[2].weight)
+
+    assert error < 0.99 * (cut(x)[0] - model(x)).norm()
+
+
 def test_the_one_rank_that_is_kept_is_the_one_that_the_outputs_depend_on():
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 2, bias=False)), torch.randn(512, 8)
