@@ -80,6 +80,14 @@ def dominates(one: tuple[float, float], other: tuple[float, float]) -> bool:
     return one[0] <= other[0] and one[1] <= other[1]
 
 
+def undominated(points: dict[int, tuple[float, float]]) -> list[int]:
+    found: list[int] = []
+    for key in sorted(points, key=lambda key: (points[key], key)):
+        if not found or points[key][1] < points[found[-1]][1]:
+            found.append(key)
+    return found
+
+
 def knee_score(score: TrialScore, among: list[TrialScore]) -> float:
     """How far above the line from the dense model to the cheapest trial it lies; the knee scores highest."""
     cheapest = min(among, key=lambda other: other.cost)

@@ -7,9 +7,9 @@ import numpy as np
 
 from pruning.plan import Plan
 from pruning.runtimes import runtimes
+from search.goals import undominated
 from search.policy.cost_model import CostModel
 from search.policy.planner import Params, Planner
-from search.policy.standings import undominated
 from search.policy.state import SearchState
 from search.records import Origin, Timing, TrialScore
 from search.runs import Cut

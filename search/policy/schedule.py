@@ -18,6 +18,8 @@ from search.spec import MAX_TRIALS
 
 _AIMING_SHARE, _EXPLORING_SHARE, SHARE_WITH_A_TRIAL_BUDGET = 0.6, 0.1, 0.45
 """Of a round's time, by when each must be over. Fine-tuning all but erases what more exploring would gain."""
+_SHARE_WHILE_SHORT = 1.1
+"""For aiming, while no trial reaches the cost goal. No fine-tune would change that."""
 _MOST_FAILURES = 4
 """Failed trials with no success, after which a round gives them up."""
 _TRIALS_AGAINST_ROUNDING = 4
@@ -50,7 +52,8 @@ def _new_trial(state: SearchState) -> Step | None:
         return None if has_given_up or is_late else aim(cutting) or explore(cutting)
     spent = (state.elapsed + state.trial_seconds - state.round.start) / max(state.end - state.round.start, 1e-9)
     exploring = (SHARE_WITH_A_TRIAL_BUDGET if trials else _EXPLORING_SHARE) if state.spec.fine_tune else 1
-    step = aim(cutting) if spent <= max(_AIMING_SHARE, exploring) else None
+    is_short = all(map(state.goal_check.shortfall, state.repaired.values()))
+    step = aim(cutting) if spent <= max(_SHARE_WHILE_SHORT if is_short else _AIMING_SHARE, exploring) else None
     return step or (explore(cutting) if spent <= exploring else None)
 
 

@@ -1,6 +1,6 @@
 """Which result wins, and which others are worth their files."""
 
-from search.goals import knee_score
+from search.goals import knee_score, undominated
 from search.policy.state import SearchState
 
 
@@ -19,14 +19,6 @@ def front(state: SearchState) -> list[int]:
     """The trials that no other beats on both the metric and the job's cost, cheapest first."""
     scores = {trial: state.scores[index] for trial, index in state.best_runs().items()}
     return undominated({trial: (score.cost, score.drop) for trial, score in scores.items()})
-
-
-def undominated(points: dict[int, tuple[float, float]]) -> list[int]:
-    found: list[int] = []
-    for key in sorted(points, key=lambda key: (points[key], key)):
-        if not found or points[key][1] < points[found[-1]][1]:
-            found.append(key)
-    return found
 
 
 def worth_keeping(state: SearchState) -> set[int]:

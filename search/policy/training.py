@@ -8,9 +8,8 @@ import itertools
 import math
 
 from search.fine_tunes import FineTune, leading_fine_tune
-from search.goals import knee_score
+from search.goals import knee_score, undominated
 from search.policy.slicing import first_slice, next_slice
-from search.policy.standings import undominated
 from search.policy.state import SearchState
 from search.runs import Train
 

@@ -133,6 +133,15 @@ def test_a_plan_far_from_the_goal_is_made_again_before_any_fine_tune(slowdown):
     assert [step.trial for step in world.state().measures] == [trained]
 
 
+def test_a_job_that_is_short_of_its_goal_aims_again_rather_than_fine_tune():
+    world = World("latency", lambda step: 1.15, goal={"speedup": 1.5}, budget={"minutes": 2})
+    world.trial_seconds = 45
+    winner = world.finish()
+
+    assert world.state().timings[0].speedup < 1.5 <= world.state().timings[winner.step.trial].speedup
+    assert len(world.state().cuts) == 2
+
+
 STATIC, MIXED = STATIC_INT8, STATIC_INT8.model_copy(update={"float_layers": ("a",)})
 
 
