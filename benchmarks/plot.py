@@ -21,13 +21,6 @@ HALF_MACS = {
     "peer-magnitude-resnet56": "Torch-Pruning, magnitude",
     "resnet56-no-gradient": "Prunery, no gradient step",
 }
-TIMED = {
-    "resnet20-onnxruntime": "ResNet-20, ONNX Runtime",
-    "resnet18-onnxruntime": "ResNet-18, ONNX Runtime",
-    "resnet56-max-drop": "ResNet-56, ONNX Runtime",
-    "mobilenetv2-onnxruntime": "MobileNetV2, ONNX Runtime",
-    "distilbert": "DistilBERT, torch",
-}
 INT8 = {
     "int8-resnet18": "ResNet-18, Imagenette, ONNX Runtime",
     "int8-distilbert": "DistilBERT, SST-2, ONNX Runtime",
@@ -61,14 +54,6 @@ def half_macs(axes: Axes, records: Records) -> None:
     axes.set(title="ResNet-56 at half the MACs", xlabel="CIFAR-10 test accuracy (%)")
 
 
-def timings(axes: Axes, records: Records) -> None:
-    for name, record in records.items():
-        bar = axes.barh(TIMED[name], record["speedup_retimed"], 0.5, color=OURS)
-        axes.bar_label(bar, [f"{record['speedup_retimed']:.2f}x (reported: {record['speedup']:.2f}x)"], padding=4)
-    axes.axvline(1, color=OTHERS, linestyle=":")
-    axes.set(title="Downloads, timed independently", xlabel="Speed-up over the dense model", xmargin=0.6)
-
-
 def point(axes: Axes, label: str, value: float, colour: str) -> None:
     axes.plot([value], [label], "o", color=colour, markersize=9)
     axes.annotate(f"{value:.2f}", (value, label), (0, 8), textcoords="offset points", ha="center")
@@ -81,7 +66,7 @@ def main() -> None:
     options = parser.parse_args()
     panels: list[tuple[Callable[[Axes, Records], None], Records]] = []
     leading = [(against_int8, [name]) for name in INT8]
-    for draw, names in (*leading, (half_macs, HALF_MACS), (timings, TIMED)):
+    for draw, names in (*leading, (half_macs, HALF_MACS)):
         files = [OUT / f"{name}.json" for name in names]
         if records := {file.stem: json.loads(file.read_text()) for file in files if file.exists()}:
             panels.append((draw, records))
