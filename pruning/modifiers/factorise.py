@@ -1,7 +1,7 @@
 """A k x k convolution becomes k x 1 and 1 x k. A linear layer or a 1 x 1 convolution becomes two at low rank."""
 
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from prunery._export import first_lines
 from pruning.costs import MAC_KINDS, Factor
 from pruning.data.batch import Batch
-from pruning.graph.network import Network
+from pruning.graph.network import Network, downstream
 from pruning.modifiers.base import UNPROBED_HARM, Chosen, Modifier, Probe, Subject
 from pruning.modifiers.drop import Drop
 from pruning.out_of_memory import raise_if_out_of_memory
@@ -125,7 +125,7 @@ class Factorise(Modifier):
         An earlier repair of the later layers may lean on just the weak directions that a pair leaves out.
         """
         firsts, network, targets = {split.first_node: split for split in ranks}, paired.network, calibration.targets()
-        later = _downstream(network, firsts)
+        later = downstream(network.graph, firsts)
         sites = {node: site for node, site in self._sites.items() if node in later}
         sites |= {node: _first_site(split, sites[split.layer.node]) for node, split in firsts.items()}
         reached = None
@@ -201,14 +201,6 @@ class Factorise(Modifier):
     def _cost(split: Splittable, rank: int) -> float:
         """As a share of the layer's MACs."""
         return rank * (split.shares[0] * split.stride + split.shares[1])
-
-
-def _downstream(network: Network, names: Collection[str]) -> set[str]:
-    found = set(names)
-    for node in network.graph.nodes:
-        if any(source.name in found for source in node.all_input_nodes):
-            found.add(node.name)
-    return found
 
 
 def _first_site(split: Splittable, site: Site) -> Site:

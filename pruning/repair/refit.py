@@ -10,6 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pruning.graph.network import downstream
 from pruning.matmul import quick_matmul
 from pruning.repair.calibration import Calibration, Target, visit
 from pruning.repair.sites import SiteView, layer_names
@@ -71,9 +72,9 @@ def _disturbed(cut: Candidate, calibration: Calibration, densities: Mapping[str,
             changed = node.op == "call_function" and any(
                 source.target in cut.indices and source.meta["info"].sizes[1:] for source in node.all_input_nodes
             )
-        if changed or node.name not in present or any(source.name in found for source in node.all_input_nodes):
+        if changed or node.name not in present:
             found.add(node.name)
-    return found
+    return downstream(dense, found)
 
 
 def refit_site(view: SiteView, target: Target, cut: Candidate, density: float = 1) -> bool:
