@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from prunery._attributes import AttributeSearch, Resized, sizes_of
-from prunery._export import eval_copy, first_lines
+from prunery._export import eval_copy, first_lines, refresh_caches
 from prunery._layer_sizes import refresh_sizes, rewrite_layer, sizes_in
 from prunery._reference import Reference
 from prunery._resizing import Edits, find, replace_tensors, resize
@@ -65,6 +65,7 @@ def apply_edits(model: nn.Module, changes: Changes, edits: Edits, persistent: bo
     # A batch norm's counter stays in the result even when the norm was dropped.
     replace_tensors(model, {name: new for name, new in changes.weights.items() if find(model, name) is not None})
     replace_tensors(model, {f"{path}.first.weight": weight for path, weight in changes.first_halves.items()})
+    refresh_caches(model)
 
 
 def _without_needless(model: nn.Module, edits: Edits, failure_of: Callable[[Edits], str | None]) -> Edits:

@@ -116,6 +116,17 @@ def eval_copy(model: nn.Module) -> nn.Module:
     return model
 
 
+def refresh_caches(model: nn.Module) -> None:
+    """A layer that keeps what it computed from its weights, as LeViT's attention does, renews that with its mode."""
+    modes = {module: module.training for module in model.modules()}
+    for module in modes:
+        if module._parameters and type(module).train is not nn.Module.train:
+            module.train(True)
+            module.train(modes[module])
+    for module, is_training in modes.items():
+        module.training = is_training
+
+
 def _check_axes(model: nn.Module, example: Inputs, dynamic: Mapping[str, Sequence[int]]) -> Mapping[str, Sequence[int]]:
     named = _by_name(model, example)
     if not tensors_in(example):
@@ -182,6 +193,8 @@ def _trace(
     shapes = torch.export.ShapesCollection()
     for tensor in tensors_in(inputs):
         shapes[tensor] = dict.fromkeys(axes[id(tensor)], Dim.DYNAMIC)
+    # A cache that an earlier call filled would become a constant, in place of the weights that it came from.
+    refresh_caches(model)
     traced: list[Tensor] = []
     hooks = [
         model.register_forward_pre_hook(lambda _module, *call: traced.extend(tensors_in(call)), with_kwargs=True),

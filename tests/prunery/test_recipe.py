@@ -11,9 +11,10 @@ import prunery
 from prunery._export import plain, tensors_in
 from pruning.archive.reader import read
 from pruning.checkpoint import write_checkpoint
-from pruning.cutter import Cutter
+from pruning.cutter import Cutter, open_cutter
 from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
+from pruning.plan import Plan
 from pruning.structure.analysis import analyse
 from pruning.structure.controls import restrict
 
@@ -307,3 +308,35 @@ def test_other_code_may_look_at_the_layers_of_a_dropped_branch(tmp_path):
     assert_round_trip(model, pruned(model, tmp_path, x, drop=("1.branch",)), x)
     assert model.double()(x.double()).dtype == torch.float64
     assert list(model.state_dict()) == ["0.weight", "0.bias", "2.weight", "2.bias"]
+
+
+class CachesItsBias(nn.Module):
+    """As LeViT's attention does."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(8, 16), nn.Linear(16, 4)
+        self.bias, self.cache = nn.Parameter(torch.randn(16)), {}
+
+    def train(self, mode=True):
+        self.cache = {} if mode else self.cache
+        return super().train(mode)
+
+    def forward(self, x):
+        if "bias" not in self.cache:
+            self.cache["bias"] = 2 * self.bias
+        return self.last((self.first(x) + self.cache["bias"]).relu())
+
+
+@torch.no_grad()
+def test_what_a_layer_cached_from_its_dense_weights_is_neither_exported_nor_left_behind(tmp_path):
+    model, x = CachesItsBias().eval(), torch.randn(3, 8)
+    model(x)
+    dense = read(prunery.export(model, (x,), tmp_path / "dense.pt2"))
+    cut = open_cutter(dense, [x], CutOptions()).cut(Plan(choices={"narrow": {"first": 6}}))
+    write_checkpoint(cut, dense, tmp_path)
+
+    prunery.apply_recipe(model, tmp_path)
+
+    assert model.bias.shape == (6,) and not model.training
+    torch.testing.assert_close(model(x), cut.network(x)[0])
