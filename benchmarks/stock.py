@@ -46,7 +46,8 @@ def load(path: Path) -> Run:
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, settings)
+    # That fusion is slower than its parts. Prunery's files avoid it, so the others must too.
+    session = onnxruntime.InferenceSession(path, settings, disabled_optimizers=["SkipLayerNormFusion"])
     return lambda feed: session.run(None, feed)[0]
 
 

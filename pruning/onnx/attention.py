@@ -28,6 +28,11 @@ def with_fused_attention(network: Network) -> Network:
     for node in graph.find_nodes(op="call_function", target=_plain):
         node.target = _attention
         node.update_kwarg("unsplit", [_before_the_split(source) for source in node.args[:3]])
+        if steps := _joining_of_heads(node):
+            node.update_kwarg("joins", True)
+            steps[-1].replace_all_uses_with(node)
+            for step in reversed(steps):
+                graph.erase_node(step)
     return Network.build(graph, network.tensors, network.signature, {})
 
 
@@ -43,15 +48,45 @@ def complete(model: ir.Model) -> None:
 
 def _before_the_split(node: fx.Node) -> fx.Node | None:
     """The [batch, tokens, features] that `node` only splits into heads. Reading that saves reshaping there and back."""
-    if operator_name(node) != "transpose" or sorted(cast(int, axis) % 4 for axis in node.args[1:]) != [1, 2]:
+    if not _swaps_heads_and_tokens(node):
         return None
     if operator_name(split := node.all_input_nodes[0]) not in ("view", "reshape", "unflatten"):
         return None
-    before, after = (getattr(entry.meta.get("info"), "shape", ()) for entry in (split.all_input_nodes[0], split))
-    return split.all_input_nodes[0] if (len(before), len(after)) == (3, 4) and before[:2] == after[:2] else None
+    return split.all_input_nodes[0] if _only_splits_heads(split.all_input_nodes[0], split) else None
 
 
-def _attention(
+def _joining_of_heads(node: fx.Node) -> list[fx.Node]:
+    """The nodes that only turn its result into [batch, tokens, features], which is what the fused kernel gives."""
+    steps = [node]
+    while len(steps[-1].users) == 1:
+        steps.append(step := next(iter(steps[-1].users)))
+        if len(steps) == 2 and _swaps_heads_and_tokens(step):
+            continue
+        if len(steps) > 2 and operator_name(step) in ("view", "reshape", "flatten"):
+            return steps[1:] if _only_splits_heads(step, steps[1]) else []
+        if len(steps) == 2 or operator_name(step) not in ("contiguous", "clone"):
+            break
+    return []
+
+
+def _swaps_heads_and_tokens(node: fx.Node) -> bool:
+    return operator_name(node) == "transpose" and sorted(cast(int, axis) % 4 for axis in node.args[1:]) == [1, 2]
+
+
+def _only_splits_heads(whole: fx.Node, split: fx.Node) -> bool:
+    before, after = (getattr(entry.meta.get("info"), "shape", ()) for entry in (whole, split))
+    return (len(before), len(after)) == (3, 4) and before[:2] == after[:2]
+
+
+def _attention(*args: Any, unsplit: Sequence[Tensor | None], joins: bool = False, **kwargs: Any) -> Tensor:
+    if (result := _fused(*args, **kwargs, unsplit=unsplit)) is None:
+        result = _plain(*args, **kwargs)
+        return result.transpose(1, 2).flatten(2) if joins else result
+    heads, width = int(args[0].shape[1]), int(args[2].shape[3])
+    return result if joins else result.reshape(result.shape[0], -1, heads, width).transpose(1, 2)
+
+
+def _fused(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -62,15 +97,16 @@ def _attention(
     enable_gqa: bool = False,
     *,
     unsplit: Sequence[Tensor | None],
-) -> Tensor:
+) -> Tensor | None:
+    """[batch, tokens, features], or None if the fused kernel cannot do it."""
     tensors = query, key, value
     # A size that is free, or an axis that is broadcast, is not what the fused kernel takes.
     is_plain = all(x.ndim == 4 and x.dtype == torch.float32 for x in tensors) and not (is_causal or enable_gqa)
     if not is_plain or any(isinstance(x.shape[at], torch.SymInt) for x in tensors for at in (1, 3)):
-        return _plain(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+        return None
     heads, width = int(query.shape[1]), int(value.shape[3])
     if any(int(x.shape[1]) != heads for x in tensors):
-        return _plain(query, key, value, attn_mask, dropout_p, scale=scale)
+        return None
     inputs = [
         x.transpose(1, 2).reshape(x.shape[0], -1, heads * int(x.shape[3])) if whole is None else whole
         for x, whole in zip(tensors, unsplit, strict=True)
@@ -78,13 +114,11 @@ def _attention(
     inputs += [] if attn_mask is None else [_as_bias(attn_mask, inputs[0].shape[1], inputs[1].shape[1])]
     scale, shape = scale or int(query.shape[3]) ** -0.5, (*inputs[0].shape[:2], heads * width)
     if torch.jit.is_tracing():
-        result = _Traced.apply(heads, scale, *inputs)
-    else:
-        settings: dict[str, Any] = {"num_heads": heads, "scale": scale}
-        result = torch.onnx.ops.symbolic(
-            f"{_DOMAIN}::{_OPERATOR}", inputs, settings, dtype=query.dtype, shape=shape, version=1
-        )
-    return result.reshape(shape[0], -1, heads, width).transpose(1, 2)
+        return _Traced.apply(heads, scale, *inputs)
+    settings: dict[str, Any] = {"num_heads": heads, "scale": scale}
+    return torch.onnx.ops.symbolic(
+        f"{_DOMAIN}::{_OPERATOR}", inputs, settings, dtype=query.dtype, shape=shape, version=1
+    )
 
 
 def _as_bias(mask: Tensor, queries: int, keys: int) -> Tensor:

@@ -32,6 +32,7 @@ from pruning.graph.network import Dynamic, Network, Signature
 from pruning.onnx import attention
 from pruning.onnx.bfloat16 import has_bfloat16, in_float32, widened
 from pruning.onnx.files import write
+from pruning.onnx.layer_norms import keep_additions_apart
 from pruning.onnx.layers import name_layers
 from pruning.onnx.sessions import bind, open_session
 from pruning.skips import note_skip
@@ -54,7 +55,7 @@ def to_onnx(
 ) -> ir.Model:
     """The inputs keep their names and dynamic dimensions. Raises `PruneryError` if ONNX cannot express the model.
 
-    `fuses` allows an operator that only ONNX Runtime has.
+    `fuses` makes the graph for ONNX Runtime on the CPU, with an operator that only it has.
     """
     network = network if network.device.type == "cpu" else network.to("cpu")
     network = in_float32(network) if has_bfloat16(network) else network
@@ -74,6 +75,8 @@ def to_onnx(
                 continue
             if forms and form is network:
                 note_skip(f"Attention is not fused in the ONNX file: {_root_cause(errors[0])}.")
+            if fuses:
+                keep_additions_apart(model)
             # Stack traces would hold this machine's paths.
             ClearMetadataAndDocStringPass()(model)
             name_layers(model, network, layers)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import onnx
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -55,3 +56,30 @@ def test_it_is_fused_and_right_at_other_sizes_in_float_and_in_int8(mask, is_draf
         assert operators.count("MatMulInteger") == 4 * built.scheme.rounds
         got = runtime.load(tmp_path, network.signature)(*other)[0]
         torch.testing.assert_close(got, model(*other), atol=tolerance, rtol=0)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attends, self.back, self.norm = Attends("of keys"), nn.Linear(4, 16), nn.LayerNorm(16)
+
+    def forward(self, x, keep):
+        return self.norm(x + self.back(self.attends(x, keep)))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("is_draft", [False, True])
+def test_the_runtime_is_left_no_slow_fused_norm_and_no_heads_to_split_and_join(is_draft, tmp_path):
+    model, free = Block().eval(), {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
+    torch.export.save(torch.export.export(model, inputs(2, 7), dynamic_shapes=[free, free]), tmp_path / "m.pt2")
+    network, runtime, other = read(tmp_path / "m.pt2"), OnnxRuntime(), inputs(5, 11)
+    runtime.build(Source(network, inputs(2, 7), is_draft=is_draft), tmp_path)
+    settings = onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(tmp_path / "model.onnx", settings)
+
+    nodes = onnx.load(tmp_path / "optimised.onnx").graph.node
+    (attended,) = (node.output[0] for node in nodes if node.op_type == "MultiHeadAttention")
+    assert {"Sum", "LayerNormalization"} <= {node.op_type for node in nodes}
+    assert [node.op_type for node in nodes if attended in node.input] == ["MatMul"]
+    torch.testing.assert_close(runtime.load(tmp_path, network.signature)(*other)[0], model(*other))
