@@ -55,6 +55,9 @@ def read_changes(folder: Path, model: nn.Module) -> Changes:
     if (version := recipe.get("format_version")) not in FORMAT_VERSIONS:
         raise InputError("recipe_unreadable", f"The recipe has format version {version}.", "Upgrade Prunery.")
 
+    # The model's own code applies these weights, so it gets each pair as one matrix.
+    for name in recipe.get("low_rank", ()):
+        weights[name] = weights[name] @ weights.pop(f"{name}_first")
     dense_shapes = {name: tuple(values.shape) for name, values in weights.items()}
     dense_shapes |= {name: tuple(entry["shape"]) for name, entry in recipe["tensors"].items()}
     called, rename = _match_names(model, dense_shapes)

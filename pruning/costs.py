@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from pruning.plan import Choice, Plan, Value, choice_key
 
-Kind = Literal["conv", "depthwise", "matmul", "params", "elements", "calls"]
+Kind = Literal["conv", "depthwise", "matmul", "attention", "params", "elements", "calls"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-MAC_KINDS: tuple[Kind, ...] = ("conv", "depthwise", "matmul")
+MAC_KINDS: tuple[Kind, ...] = ("conv", "depthwise", "matmul", "attention")
 Floats = NDArray[np.float64]
 
 

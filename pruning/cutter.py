@@ -85,6 +85,7 @@ class Cutter:
 
         The probes get `least_seconds` even if ranking has used up the time until the `deadline`.
         """
+        prober.calibrate([watcher for modifier in self.modifiers for watcher in modifier.watchers(prober)])
         random, own = np.random.default_rng(seed), [modifier.probes(prober) for modifier in self.modifiers]
         deadline = max(deadline, time.monotonic() + least_seconds)
         # Shuffled, so that if time runs out the probes made are a fair sample of the rest.
@@ -109,8 +110,12 @@ class Cutter:
     def trainable(self, plan: Plan, calibration: Calibration | None = None) -> Candidate:
         """It still takes the dense model's inputs."""
         candidate = unchanged(self.analysis)
+        repairing = max(
+            (each.order for each in self.modifiers if each.repairs_earlier and plan.of(each.name)), default=0
+        )
         for modifier in (modifier for modifier in self.modifiers if not modifier.is_after_training):
-            candidate = modifier.apply(candidate, plan.of(modifier.name), calibration)
+            given = calibration if modifier.order >= repairing else None
+            candidate = modifier.apply(candidate, plan.of(modifier.name), given)
         return candidate
 
     def finished(self, candidate: Candidate, plan: Plan) -> Candidate:

@@ -17,7 +17,7 @@ from pruning.graph.network import Signature
 from pruning.onnx.bfloat16 import widened
 from pruning.runtimes.base import Artifact, Source
 from pruning.timers import Timer
-from pruning.timing.clock import LEAST_TURNS, Length, PairedTiming
+from pruning.timing.clock import Length, PairedTiming
 from pruning.timing.lock import stepping_aside
 
 Ask = Callable[[dict[str, Any]], dict[str, Any]]
@@ -60,7 +60,7 @@ class DeviceTimer(Timer[Files]):
     def time(
         self, dense: Files, candidate: Files, inputs: Sequence[Tensor], length: Length, overhead_ms: float = 0
     ) -> PairedTiming:
-        turns = self._measure([dense, candidate], inputs, Length(length.seconds, max(length.turns, LEAST_TURNS)))
+        turns = self._measure([dense, candidate], inputs, Length(length.seconds, length.least_turns))
         if len(turns) != 1 or turns[0].ndim != 2 or turns[0].shape[1] != 2 or not (turns[0] > 0).all():
             raise _failed("its timings cannot be read")
         return PairedTiming.of(turns[0], overhead_ms, was_alone=True)
@@ -74,7 +74,8 @@ class DeviceTimer(Timer[Files]):
         with tempfile.TemporaryDirectory() as scratch, stepping_aside():
             arrays = (widened(tensor).cpu().contiguous().numpy() for tensor in original_inputs(signature, inputs))
             np.savez(given := Path(scratch, "inputs.npz"), *arrays)
-            order = {"runtime": runtime.name, "threads": runtime.threads, "dtype": runtime.dtype, **length._asdict()}
+            order = {"runtime": runtime.name, "threads": runtime.threads, "dtype": runtime.dtype}
+            order |= {"seconds": length.seconds, "turns": length.turns}
             order |= {"models": [list(map(str, runtime.files_in(model.folder))) for model in models]}
             order |= {"names": list(signature.inputs), "inputs": str(given), "result": f"{scratch}/result.npz"}
             self._latest.update(self.ask(order))

@@ -5,6 +5,19 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
+from torch import Tensor
+
+_STRIPS, _LEAST_STRIP = 8, 192
+
+
+def gram(x: Tensor) -> Tensor:
+    """`x.mT @ x` in little more than half the time, since it is symmetric. torch has no such product (BLAS's syrk)."""
+    width = x.shape[-1]
+    result, step = x.new_empty(*x.shape[:-2], width, width), max(-(-width // _STRIPS), _LEAST_STRIP)
+    for at in range(0, width, step):
+        strip = x[..., at:].mT @ x[..., at : at + step]
+        result[..., at:, at : at + step], result[..., at : at + step, at:] = strip, strip.mT
+    return result
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Running a graph one node at a time, to look at or change what flows through it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,16 @@ class Stepper:
         names = [node.name for node in self._graph.find_nodes(op="placeholder")]
         self._values: list[dict[str, Any]] = [dict(zip(names, inputs, strict=True)) for inputs in batches]
         self._last_use = {source: node for node in self._graph.nodes for source in node.all_input_nodes}
+        self._done: Collection[str] = ()
+
+    def snapshot(self) -> list[dict[str, Any]]:
+        """While it pauses: copies of the values that are still needed, but for the network's own tensors."""
+        stored = {node.name for node in self._graph.find_nodes(op="get_attr")}
+        return deepcopy([{name: x for name, x in values.items() if name not in stored} for values in self._values])
+
+    def resume(self, snapshot: list[dict[str, Any]], done: Collection[str]) -> None:
+        """Before it starts: skip the nodes that are `done`, which another network shares with this one."""
+        self._values, self._done = deepcopy(snapshot), done
 
     def __iter__(self) -> Iterator[fx.Node]:
         return self.pausing_at({node.name for node in self._graph.nodes})
@@ -29,6 +40,8 @@ class Stepper:
         """
         stretch: list[fx.Node] = []
         for node in self._graph.nodes:
+            if node.name in self._done:
+                continue
             if node.name in names:
                 self._run_by_batch(stretch)
                 stretch = []

@@ -13,7 +13,7 @@ from pruning.libraries.pretrained.stock import Stock
 from pruning.options import CutOptions
 from pruning.plan import Choice, Value
 from pruning.probing import Prober
-from pruning.repair.calibration import Calibration
+from pruning.repair.calibration import Calibration, Watcher
 from pruning.structure.analysis import Analysis
 from pruning.structure.counting import Count
 from pruning.structure.shrink import Candidate
@@ -48,6 +48,8 @@ class Modifier(ABC):
     """Lower is applied first. Below 20, a candidate's tensors are the dense model's own, and must not change."""
     is_after_training: ClassVar[bool] = False
     """Whether it changes what the model takes, and so is applied only to a candidate that is scored or shipped."""
+    repairs_earlier: ClassVar[bool] = False
+    """Whether its repair covers the earlier modifiers' changes too, so that they need none of their own."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.analysis = subject, subject.analysis
@@ -55,6 +57,10 @@ class Modifier(ABC):
     @classmethod
     @abstractmethod
     def is_wanted(cls, subject: Subject) -> bool: ...
+
+    def watchers(self, prober: Prober) -> list[Watcher]:
+        """They see the dense model's calibration rows, before `probes` is called."""
+        return []
 
     @abstractmethod
     def probes(self, prober: Prober) -> list[Probe]:

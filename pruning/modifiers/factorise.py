@@ -1,6 +1,5 @@
 """A k x k convolution becomes k x 1 and 1 x k. A linear layer or a 1 x 1 convolution becomes two at low rank."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,16 +11,16 @@ from torch import Tensor
 from prunery._export import first_lines
 from pruning.costs import MAC_KINDS, Factor
 from pruning.data.batch import Batch
-from pruning.graph.network import Network, downstream
+from pruning.graph.network import Network
 from pruning.modifiers.base import UNPROBED_HARM, Chosen, Modifier, Probe, Subject
 from pruning.modifiers.drop import Drop
 from pruning.out_of_memory import raise_if_out_of_memory
 from pruning.plan import Choice, choice_key
 from pruning.probing import Prober
 from pruning.ranking.gradients import covariance_of, gradient_covariances
-from pruning.repair.calibration import Calibration, Target, visit
+from pruning.repair.calibration import Calibration, Target, Watcher
 from pruning.repair.low_rank import Spectrum, decompose
-from pruning.repair.refit import refit_site
+from pruning.repair.refit import FirstHalf, refit_site, repair
 from pruning.repair.sites import Site, SiteView, find_sites
 from pruning.skips import note_skip
 from pruning.structure.controls import ratio_caps
@@ -38,16 +37,18 @@ _WIDEST = 8192
 """Inputs or outputs. The covariances grow with their square."""
 _PROBES, _PROBED_COST = 8, 0.3
 """The singular values tell layers and ranks apart, so a few probes are enough to turn them into divergence."""
-_PROBED_MACS = 2.5e11
-"""Of the calibration rows that the gradients and the probes use. More chooses ranks better, and starts later."""
-_TOGETHER = 1.4
-"""Many pairs lose more together than their probes add up to. Higher leaves more of a cut to narrowing."""
+_GRADIENT_MACS, _SPECTRUM_ROWS = 2.5e11, 8192
+"""For the gradients, and of a layer's inputs for its singular values. More chooses ranks better, and starts later."""
+_KERNEL_HARM, _MATRIX_HARM = 1.4, 0.5
+"""What pairs lose together and after repair, as a multiple of their probes. Higher leaves more of a cut to narrowing.
+The repair solves for both halves of a matrix, and for only the second half of a wider kernel."""
 
 
 class Factorise(Modifier):
     """Each choice is a layer's rank. Its last option, the full rank, leaves the layer as it is."""
 
     name, order = "factorise", 40
+    repairs_earlier = True
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
@@ -61,36 +62,28 @@ class Factorise(Modifier):
         self._errors: dict[str, np.ndarray] = {}
         """By layer, what is lost at each of its ranks."""
         self._scales: list[float] = []
+        self._probes: list[Probe] = []
 
     @classmethod
     def is_wanted(cls, subject: Subject) -> bool:
         return subject.options.factorise
 
-    def probes(self, prober: Prober) -> list[Probe]:
+    def watchers(self, prober: Prober) -> list[Watcher]:
         every, macs = prober.calibration.batches, node_macs(self.analysis).total()
-        batches = every[:: max(1, round(macs * sum(len(batch.inputs[0]) for batch in every) / _PROBED_MACS))]
-        self._measure_gradients(prober, batches)
-        splits, probes = {split.layer.node: split for split in self._splits.values()}, list[Probe]()
-        probed, dense = list(splits)[:: max(1, len(splits) // _PROBES)], self.analysis.network
-        for view, target in Calibration(self.analysis, batches, 0).visit_dense():
-            if (split := splits.get(view.node.name)) is None:
-                continue
-            patches = view.input_rows(target.rows)[0].unflatten(1, (-1, split.columns))[..., split.columns // 2]
-            spectrum = self._decompose(split, dense.tensors[split.layer.weight], patches, unchanged(self.analysis))
-            lost = spectrum.errors.double().flip(0).cumsum(0).flip(0).cpu().numpy()
-            self._errors[split.layer.name] = np.append(lost, 0)[self._ranks(split)]
-            if view.node.name in probed:
-                at = int(np.argmin([abs(self._cost(split, rank) - _PROBED_COST) for rank in self._ranks(split)[:-1]]))
-                probes.append(
-                    partial(self._probe, prober, split, at, spectrum.truncated(self._ranks(split)[at]), patches.mean(0))
-                )
+        step = max(1, round(macs * sum(len(batch.inputs[0]) for batch in every) / _GRADIENT_MACS))
+        self._measure_gradients(prober, every[step // 2 :: step] or every[:1])
+        return [partial(self._watch, prober, {split.layer.node: split for split in self._splits.values()})]
+
+    def probes(self, prober: Prober) -> list[Probe]:
+        probes, self._probes = self._probes, []
         return probes
 
     def choices(self) -> list[Choice]:
-        found, scale = [], _TOGETHER * float(np.exp(np.mean(np.log(self._scales)))) if self._scales else None
+        found, scale = [], float(np.exp(np.mean(np.log(self._scales)))) if self._scales else None
         for name, split in self._splits.items():
             ranks, around = self._ranks(split), (entry for entry in self.analysis.branches if name in entry.layers)
-            harm = (scale * self._errors[name]).tolist() if scale else [UNPROBED_HARM] * (len(ranks) - 1) + [0]
+            left = _MATRIX_HARM if split.columns == 1 else _KERNEL_HARM
+            harm = (scale * left * self._errors[name]).tolist() if scale else [UNPROBED_HARM] * (len(ranks) - 1) + [0]
             within = [choice_key(Drop.name, branch.name) for branch in around]
             found.append(Choice(modifier=self.name, name=name, options=list(ranks), harm=harm, within=within))
         return found
@@ -114,31 +107,49 @@ class Factorise(Modifier):
         indices = {**{split.layer.weight: {} for split in ranks}, **candidate.indices}
         paired = replace(candidate, network=with_pairs(candidate.network, ranks), indices=indices)
         if calibration:
-            self._fit(paired, ranks, candidate.network.tensors, calibration)
-        return paired.with_recipe(_RECIPE_VERSION, factorised={split.module: rank for split, rank in ranks.items()})
+            halves = [
+                FirstHalf(
+                    _first_site(split, self._sites[split.layer.node]),
+                    split.layer.node,
+                    partial(self._fit, split, rank, candidate, paired.network),
+                )
+                for split, rank in ranks.items()
+            ]
+            repair(paired, calibration, halves)
+        return paired.with_recipe(
+            _RECIPE_VERSION,
+            factorised={split.module: rank for split, rank in ranks.items() if split.module},
+            low_rank={split.layer.weight: rank for split, rank in ranks.items() if not split.module},
+        )
 
     def _fit(
-        self, paired: Candidate, ranks: Mapping[Splittable, int], whole: Mapping[str, Tensor], calibration: Calibration
-    ) -> None:
-        """Layer after layer: a first half from the layer's SVD, and all that follows refitted to the dense outputs.
+        self, split: Splittable, rank: int, whole: Candidate, paired: Network, view: SiteView, target: Target
+    ) -> bool:
+        """Both halves from the layer's SVD. The repair then refits the second."""
+        site = self._sites[split.layer.node]
+        # The inputs that are left must stand in for those that narrowing took. Fitting a wide kernel whole is dear,
+        # so where it has all of its inputs, its second half alone makes up for the earlier layers.
+        if split.columns == 1 or not whole.alive[site.consumer.axis.span].all():
+            refit_site(view.unsplit(site, whole.network), target, whole)
+        weight = whole.network.tensors[split.layer.weight]
+        halves = self._decompose(split, weight, _patches(view, target, split), whole).truncated(rank)
+        if is_finite := all(half.isfinite().all() for half in halves):
+            _write(paired.tensors, split, *halves)
+        return is_finite
 
-        An earlier repair of the later layers may lean on just the weak directions that a pair leaves out.
-        """
-        firsts, network, targets = {split.first_node: split for split in ranks}, paired.network, calibration.targets()
-        later = downstream(network.graph, firsts)
-        sites = {node: site for node, site in self._sites.items() if node in later}
-        sites |= {node: _first_site(split, sites[split.layer.node]) for node, split in firsts.items()}
-        reached = None
-        for view in visit(network, sites, calibration.stepper(network)):
-            split = firsts.get(view.node.name)
-            while reached != (split.layer.node if split else view.node.name):
-                reached, target = next(targets)
-            if split:
-                spectrum = self._decompose(split, whole[split.layer.weight], _patches(view, target, split), paired)
-                _write(network.tensors, split, *spectrum.truncated(ranks[split]))
-            else:
-                refit_site(view, target, paired)
-        deque(targets, maxlen=0)
+    def _watch(self, prober: Prober, splits: Mapping[str, Splittable], view: SiteView, target: Target) -> None:
+        if (split := splits.get(view.node.name)) is None:
+            return
+        step, ranks = -(-sum(map(len, target.rows)) // _SPECTRUM_ROWS), self._ranks(split)
+        patches = view.input_rows([rows[::step] for rows in target.rows])[0]
+        patches = patches.unflatten(1, (-1, split.columns))[..., split.columns // 2]
+        weight = self.analysis.network.tensors[split.layer.weight]
+        spectrum = self._decompose(split, weight, patches, unchanged(self.analysis))
+        lost = spectrum.errors.double().flip(0).cumsum(0).flip(0).cpu().numpy()
+        self._errors[split.layer.name] = np.append(lost, 0)[ranks]
+        if view.node.name in list(splits)[:: max(1, len(splits) // _PROBES)]:
+            at = int(np.argmin([abs(self._cost(split, rank) - _PROBED_COST) for rank in ranks[:-1]]))
+            self._probes.append(partial(self._probe, prober, split, at, spectrum.truncated(ranks[at]), patches.mean(0)))
 
     def _decompose(self, split: Splittable, weight: Tensor, patches: Tensor, candidate: Candidate) -> Spectrum:
         site = self._sites[split.layer.node]

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from pruning.costs import Size
 from pruning.graph.ledger import Axis
-from pruning.graph.stepping import Stepper
 from pruning.modifiers.base import Chosen, Subject
 from pruning.modifiers.widths import Curve, Dimension, WidthModifier
 from pruning.plan import choice_key
@@ -19,9 +18,8 @@ from pruning.probing import Prober
 from pruning.ranking.criteria import CRITERIA
 from pruning.ranking.dead_units import DeadUnits, find_dead_units
 from pruning.ranking.grams import Gram
-from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration, visit
-from pruning.repair.refit import refit
+from pruning.repair.refit import repair
 from pruning.structure.analysis import Group, Kept
 from pruning.structure.controls import least_width, ratio_caps
 from pruning.structure.counting import Count
@@ -62,7 +60,7 @@ class Narrow(WidthModifier):
     def probed_outputs(self, dimension: Dimension, width: int, prober: Prober) -> list[list[Tensor]]:
         kept = self._kept({dimension.name: width})
         cut = narrowed(self.analysis, unchanged(self.analysis), kept, shares_matrices=True)
-        stepper = Stepper(cut.network, prober.inputs())
+        stepper = prober.stepper(cut.network)
         for view in visit(cut.network, prober.calibration.sites, stepper, to_end=True):
             alive = cut.alive[view.site.consumer.axis.span]
             if view.node.name in prober.grams and not alive.all():
@@ -80,11 +78,7 @@ class Narrow(WidthModifier):
     def apply(self, candidate: Candidate, chosen: Chosen, calibration: Calibration | None) -> Candidate:
         cut = narrowed(self.analysis, candidate, self._kept(chosen))
         if calibration and (cut.indices or cut.dropped):
-            refit(cut, calibration)
-            # A refit leaves the best statistics in place. Only where there was none is recalibrating a gain.
-            others = [entry for entry in self.analysis.ledger.consumers if entry.node not in calibration.sites]
-            if not all(cut.alive[entry.axis.span].all() for entry in others):
-                recalibrate(cut.network, calibration.batches, skip={site.norm for site in calibration.sites.values()})
+            repair(cut, calibration)
         return cut.with_recipe(sparsity="structured")
 
     def group_widths(self, chosen: Chosen) -> dict[str, int]:

@@ -70,8 +70,7 @@ class Zero(WidthModifier):
 
     @torch.no_grad()
     def probed_outputs(self, dimension: Dimension, width: int, prober: Prober) -> list[list[Tensor]]:
-        network = self.apply(unchanged(self.analysis), {dimension.name: width}, None).network
-        return [network(*inputs) for inputs in prober.inputs()]
+        return prober.outputs_of(self.apply(unchanged(self.analysis), {dimension.name: width}, None).network)
 
     def price(self, counts: list[Count]) -> list[Count]:
         every = Axis(0, self.analysis.network.count_parameters())

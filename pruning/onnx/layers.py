@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from pruning.graph.ledger import Layer
 from pruning.graph.network import Network
+from pruning.structure.pairs import first_half_names
 
 _WEIGHT_INPUT = {"Conv": 1, "ConvTranspose": 1, "MatMul": 1, "Gemm": 1, "Gather": 0, "LSTM": 1, "GRU": 1, "RNN": 1}
 _AGAIN = "@"
@@ -33,8 +34,7 @@ def name_layers(model: ir.Model, network: Network, layers: Sequence[Layer]) -> N
     ours = []
     for layer in (layer for layer in layers if layer.node in present):
         # Both halves of a factorised layer go by its name.
-        half = f"{layer.weight.removesuffix('weight')}first.weight"
-        ours += [replace(layer, weight=half), layer] if half in tensors else [layer]
+        ours += [*(replace(layer, weight=half) for half in first_half_names(layer.weight) if half in tensors), layer]
     theirs = [(node, weight) for node in model.graph if (weight := weight_of(node)) is not None]
     matcher = SequenceMatcher(
         a=[_sizes(tensors[layer.weight].shape) for layer in ours],

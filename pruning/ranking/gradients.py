@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pruning.data.batch import Batch
 from pruning.graph.network import Network
+from pruning.matmul import gram
 from pruning.resources import yield_resources
 from pruning.tasks.base import Task
 
@@ -31,7 +32,7 @@ def gradient_covariances(
     def tap(value: Tensor, name: str) -> Tensor:
         def gather(gradient: Tensor) -> None:
             rows = gradient.movedim(channels[name], -1).flatten(0, -2).float()
-            sums[name] = rows.T @ rows + sums.get(name, 0)
+            sums[name] = gram(rows) + sums.get(name, 0)
 
         (value := value + zero).register_hook(gather)
         return value

@@ -1,5 +1,6 @@
 """Each site's input covariance, from which follows what removing inputs costs and how the rest can stand in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pruning.repair.calibration import Calibration
+from pruning.matmul import gram
+from pruning.repair.calibration import Calibration, Watcher
 from pruning.repair.sites import SiteView, layer_names
 from pruning.skips import note_skip
 
@@ -47,15 +49,18 @@ class Gram:
 
 
 @torch.no_grad()
-def measure_grams(calibration: Calibration) -> dict[str, Gram]:
+def measure_grams(calibration: Calibration, watchers: Sequence[Watcher] = ()) -> dict[str, Gram]:
+    """The `watchers` see each site too, which saves them running the dense model again."""
     grams, too_wide, failed = {}, [], []
     for view, target in calibration.visit_dense():
+        for watch in watchers:
+            watch(view, target)
         if view.groups > 1:
             continue
         if view.site.consumer.axis.size > _WIDEST:
             too_wide.append(view.node.name)
-        elif gram := _gram(view, target.rows):
-            grams[view.node.name] = gram
+        elif found := _gram(view, target.rows):
+            grams[view.node.name] = found
         else:
             failed.append(view.node.name)
     for nodes, reason in ((too_wide, f"they have over {_WIDEST:,} inputs"), (failed, "their inputs are not finite")):
@@ -75,7 +80,7 @@ def _gram(view: SiteView, rows: list[Tensor]) -> Gram | None:
         taps, folded = 1, taps
     mean = x.mean(0) * view.site.can_shift
     x = x - mean
-    covariance = x.T @ x / len(x)
+    covariance = gram(x) / len(x)
     variance = covariance.diagonal().clone()
     energy = ((matrix @ covariance * matrix).sum(1) * gain.square()).sum()
     covariance.diagonal().add_(variance.mean() * (_RIDGE + 0.1 * (x.shape[1] / len(x)) ** 2) + 1e-12)

@@ -1,6 +1,6 @@
 """What the dense model does at each site on a little training data."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -33,6 +33,9 @@ class Target:
     @property
     def values(self) -> int:
         return self.outputs.numel() * (1 if self.shortcut is None else 2)
+
+
+Watcher = Callable[[SiteView, Target], None]
 
 
 def widest_input(network: Network, sites: Mapping[str, Site], sizes: Mapping[str, int]) -> int:

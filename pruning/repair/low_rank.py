@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pruning.matmul import gram
+
 _RIDGE = 1e-4
 
 
@@ -36,13 +38,13 @@ def decompose(matrix: Tensor, inputs: Tensor, gradients: Tensor) -> Spectrum:
     # The eigenvectors of the smaller side are enough, and take a fraction of an SVD's time.
     if 2 * len(weighted) <= width:
         results = inputs @ weighted.T
-        squares, left = _eigenvectors(results.T @ results / len(inputs) + ridge * weighted @ weighted.T)
+        squares, left = _eigenvectors(gram(results) / len(inputs) + ridge * gram(weighted.T))
     else:
-        covariance = inputs.T @ inputs / len(inputs)
+        covariance = gram(inputs) / len(inputs)
         covariance.diagonal().add_(ridge)
         whitened = weighted @ torch.linalg.cholesky_ex(covariance).L
         is_wide = len(weighted) <= width
-        squares, vectors = _eigenvectors(whitened @ whitened.T if is_wide else whitened.T @ whitened)
+        squares, vectors = _eigenvectors(gram(whitened.T if is_wide else whitened))
         left = vectors if is_wide else torch.linalg.qr(whitened @ vectors).Q
     squares = squares.clamp_min(0)
     # Each half takes a root of the singular value, so that neither has too wide a range for int8.

@@ -4,22 +4,26 @@ This is the asymmetric reconstruction of Zhang, Zou, He and Sun 2016, "Accelerat
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from pruning.graph.network import downstream
-from pruning.matmul import quick_matmul
+from pruning.matmul import gram, quick_matmul
+from pruning.repair.batch_norm import recalibrate
 from pruning.repair.calibration import Calibration, Target, visit
-from pruning.repair.sites import SiteView, layer_names
+from pruning.repair.sites import Site, SiteView, layer_names
 from pruning.skips import note_skip
 from pruning.structure.shrink import Candidate
 
 _RECTIFIED_ROUNDS = 2
 _STIFFNESS = 1.0
 """Ridge for each share of a layer's outputs that no fit explains. A loose fit to noisy inputs harms the next layers."""
+_JUDGED_ROWS = 1024
+"""Enough to tell that share."""
 _WIDEST = 8192
 """A layer with more columns is fitted in blocks, since memory grows with their square."""
 _BLOCK, _BLOCK_SWEEPS = 2048, 3
@@ -29,16 +33,42 @@ _ROUNDING = 1e-8
 """Of a column's squared mean. One that varies less is constant but for rounding, which a fit would blow up."""
 
 
+@dataclass(frozen=True)
+class FirstHalf:
+    """A new layer before the dense model's `layer`. It has no target of its own, and is fitted from that layer's."""
+
+    site: Site
+    layer: str
+    fit: Callable[[SiteView, Target], bool]
+
+
+def repair(cut: Candidate, calibration: Calibration, halves: Sequence[FirstHalf] = ()) -> None:
+    """For a cut that changes shapes."""
+    refit(cut, calibration, halves=halves)
+    # A refit leaves the best statistics in place. Only where there was none is recalibrating a gain.
+    others = [entry for entry in calibration.analysis.ledger.consumers if entry.node not in calibration.sites]
+    if not all(cut.alive[entry.axis.span].all() for entry in others):
+        recalibrate(cut.network, calibration.batches, skip={site.norm for site in calibration.sites.values()})
+
+
 @torch.no_grad()
 @quick_matmul()
-def refit(cut: Candidate, calibration: Calibration, densities: Mapping[str, float] | None = None) -> None:
+def refit(
+    cut: Candidate,
+    calibration: Calibration,
+    densities: Mapping[str, float] | None = None,
+    halves: Sequence[FirstHalf] = (),
+) -> None:
     """Change the cut network's weights in place. `densities` gives the share of each named tensor to keep non-zero."""
-    targets, densities = calibration.targets(), densities or {}
-    disturbed, failed = _disturbed(cut, calibration, densities), []
-    for view in visit(cut.network, calibration.sites, calibration.stepper(cut.network)):
-        name, density = view.node.name, densities.get(view.site.tensor, 1.0)
-        target = next(target for site, target in targets if site == name)
-        if name in disturbed and not refit_site(view, target, cut, density):
+    targets, densities, firsts = calibration.targets(), densities or {}, {h.site.consumer.node: h for h in halves}
+    disturbed, failed = _disturbed(cut, calibration, densities, {half.layer for half in halves}), []
+    sites, reached = calibration.sites | {node: half.site for node, half in firsts.items()}, None
+    for view in visit(cut.network, sites, calibration.stepper(cut.network)):
+        name = half.layer if (half := firsts.get(view.node.name)) else view.node.name
+        while reached != name:
+            reached, target = next(targets)
+        density = densities.get(view.site.tensor, 1.0)
+        if name in disturbed and not (half.fit(view, target) if half else refit_site(view, target, cut, density)):
             failed.append(name)
     # Targets are kept for the next cut only once all have been measured.
     deque(targets, maxlen=0)
@@ -60,10 +90,10 @@ def _cut_without_a_site(cut: Candidate, calibration: Calibration, densities: Map
     ]
 
 
-def _disturbed(cut: Candidate, calibration: Calibration, densities: Mapping[str, float]) -> set[str]:
+def _disturbed(cut: Candidate, calibration: Calibration, densities: Mapping[str, float], split: set[str]) -> set[str]:
     """The nodes downstream of any change."""
     dense = calibration.analysis.network.graph
-    present, found = {node.name for node in cut.network.graph.nodes}, set[str]()
+    present, found = {node.name for node in cut.network.graph.nodes}, set(split)
     for node in dense.nodes:
         site = calibration.sites.get(node.name)
         if site is not None:
@@ -100,9 +130,10 @@ def refit_site(view: SiteView, target: Target, cut: Candidate, density: float = 
         fit = _Fit(x, start[..., columns], centred, start.shape[-1])
         if density < 1:
             return fit.solve_sparse(rest, gain, density)
-        missed = ((fit.predict(*fit.solve(rest)) - rest) * gain).square().mean()
+        moments, some = fit.moments(rest), slice(None, None, -(-len(rest) // _JUDGED_ROWS))
+        missed = ((fit.predict(*fit.solve(rest, moments), some) - rest[some]) * gain).square().mean()
         fit.stiffen(_STIFFNESS * (missed / (y * gain).var(0, correction=0).mean()).nan_to_num(0).clamp_max(1))
-        matrix, shift = fit.solve(rest)
+        matrix, shift = fit.solve(rest, moments)
         for _ in range(_RECTIFIED_ROUNDS if is_rectified else 0):
             # Where the dense unit is off, any value that leaves it off is as good as the dense one.
             guess = fit.predict(matrix, shift)
@@ -147,7 +178,7 @@ class _Fit:
         self._mean = x.mean(1, keepdim=True) * centred
         self._x, self._start, self._centred = x.sub_(self._mean), start, centred
         rows = x.shape[1]
-        self._gram = x.mT @ x / rows
+        self._gram = gram(x) / rows
         diagonal = self._gram.diagonal(dim1=1, dim2=2)
         # The fewer rows there are per column, the closer the fit is held to the weights that it started from.
         share = 3e-3 + 0.2 * (columns / rows) ** 2
@@ -164,20 +195,22 @@ class _Fit:
     def _factor(self) -> Tensor:
         return torch.linalg.cholesky_ex(self._gram).L
 
-    def solve(self, y: Tensor) -> tuple[Tensor, Tensor]:
+    def solve(self, y: Tensor, moments: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The matrix, and the shift of each output."""
-        return self._with_shift(torch.cholesky_solve(self._moments(y).mT, self._factor).mT, y)
+        moments = (self.moments(y) if moments is None else moments) + self._ridge * self._start
+        return self._with_shift(torch.cholesky_solve(moments.mT, self._factor).mT, y)
 
     def solve_sparse(self, y: Tensor, gain: Tensor, density: float) -> tuple[Tensor, Tensor]:
         gain = gain.abs().reshape(len(self._x), -1, 1)
-        return self._with_shift(_solve_sparse(self._gram, self._moments(y), self._start, gain, density), y)
+        moments = self.moments(y) + self._ridge * self._start
+        return self._with_shift(_solve_sparse(self._gram, moments, self._start, gain, density), y)
 
-    def predict(self, matrix: Tensor, shift: Tensor) -> Tensor:
-        return (self._x @ matrix.mT + self._mean @ matrix.mT).transpose(0, 1).flatten(1) + shift
+    def predict(self, matrix: Tensor, shift: Tensor, rows: slice = slice(None)) -> Tensor:
+        return (self._x[:, rows] @ matrix.mT + self._mean @ matrix.mT).transpose(0, 1).flatten(1) + shift
 
-    def _moments(self, y: Tensor) -> Tensor:
+    def moments(self, y: Tensor) -> Tensor:
         grouped = y.reshape(len(y), len(self._x), -1).permute(1, 2, 0)
-        return grouped @ self._x / len(y) + self._ridge * self._start
+        return grouped @ self._x / len(y)
 
     def _with_shift(self, matrix: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return matrix, y.mean(0) * self._centred - (self._mean @ matrix.mT).flatten()

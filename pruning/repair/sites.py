@@ -14,6 +14,7 @@ from torch import Tensor, fx
 from pruning.data.source import listed
 from pruning.graph.arguments import argument, has_argument, operator_name
 from pruning.graph.ledger import Axis, Consumer
+from pruning.graph.network import Network
 from pruning.graph.stepping import Stepper
 from pruning.structure.analysis import Analysis
 
@@ -113,9 +114,9 @@ def _is_like(node: object, sizes: tuple[int, ...], channel: int) -> bool:
 class SiteView:
     """A site in a network that a stepper has run up to it."""
 
-    def __init__(self, site: Site, nodes: dict[str, fx.Node], stepper: Stepper) -> None:
+    def __init__(self, site: Site, nodes: dict[str, fx.Node], stepper: Stepper, weight: Tensor | None = None) -> None:
         self.site, self.node, self._nodes, self._stepper = site, nodes[site.consumer.node], nodes, stepper
-        weight = stepper[site.consumer.weight][0]
+        weight = stepper[site.consumer.weight][0] if weight is None else weight
         self._weight = weight if site.consumer.weight_dim == 1 else weight.T
         self.groups: int = argument(self.node, "groups") if site.is_conv else 1
         # Where a branch was dropped, the layer reads another node than it did in the dense graph.
@@ -124,6 +125,11 @@ class SiteView:
             for source in self.node.all_input_nodes
             if source.name not in (site.consumer.weight, site.consumer.bias)
         )
+
+    def unsplit(self, site: Site, network: Network) -> SiteView:
+        """From the first half of a pair: the one layer that `network` still has in its place, on the same inputs."""
+        nodes = {node.name: node for node in network.graph.nodes}
+        return SiteView(site, nodes, self._stepper, network.tensors[site.tensor])
 
     @property
     def matrix(self) -> Tensor:

@@ -56,6 +56,8 @@ class Source:
     """Batches of inputs, for static quantisation."""
     is_draft: bool = False
     """It will not be shipped, so the quickest way to something as fast will do."""
+    in_float: Path | None = None
+    """A folder with this network's float file, which a runtime may quantise in place of exporting again."""
 
     def as_original(self) -> Source:
         """With each batch axis where the user's model has it, as the file must."""

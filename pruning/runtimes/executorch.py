@@ -145,9 +145,10 @@ def _quantise(module: fx.GraphModule, source: Source) -> tuple[fx.GraphModule, l
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     from pruning.graph.arguments import operator_name
+    from pruning.structure.pairs import first_half_names
 
     scheme, owners = source.scheme, {layer.weight: layer.name for layer in source.layers}
-    owners |= {f"{weight.removesuffix('weight')}first.weight": name for weight, name in owners.items()}
+    owners |= {half: name for weight, name in owners.items() for half in first_half_names(weight)}
     layers, inner = {}, set[str]()
     for node in reversed(module.graph.nodes):
         if operator_name(node) in _LAYERS["static"] and node.args[1].op == "get_attr":

@@ -20,6 +20,8 @@ class OnnxRuntime(Runtime):
     schemes = (STATIC_INT8, DYNAMIC_INT8)
 
     def build(self, source: Source, folder: Path) -> list[str]:
+        import onnx_ir as ir
+
         from pruning.onnx.bfloat16 import has_bfloat16
         from pruning.onnx.export import to_onnx
         from pruning.onnx.files import save
@@ -28,7 +30,10 @@ class OnnxRuntime(Runtime):
 
         source = source.as_original()
         fuses = (self.device, self.dtype) == ("cpu", "float32")
-        model = to_onnx(source.network, source.inputs, source.layers, source.is_draft, fuses)
+        if source.in_float and source.scheme.rounds and not has_bfloat16(source.network):
+            model = ir.external_data.load_to_model(ir.load(source.in_float / self.shipped))
+        else:
+            model = to_onnx(source.network, source.inputs, source.layers, source.is_draft, fuses)
         if source.scheme.rounds:
             return quantise(model, source.scheme, source.calibration, folder / self.shipped)
         if self.dtype == "float16":

@@ -64,8 +64,11 @@ def activation_sizes(analysis: Analysis) -> dict[str, int]:
 
 def dense_counts(analysis: Analysis) -> Iterator[Count]:
     coupling, graph, share = analysis.coupling, analysis.network.graph, 1 / _batch(analysis)
+    weighted = {
+        node.name for node in graph.nodes if any(source.name in coupling.weights for source in node.all_input_nodes)
+    }
     for name, work, axes in analysis.ledger.macs:
-        yield Count(work, (name,), share, axes)
+        yield Count("attention" if work == "matmul" and name not in weighted else work, (name,), share, axes)
     readers, tensors = defaultdict(list), analysis.network.tensors
     for node in graph.nodes:
         if node.op == "get_attr":

@@ -21,7 +21,8 @@ class Splittable:
     """A linear layer counts as a 1 x 1 convolution. The first half takes the kernel's rows, the second its columns."""
 
     layer: Layer
-    module: str
+    module: str | None
+    """Torch's own layer that makes the call. None where other code applies the weights, as an attention's does."""
     outputs: int
     inputs: int
     rows: int = 1
@@ -40,7 +41,7 @@ class Splittable:
 
     @property
     def first_weight(self) -> str:
-        return f"{self.module}.first.weight"
+        return f"{self.module}.first.weight" if self.module else f"{self.layer.weight}_first"
 
     @property
     def first_node(self) -> str:
@@ -48,22 +49,26 @@ class Splittable:
 
 
 def splittable_layers(analysis: Analysis) -> list[Splittable]:
-    """The calls of torch's own `Linear` and ungrouped `Conv2d`, in whose place `apply_recipe` can put a pair."""
+    """Linear layers whose weights nothing else reads, and torch's own ungrouped `Conv2d`."""
     nodes, tensors, found = {node.name: node for node in analysis.network.graph.nodes}, analysis.network.tensors, []
     for layer in analysis.layers:
         node, module = nodes[layer.node], layer.weight.removesuffix(".weight")
-        is_plain = node.target is aten.linear.default or (
-            node.target in _CONVOLUTIONS and argument(node, "groups") == 1
-        )
-        if not is_plain or not node.meta.get("torch_layer") or node.meta.get("module") != module:
+        is_called = node.meta.get("torch_layer") and node.meta.get("module") == module
+        is_convolution = node.target in _CONVOLUTIONS and argument(node, "groups") == 1
+        if not (node.target is aten.linear.default or (is_convolution and is_called)):
             continue
         weight = argument(node, "weight")
         if weight.op == "get_attr" and sum(tensor is tensors[layer.weight] for tensor in tensors.values()) == 1:
             shape = tensors[layer.weight].shape
             stride = _pair(argument(node, "stride"))[1] if math.prod(shape[3:]) > 1 else 1
             outputs, inputs, rows, columns = (*shape, 1, 1)[:4]
-            found.append(Splittable(layer, module, outputs, inputs, rows, columns, stride))
+            found.append(Splittable(layer, module if is_called else None, outputs, inputs, rows, columns, stride))
     return found
+
+
+def first_half_names(weight: str) -> tuple[str, str]:
+    """One of these is that of the first half's weights, if the layer with this `weight` has been split."""
+    return f"{weight.removesuffix('weight')}first.weight", f"{weight}_first"
 
 
 def with_pairs(network: Network, ranks: Mapping[Splittable, int]) -> Network:

@@ -23,6 +23,11 @@ class Length(NamedTuple):
 
     seconds: float
     turns: int
+    needs_interval: bool = True
+
+    @property
+    def least_turns(self) -> int:
+        return max(self.turns, LEAST_TURNS) if self.needs_interval else self.turns
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def time_paired(
         calls = [
             _on_card(call, device) if device.startswith("cuda") else stopwatch(call) for call in (dense, candidate)
         ]
-        turns = take_turns(calls, length.seconds, max(length.turns, LEAST_TURNS))
+        turns = take_turns(calls, length.seconds, length.least_turns)
     return PairedTiming.of(np.array(turns), overhead_ms, was_alone)
 
 

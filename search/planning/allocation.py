@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pruning.costs import Floats, padded
-from search.policy.cost_model import Share
+from search.planning.cost_model import Share
 from search.space import Space
 
 _RELINEARISATIONS = 3
@@ -68,12 +68,18 @@ class Allocator:
         return at(high)
 
     def _fill(self, picks: NDArray, harm: Floats, budget: float) -> NDArray:
-        """Spend what the last whole step left over, where it buys most."""
+        """Spend what the last whole step left over, where it buys most.
+
+        A choice may also be undone at once: on a narrowed layer, a pair can cost more than the layer itself.
+        """
         while len(picks):
-            wider = np.minimum(picks + np.eye(len(picks), dtype=np.int64), self._last)
+            steps = np.eye(len(picks), dtype=np.int64)
+            wider = np.minimum(picks + np.concatenate([steps, steps * self._last]), self._last)
             costs, values = self._share(self._values(wider)), self._values(picks)
             gains = self._total(picks, harm) - self._total(wider, harm) + 1e-12
-            possible = (costs <= budget) & (picks < self._last) & self._space.is_present(values) & (gains > 0)
+            possible = (
+                (costs <= budget) & np.tile((picks < self._last) & self._space.is_present(values), 2) & (gains > 0)
+            )
             if not possible.any():
                 break
             picks = wider[np.where(possible, gains / np.maximum(costs - self._share(values), 1e-12), -np.inf).argmax()]

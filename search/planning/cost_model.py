@@ -15,6 +15,8 @@ Measured = Sequence[tuple[Plan, float]]
 _PRIOR_STRENGTH = 0.04
 """More keeps the fit closer to "time follows MACs", and needs more timings to learn otherwise."""
 _BLOCK = 16
+_TIME_PER_MAC = [5 if kind == "attention" else 1 for kind in MAC_KINDS]
+"""Until timings say otherwise. Attention's products are small, stay in float, and bring a softmax with them."""
 
 
 class CostModel:
@@ -64,7 +66,7 @@ class CostModel:
         """Latency as a non-negative mix of kinds of work. Each type of weights has its own, as only some kinds gain."""
         if scheme.weights not in self._mixes:
             dense = self._features(self._space.costs.encode(Plan()))
-            rows, work = [dense / self._dense_features], dense[: 2 * len(MAC_KINDS)]
+            rows, work = [dense / self._dense_features], dense[: 2 * len(MAC_KINDS)] * np.tile(_TIME_PER_MAC, 2)
             for plan, share in self._like("latency", scheme):
                 relative = self._features(self._space.costs.encode(plan)) / self._dense_features
                 rows.append(relative * self._option(plan.scheme).latency_share / share)

@@ -12,11 +12,14 @@ import numpy as np
 
 from pruning.costs import Floats
 from pruning.plan import Plan, plan_of
-from search.policy.allocation import Allocator
-from search.policy.cost_model import CostModel, Share
+from search.planning.allocation import Allocator
+from search.planning.cost_model import CostModel, Share
 from search.space import SchemeOption, Space
 
 Params = Mapping[str, float]
+SPEED_MARGIN, LATENCY_MARGIN, SIZE_MARGIN = 1.03, 1.08, 1.01
+"""Plans aim this far past a goal, so that it still holds when the winner is measured again. Milliseconds get more than
+a speed-up does, since they also move with the machine's load."""
 _LATE_RANGE, _TRUST_RANGE, _CHOICE_RANGE = 1.0, 1.5, 0.5
 """For how much more the late layers matter, for a whole modifier, and for one choice."""
 _SHARED_PRIOR = 1.0

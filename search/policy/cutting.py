@@ -8,15 +8,12 @@ import numpy as np
 from pruning.plan import Plan
 from pruning.runtimes import runtimes
 from search.goals import undominated
-from search.policy.cost_model import CostModel
-from search.policy.planner import Params, Planner
+from search.planning.cost_model import CostModel
+from search.planning.planner import LATENCY_MARGIN, SIZE_MARGIN, SPEED_MARGIN, Params, Planner
 from search.policy.state import SearchState
 from search.records import Origin, Timing, TrialScore
 from search.runs import Cut
 
-_SPEED_MARGIN, _LATENCY_MARGIN, _SIZE_MARGIN = 1.03, 1.08, 1.01
-"""Plans aim this far past a goal, so that it still holds when the winner is measured again. Milliseconds get more than
-a speed-up does, since they also move with the machine's load."""
 _FIRST_COST = 0.82
 """With `max_drop` alone, until a trial shows what a cut loses."""
 REMEMBERED = 200
@@ -30,8 +27,8 @@ class Cutting:
         self.state, check = state, state.goal_check
         # A size is the same whenever it is measured, so its margin widens until one trial is within it.
         too_large = [check.excess_mb(score.size_mb) > 0 for score in state.scores.values()]
-        self._size_margin = _SIZE_MARGIN ** (1 + len(too_large) ** 2 * all(too_large))
-        speed_margin = _LATENCY_MARGIN if check.goal.latency_ms else _SPEED_MARGIN
+        self._size_margin = SIZE_MARGIN ** (1 + len(too_large) ** 2 * all(too_large))
+        speed_margin = LATENCY_MARGIN if check.goal.latency_ms else SPEED_MARGIN
         margin = {"latency": speed_margin, "size": self._size_margin}.get(state.space.cost, 1 + 1e-9)
         self.goal_cost = (check.cost_goal or 1) / margin
         searched = (cut.trial for cut in state.cuts if cut.origin in ("allocated", "optuna"))

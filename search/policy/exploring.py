@@ -9,8 +9,8 @@ import math
 import numpy as np
 import optuna
 
+from search.planning.planner import Params, param_ranges
 from search.policy.cutting import REMEMBERED, Cutting
-from search.policy.planner import Params, param_ranges
 from search.policy.training import recoverable_drop
 from search.runs import Cut
 

@@ -10,8 +10,12 @@ from pruning.modifiers.widths import Dimension
 from pruning.plan import Choice, Plan, Value, plan_of
 from pruning.resources import yield_resources
 from pruning.skips import note_skip
-from search.space import SchemeOption, Timed
+from pruning.timing.clock import Length
+from search.planning.cost_model import CostModel
+from search.planning.planner import Planner
+from search.space import SchemeOption, Space, Timed
 from search.steps.prepared_job import PreparedJob
+from search.steps.stopwatch import GLANCE, PROBE
 
 _ALIGNMENTS, _ALIGNMENTS_ON_A_CARD = {"float": (1, 4, 8, 16), "int8": (8, 16)}, (8, 16, 32, 64, 128)
 """To try. On a CPU, by the type of the weights."""
@@ -20,6 +24,8 @@ COMPILED_ALIGNMENT = 16
 _PROBED_SHARE = 0.55
 _NEARLY_AS_GOOD, _NEARLY_AS_GOOD_ON_A_CARD = 0.85, 0.95
 """Of the time that the coarsest alignment saves for each MAC. Replays on a card are timed more exactly."""
+_MOST_AIMED, _NEAR = 3, 0.05
+"""From a timing that is so near, the cost model finds the rest of the way."""
 _OUT_OF_TIME = "The budget left no time for some latency probes, so the widths may not be those that run fastest."
 
 
@@ -30,9 +36,7 @@ def probe_latency(job: PreparedJob, option: SchemeOption, deadline: float) -> li
     probed: dict[int, Timed] = {}
 
     def measure(plan: Plan) -> Timed:
-        yield_resources()
-        source = job.source(cutter.cut(plan).network, option.scheme, for_timing=True)
-        return Timed(plan=plan.with_scheme(option.scheme), share=1 / job.stopwatch.time_draft(source).speedup)
+        return _timed(job, plan.with_scheme(option.scheme), GLANCE)
 
     def aligned(step: int) -> Plan:
         chosen = {entry.name: _just_aligned(cutter, entry, step, candidates[-1]) for entry in widths.dimensions}
@@ -61,6 +65,27 @@ def probe_latency(job: PreparedJob, option: SchemeOption, deadline: float) -> li
             break
         timings.append(measure(plan))
     return timings
+
+
+def time_aimed_plans(job: PreparedJob, space: Space, share: float, deadline: float) -> None:
+    """Adds timings of plans for this share of the dense latency, until one is near it.
+
+    A trial that misses its goal costs a repair, and these cost only a draft.
+    """
+    for _ in range(_MOST_AIMED):
+        model = CostModel(space, [(timed.plan, timed.share) for timed in space.timings])
+        plan = Planner(space, model).plan(share, {})
+        if not plan.choices or any(timed.plan == plan for timed in space.timings) or time.monotonic() > deadline:
+            return
+        space.timings.append(_timed(job, plan, PROBE))
+        if abs(space.timings[-1].share / share - 1) < _NEAR:
+            return
+
+
+def _timed(job: PreparedJob, plan: Plan, length: Length) -> Timed:
+    yield_resources()
+    source = job.source(job.cutter.cut(plan).network, plan.scheme, for_timing=True)
+    return Timed(plan=plan, share=1 / job.stopwatch.time_draft(source, length).speedup)
 
 
 def _just_aligned(cutter: Cutter, dimension: Dimension, alignment: int, coarsest: int) -> int:

@@ -75,7 +75,7 @@ def prune_once(path: Path, ratio: float, cuts: CutOptions, latency: LatencyOptio
         sparsity=sparsity,
         pretrained=pretrained.kind,
         spec={"ratio": ratio, "cuts": cuts.model_dump(mode="json"), "latency": latency.model_dump(mode="json")},
-        warnings=[*model_warnings(cutter.analysis), _NOT_REPAIRED, *cutter.warnings, *pretrained.warnings],
+        warnings=[*model_warnings(cutter), _NOT_REPAIRED, *cutter.warnings, *pretrained.warnings],
     )
 
 

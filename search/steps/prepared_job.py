@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -129,6 +129,9 @@ class PreparedJob:
         if respelling := self.respelling(network.extras.get(TOKENIZER_FILE)):
             calibration = [tuple(respelling.inputs(inputs)) for inputs in calibration]
         return Source(network, self._timed_inputs, self.analysis.ledger.layers, scheme, calibration)
+
+    def dense_source(self, scheme: Scheme, for_timing: bool = False) -> Source:
+        return replace(self.source(self.dense, scheme, for_timing), in_float=self.stopwatch.dense_folder())
 
     @cached_property
     def _timed_inputs(self) -> tuple[Tensor, ...]:

@@ -20,7 +20,6 @@ from pruning.skips import noted_skips
 from pruning.structure.counting import activation_sizes, node_macs
 from pruning.tasks.prepared_data import Splits, open_splits, prepare_splits
 from pruning.tasks.sequences import SequenceTask
-from pruning.timing.clock import Length
 from search.records import FILE_VERSION, Figures, Preparation, Timing
 from search.space import Effort, Space
 from search.spec import JobSpec
@@ -45,7 +44,7 @@ from search.steps.screening import (
     without_nan_training_rows,
 )
 from search.steps.search_space import make_space
-from search.steps.stopwatch import BASELINE, LONG, final_length, typical_inputs
+from search.steps.stopwatch import BASELINE, GLANCE, LONG, final_length, typical_inputs
 from search.steps.summary import summarise
 
 # Shares of the budget by which probing must be over.
@@ -106,7 +105,7 @@ def prepare(
     dense = stopwatch.dense_file if job.builds_every_trial or job.runtime.builds_slowly else stopwatch.dense_draft
     build_seconds = time.monotonic() - build_start
     check_dtype(job, dense)
-    timing = stopwatch.compare(dense, dense, LONG if spec.goal.latency_ms else Length(0.1, 1))
+    timing = stopwatch.compare(dense, dense, LONG if spec.goal.latency_ms else GLANCE)
     summary = summarise(cutter)
 
     schemes, probing_start = None, time.monotonic()
@@ -191,7 +190,7 @@ def _passes(splits: Splits) -> int:
 
 def _verify_seconds(job: PreparedJob, dense: Timing, row_seconds: float, build_seconds: float) -> float:
     scoring = 1.7 * row_seconds * job.test_rows
-    seconds, turns = final_length(job.spec)
+    seconds, turns, _ = final_length(job.spec)
     timing = max(seconds, (turns + 1) * 1.6 * dense.latency_ms / 1000)
     files = len(job.dense.graph.nodes) / 100 + job.dense.count_parameters() / 1e7
     if job.builds_every_trial and job.runtime.shipped == ONNX_FILE:

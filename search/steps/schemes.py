@@ -15,7 +15,7 @@ from search.records import Baseline
 from search.space import SchemeOption
 from search.steps import shipping
 from search.steps.prepared_job import INT8_FOLDER, PreparedJob
-from search.steps.stopwatch import LONG
+from search.steps.stopwatch import PROBE
 
 _TIMING_NOISE, _WORTH_A_LARGER_FILE = 1.04, 1.12
 _HARMLESS, _NEGLIGIBLE = 0.02, 0.005
@@ -59,12 +59,17 @@ def measure_schemes(job: PreparedJob, deadline: float) -> MeasuredSchemes:
         raise InputError("int8_unsupported", detail, "Export it in float32, or choose precision float.")
     found = [alone]
 
-    def consider(scheme: Scheme, what: str) -> None:
+    def consider(scheme: Scheme, what: str, is_for_speed: bool = True) -> None:
         if time.monotonic() > deadline:
             warnings.append(f"The budget left no time to try {what}.")
             return
         job.context.progress(f"Trying {what}")
         try:
+            # Calibrating and scoring take several times as long as a timing.
+            is_for_speed &= fastest().is_harmless and job.spec.goal.size_mb is None
+            if is_for_speed and (share := probe.latency_share(scheme)) > fastest().option.latency_share / _TIMING_NOISE:
+                job.context.progress(f"At {1 / share:.2f}x it is not clearly faster")
+                return
             with tempfile.TemporaryDirectory() as folder:
                 measured = probe.measure(scheme, Path(folder), is_draft=True)[0]
             if measured.int8_layers and all(_improves(measured, earlier, job) for earlier in found):
@@ -92,7 +97,7 @@ def measure_schemes(job: PreparedJob, deadline: float) -> MeasuredSchemes:
             sets = []
             warnings.append(f"The layers that int8 harms most could not be found: {first_lines(error)}")
         for layers in sets:
-            consider(with_float(base, layers), f"the {len(layers)} most sensitive layers in float")
+            consider(with_float(base, layers), f"the {len(layers)} most sensitive layers in float", is_for_speed=False)
     if job.spec.precision == "auto":
         found.append(Measured(SchemeOption(), True, True, []))
     return MeasuredSchemes(found, alone, baseline, warnings)
@@ -137,10 +142,13 @@ class _Probe:
         batched = job.scorer_on(job.splits.validation, _UNRELATED_ROWS) if job.may_mix_rows else job.scorer
         self._unrelated = batched.unrelated_divergence()
 
+    def latency_share(self, scheme: Scheme) -> float:
+        return 1 / self._job.stopwatch.time_draft(self._job.dense_source(scheme, for_timing=True), PROBE).speedup
+
     def measure(self, scheme: Scheme, folder: Path, is_draft: bool = False) -> tuple[Measured, Baseline]:
         job, max_drop = self._job, self._job.spec.goal.max_drop
         shipped = shipping.build(job, job.dense, scheme, folder, is_draft)
-        score, timing = shipping.score_files(job, folder, job.scorer), job.stopwatch.time_files(folder, LONG)
+        score, timing = shipping.score_files(job, folder, job.scorer), job.stopwatch.time_files(folder, PROBE)
         option = SchemeOption(
             scheme=scheme,
             harm=score.divergence,

@@ -20,8 +20,8 @@ from pruning.tasks.prepared_data import keep_rows, open_splits, stored_rows
 from search.steps.prepared_job import DATA_FOLDER, LEAST_RANGE_ROWS, PreparedJob
 
 _EXTREME_ROWS = 4
-_CHANCE_ROWS = 256
-"""Enough test rows to tell a working model from a guess."""
+_FIRST_ROWS, _CHANCE_ROWS = 48, 256
+"""Test rows: enough to show that nothing is amiss, and where they do not, to tell a working model from a guess."""
 _FAR_WORSE = 0.2
 """Test data is suspect if the dense model surely does worse on it than on the validation data by this share."""
 
@@ -85,11 +85,15 @@ def note_nan_rows(scorer: Scorer, split: str) -> None:
 
 def check_test_data(job: PreparedJob) -> None:
     """Only the dense model is scored, so nothing that the search chooses depends on the test data."""
-    scorer, task = job.scorer_on(job.splits.test, min(job.effort.validation, _CHANCE_ROWS)), job.splits.task
-    scored, expected = scorer.dense_score, job.scorer.dense_score.dense_metric
+    task, expected = job.splits.task, job.scorer.dense_score.dense_metric
+    allowed = _FAR_WORSE * (abs(expected) if task.higher_is_better else 100)
+    scorer = job.scorer_on(job.splits.test, min(job.effort.validation, _FIRST_ROWS))
+    if task.drop(expected, scorer.dense_score.dense_metric) <= allowed / 2:
+        return
+    scorer = job.scorer_on(job.splits.test, min(job.effort.validation, _CHANCE_ROWS))
+    scored = scorer.dense_score
     # A few rows, or rows of one class, look like chance whatever the model does.
-    best = scored.dense_interval[task.higher_is_better]
-    if task.drop(expected, best) <= _FAR_WORSE * (abs(expected) if task.higher_is_better else 100):
+    if task.drop(expected, scored.dense_interval[task.higher_is_better]) <= allowed:
         return
     title = stored_rows(job.folder / DATA_FOLDER)["test"].decoded.title
     usual = f"On the validation data its {task.metric_name} is {expected:.3g}."

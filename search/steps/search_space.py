@@ -7,15 +7,18 @@ import numpy as np
 
 from pruning.plan import FLOAT
 from pruning.skips import note_skip
+from search.planning.planner import SPEED_MARGIN
 from search.records import Timing
 from search.space import CostName, SchemeOption, Space, Timed
-from search.steps.alignment import COMPILED_ALIGNMENT, probe_latency
 from search.steps.fine_tuning import recipe_for
+from search.steps.latency_probes import COMPILED_ALIGNMENT, probe_latency, time_aimed_plans
 from search.steps.prepared_job import PreparedJob
 from search.steps.schemes import MeasuredSchemes, worth_searching
 from search.steps.stopwatch import SHORT
 
 _QUICK_MODEL_MS = 20
+_AIMING_SHARE = 0.08
+"""Of the budget, beyond the other latency probes' deadline."""
 _WORTHWHILE_SAVING = 0.9
 _INT8_ALIGNMENT, _WIDE = 8, 64
 """Without a timing, int8 layers get multiples of the first, if the typical layer is as wide as the second."""
@@ -27,8 +30,8 @@ _CLEARLY_FASTER = 0.6
 def make_space(job: PreparedJob, schemes: MeasuredSchemes | None, dense: Timing, deadline: float) -> Space:
     spec, goal, cost, cutter, widths = job.spec, job.spec.goal, cost_name(job), job.cutter, job.cutter.widths
     options, given = [SchemeOption()], cutter.options.alignment
+    speed_goal = 1 / goal.speedup if goal.speedup else goal.latency_ms and goal.latency_ms / dense.latency_ms
     if schemes:
-        speed_goal = 1 / goal.speedup if goal.speedup else goal.latency_ms and goal.latency_ms / dense.latency_ms
         options = worth_searching(schemes, job, speed_goal)
         options = options if cost in ("latency", "size") else [_settle_scheme(job, schemes, options)]
     timings, overhead = list[Timed](), 0.0
@@ -53,7 +56,7 @@ def make_space(job: PreparedJob, schemes: MeasuredSchemes | None, dense: Timing,
     if kept and widths.alignment != given and cutter.least_share(counted) > kept:
         note_skip(f"Widths in multiples of {widths.alignment} would run faster, but could not reach the goal.")
         widths.alignment = given
-    return Space(
+    space = Space(
         choices=cutter.choices(),
         costs=cutter.costs,
         cost=cost,
@@ -65,6 +68,9 @@ def make_space(job: PreparedJob, schemes: MeasuredSchemes | None, dense: Timing,
         effort=job.effort,
         unproven=cutter.unproven,
     )
+    if speed_goal and timings and cost == "latency":
+        time_aimed_plans(job, space, speed_goal / SPEED_MARGIN, deadline + _AIMING_SHARE * (spec.budget.seconds or 0))
+    return space
 
 
 def cost_name(job: PreparedJob) -> CostName:

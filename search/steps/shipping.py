@@ -22,7 +22,8 @@ class Shipped:
 
 def build(job: PreparedJob, network: Network, scheme: Scheme, folder: Path, is_draft: bool = False) -> Shipped:
     folder.mkdir(parents=True, exist_ok=True)
-    int8 = job.runtime.build(replace(job.source(network, scheme), is_draft=is_draft), folder)
+    source = job.dense_source(scheme) if network is job.dense else job.source(network, scheme)
+    int8 = job.runtime.build(replace(source, is_draft=is_draft), folder)
     if job.spec.cuts.trim_vocabulary:
         (folder / TOKENIZER_FILE).write_text(network.extras[TOKENIZER_FILE], encoding="utf-8")
     if not int8:

@@ -19,6 +19,8 @@ from search.spec import JobSpec
 
 SHORT, LONG, FINAL = Length(0.3, LEAST_TURNS), Length(1.5, 7), Length(4.0, 13)
 BASELINE = Length(4.0, 9)
+GLANCE, PROBE = Length(0.4, 2, needs_interval=False), Length(1.5, 3, needs_interval=False)
+"""While preparing. A quick model fills the seconds with many turns, and a slow one's turns vary little."""
 _TIMING_SHARE = 0.1
 _FINAL_SHARE, _LONGEST_FINAL = 0.025, 30.0
 
@@ -86,21 +88,21 @@ class Stopwatch:
 
     @cached_property
     def dense_file(self) -> Any:
-        return self.timer.load(self._dense_folder(), self._dense.network.signature)
+        return self.timer.load(self.dense_folder(), self._dense.network.signature)
 
     def dense_layer_milliseconds(self) -> dict[str, float]:
-        return self.runtime.layer_milliseconds(self._dense_folder(), self._dense) if self.timer.is_local else {}
+        return self.runtime.layer_milliseconds(self.dense_folder(), self._dense) if self.timer.is_local else {}
 
     @property
     def dense_size_mb(self) -> float:
-        return self.runtime.size_mb(self._dense_folder())
+        return self.runtime.size_mb(self.dense_folder())
 
     @property
     def known_dense_size_mb(self) -> float | None:
         """None if that would take a build."""
         return self.dense_size_mb if self._folder.exists() else None
 
-    def _dense_folder(self) -> Path:
+    def dense_folder(self) -> Path:
         if not self._folder.exists():
             partial = Path(tempfile.mkdtemp(dir=self._folder.parent))
             self.runtime.build(self._dense, partial)

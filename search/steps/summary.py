@@ -75,7 +75,7 @@ def summarise(cutter: Cutter) -> ModelSummary:
         ],
         layers=layers,
         unknown_operators=sorted(analysis.coupling.unknown),
-        warnings=model_warnings(analysis),
+        warnings=model_warnings(cutter),
     )
 
 
@@ -87,7 +87,8 @@ def why_nothing_can_be_cut(analysis: Analysis) -> str:
     return f"Nothing can be cut, because the outputs of every layer are locked ({reasons}{'; ...' * (len(locks) > 3)})."
 
 
-def model_warnings(analysis: Analysis) -> list[str]:
+def model_warnings(cutter: Cutter) -> list[str]:
+    analysis = cutter.analysis
     origin = origin_of(analysis.network.extras)
     found = list(origin.warnings) if origin else []
     signature = analysis.network.signature
@@ -100,7 +101,7 @@ def model_warnings(analysis: Analysis) -> list[str]:
         )
     if unknown := sorted(analysis.coupling.unknown):
         found.append(f"No pruning rule covers {', '.join(unknown)}, so what passes through there stays whole.")
-    if not analysis.groups and not analysis.branches:
+    if not analysis.groups and not cutter.choices():
         found.append(why_nothing_can_be_cut(analysis))
     return found
 

@@ -46,7 +46,8 @@ def opened(name, folder):
 @pytest.mark.parametrize("name", LAYERS)
 def test_at_full_rank_the_pair_equals_the_layer(name, tmp_path, monkeypatch):
     model, x, cutter, choice, calibration = opened(name, tmp_path)
-    monkeypatch.setattr("pruning.modifiers.factorise.refit_site", lambda *_: True)
+    for module in ("modifiers.factorise", "repair.refit"):
+        monkeypatch.setattr(f"pruning.{module}.refit_site", lambda *_: True)
     pair = cutter.cut(Plan(choices={"factorise": {choice.name: choice.options[-1]}}), calibration).network
 
     assert f"{choice.name}.first.weight" in pair.tensors
@@ -123,3 +124,21 @@ def test_a_layer_whose_width_the_code_spells_out_is_factorised_under_keep_code(t
 def test_options_that_keep_the_models_class_exclude_it(other):
     with pytest.raises(ValueError, match="actoris"):
         CutOptions(factorise=True, **other)
+
+
+@torch.no_grad()
+def test_weights_that_an_attention_applies_itself_are_factorised_and_go_back_as_one_matrix(tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.TransformerEncoderLayer(64, 4, 64, batch_first=True).eval(), torch.randn(32, 6, 64)
+    network = read(prunery.export(model, (x[:2],), tmp_path / "dense.pt2"))
+    cutter = open_cutter(network, [x[:1]], CutOptions(factorise=True, keep_code=True))
+    ranks = {choice.name: choice.options[1] for choice in cutter.choices() if choice.modifier == "factorise"}
+    cut = cutter.cut(Plan(choices={"factorise": ranks}), Calibration(cutter.analysis, [Batch((x,))], 0))
+    write_checkpoint(cut, network, tmp_path)
+
+    reloaded = prunery.apply_recipe(model, tmp_path)
+
+    assert set(cut.recipe["low_rank"]) == {"self_attn.in_proj_weight", "self_attn.out_proj.weight"}
+    assert torch.linalg.matrix_rank(reloaded.self_attn.out_proj.weight) == min(cut.recipe["low_rank"].values())
+    # With gradients off, torch takes a fused path that reads each layer's weights without calling it.
+    torch.testing.assert_close(reloaded(x), cut.network(x)[0], atol=1e-4, rtol=1e-3)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pruning.matmul import quick_matmul
+from pruning.matmul import gram, quick_matmul
 
 SETTING = torch.backends.mkldnn.matmul
 
@@ -27,3 +27,10 @@ def test_quick_products_keep_the_precision_of_float32_on_this_processor():
         product = x @ y
 
     assert (product - exact).abs().max() < 1e-3 < (x.bfloat16().float() @ y.bfloat16().float() - exact).abs().max()
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (40, 193), (2, 30, 700), (8, 2000)])
+def test_a_gram_matrix_made_in_strips_is_the_whole_product(shape):
+    x = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+    torch.testing.assert_close(gram(x), x.mT @ x)

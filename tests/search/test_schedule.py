@@ -7,8 +7,8 @@ import pytest
 
 from pruning.costs import Term
 from pruning.plan import FLOAT, STATIC_INT8, Plan, plan_of
-from search.policy.allocation import Allocator
-from search.policy.cost_model import CostModel
+from search.planning.allocation import Allocator
+from search.planning.cost_model import CostModel
 from search.records import TrialScore
 from search.runs import BaseStep, Finish, Run, Wait
 from search.space import SchemeOption

@@ -17,4 +17,4 @@ from search.steps.stopwatch import final_length
 def test_a_promised_speedup_is_timed_longer_when_the_budget_allows(goal, budget, seconds, monkeypatch):
     monkeypatch.setattr("search.steps.stopwatch.FINAL", Length(4, 13))
 
-    assert final_length(JobSpec.model_validate({"goal": goal, "budget": budget})) == (pytest.approx(seconds), 13)
+    assert final_length(JobSpec.model_validate({"goal": goal, "budget": budget})) == (pytest.approx(seconds), 13, True)

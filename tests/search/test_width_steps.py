@@ -12,6 +12,7 @@ import prunery
 from pruning.runtimes.base import Runtime
 from pruning.timers import LocalTimer
 from pruning.timing.clock import Estimate, PairedTiming
+from search.steps.latency_probes import time_aimed_plans
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +40,16 @@ def test_the_search_finds_the_step_with_few_probes_and_its_widths_sit_on_it(step
     monkeypatch.setattr(LocalTimer, "draft", draft)
     monkeypatch.setattr(LocalTimer, "time", time)
     monkeypatch.setattr("search.policy.schedule.measure", lambda state: None)
+    before_aiming = []
+    monkeypatch.setattr(
+        "search.steps.search_space.time_aimed_plans",
+        lambda *given: before_aiming.append(len(drafts)) or time_aimed_plans(*given),
+    )
     job = start(*wide, goal={"speedup": 1.6}, budget={"trials": 3}, fine_tune=False)
-    probes, winner = len(drafts), job.runs[job.search()]
+    (probes,), aimed, winner = before_aiming, len(drafts) - before_aiming[0], job.runs[job.search()]
     narrowest = {choice.options[0] for choice in job.preparation.space.choices}
 
     assert narrowest == {step} and probes <= 1 + 4 + 2
+    assert 1 <= aimed <= 3 and job.runs[0].outcome.timing.speedup >= 1.6
     assert all(width % step == 0 for width in winner.step.plan.of("narrow").values())
     assert 1.6 <= winner.outcome.timing.speedup < 1.6 * 1.15

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx
 
 from pruning.graph.arguments import argument, operator_name
-from pruning.graph.network import Network
+from pruning.graph.network import Network, downstream
 from pruning.graph.stepping import Stepper
 
 _LAYERS = ("conv", "linear", "matmul", "addmm", "mm", "bmm", "einsum")
@@ -138,11 +138,8 @@ def looks_like_a_picture(values: Tensor) -> bool:
 
 def _reached(graph: fx.Graph, place: int) -> dict[fx.Node, None]:
     """The tensors that come from one input, in the graph's order."""
-    reached = {graph.find_nodes(op="placeholder")[place]: None}
-    for node in graph.nodes:
-        if "info" in node.meta and any(source in reached for source in node.all_input_nodes):
-            reached[node] = None
-    return reached
+    names = downstream(graph, [graph.find_nodes(op="placeholder")[place].name])
+    return dict.fromkeys(node for node in graph.nodes if node.name in names and "info" in node.meta)
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from torch import nn
 
 from pruning.cutter import Cutter
 from pruning.data.batch import Batch
+from pruning.graph.stepping import Stepper
 from pruning.modifiers.base import Subject
 from pruning.options import CutOptions
 from pruning.plan import Plan
@@ -68,7 +69,7 @@ def test_repeated_units_go_first_and_cost_nothing(name):
     assert sorted(cut.indices["0.weight"][0] % 4) == [0, 1, 2, 3]
     assert error(cut.network(x), analysis, x) > 0.02
     assert error(cutter.cut(Plan(choices={"narrow": {"0": 4}}), calibration).network(x), analysis, x) < 1e-3
-    prober = SimpleNamespace(calibration=calibration, grams=grams, inputs=lambda: [[x]])
+    prober = SimpleNamespace(calibration=calibration, grams=grams, stepper=lambda network: Stepper(network, [[x]]))
     assert error(cutter.widths.probed_outputs(dimension, 4, prober)[0], analysis, x) < 1e-3
 
 
