@@ -30,7 +30,9 @@ from service.settings import Settings
 
 IMAGENETTE_CLASSES = (0, 217, 482, 491, 497, 566, 569, 571, 574, 701)
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-CALIBRATION_ROWS, VALIDATION_ROWS, LENGTH_ROWS = 128, 300, 2000
+CALIBRATION_ROWS, VALIDATION_ROWS = 128, 300
+TIMED_TOKENS = 9
+"""What the job takes for a typical training sentence. int8 alone gives 2.7x at 7 tokens, and 2.2x at 10."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def distilbert(data: Path) -> Work:
         feeds = [{name: tokens[name] for name in ("input_ids", "attention_mask")} for tokens in encoded]
         return Labelled(feeds, [int(row["label"]) for row in found], [0, 1])
 
-    train, validation = split("train.tsv", slice(LENGTH_ROWS)), split("train.tsv", slice(-VALIDATION_ROWS, None))
+    train, validation = split("train.tsv", slice(CALIBRATION_ROWS)), split("train.tsv", slice(-VALIDATION_ROWS, None))
     job = {"data": data / "sst2" / "train.tsv", "test": data / "sst2" / "dev.tsv"}
     return Work(f"hf:{DISTILBERT}", job, train, validation, split("dev.tsv", slice(None)), True)
 
@@ -99,9 +101,8 @@ ROWS = {
 }
 
 
-def typical(data: Labelled, share: float = 0.5) -> Feed:
-    """The sample that this share of them are shorter than."""
-    return sorted(data.feeds, key=lambda feed: next(iter(feed.values())).size)[int(share * len(data.feeds))]
+def typical(data: Labelled) -> Feed:
+    return sorted(data.feeds, key=lambda feed: next(iter(feed.values())).size)[len(data.feeds) // 2]
 
 
 def run_job(work: Work, runtime: str, speedup: float, options: argparse.Namespace, out: Path) -> None:
@@ -137,6 +138,7 @@ def main() -> None:
     work, suffix = row.work(options.data), ".xml" if row.runtime == "openvino" else ".onnx"
     files = {name: keep / f"{name}{suffix}" for name in ("dense", "int8")}
     calibration, timed = work.train.feeds[:CALIBRATION_ROWS], typical(work.train)
+    timed = {name: np.ones((1, TIMED_TOKENS), np.int64) for name in timed} if work.is_text else timed
 
     if not files["int8"].exists():
         fetch(work.model, keep / "dense.pt2")
@@ -146,9 +148,9 @@ def main() -> None:
         else:
             stock.quantise_in_onnxruntime(files["dense"], files["int8"], None if work.is_text else calibration)
     if not (keep / "prunery").exists():
-        # The factor drifts with the host's load, and with the length that the job takes for typical.
+        # On a shared host the factor drifts, so the goal starts from the best of several timings.
         loaded = {name: stock.load(file) for name, file in files.items()}
-        timings = (stock.latencies_ms(loaded, typical(work.train, share), 3) for share in (0.4, 0.45, 0.5, 0.55))
+        timings = (stock.latencies_ms(loaded, timed, 3) for _ in range(3))
         factor = max(ms["dense"] / ms["int8"] for ms in timings)
         goal = options.speedup or math.ceil(100 * row.times_int8 * factor) / 100
         print(f"int8 alone: {factor:.2f}x. The goal is {goal}x.", flush=True)
@@ -164,10 +166,8 @@ def main() -> None:
             )
 
     runs = {name: stock.load(file) for name, file in files.items()}
-    # The job times a typical training sample, and test sentences are longer than those.
-    length = report["timed_shapes"][0][1]
-    as_reported = {name: np.ones((1, length), np.int64) for name in timed} if work.is_text else timed
-    on_reported = stock.latencies_ms(runs, as_reported)
+    assert report["timed_shapes"][0] == list(next(iter(timed.values())).shape)
+    on_reported = stock.latencies_ms(runs, timed)
     on_test = stock.latencies_ms(runs, typical(work.test)) if work.is_text else on_reported
     results = {
         name: {

@@ -57,16 +57,22 @@ def _before_the_split(node: fx.Node) -> fx.Node | None:
 
 def _joining_of_heads(node: fx.Node) -> list[fx.Node]:
     """The nodes that only turn its result into [batch, tokens, features], which is what the fused kernel gives."""
-    steps = [node]
+    steps, swapped = [node], None
     while len(steps[-1].users) == 1:
         steps.append(step := next(iter(steps[-1].users)))
-        if len(steps) == 2 and _swaps_heads_and_tokens(step):
-            continue
-        if len(steps) > 2 and operator_name(step) in ("view", "reshape", "flatten"):
-            return steps[1:] if _only_splits_heads(step, steps[1]) else []
-        if len(steps) == 2 or operator_name(step) not in ("contiguous", "clone"):
+        if not swapped and _swaps_heads_and_tokens(step):
+            swapped = step
+        elif operator_name(step) not in ("view", "reshape", "flatten", "contiguous", "clone"):
+            break
+        elif swapped and _only_splits_heads(step, swapped):
+            return steps[1:]
+        elif _shape(step) != _shape(steps[-2]):
             break
     return []
+
+
+def _shape(node: fx.Node) -> tuple:
+    return tuple(getattr(node.meta.get("info"), "shape", ()))
 
 
 def _swaps_heads_and_tokens(node: fx.Node) -> bool:
@@ -74,7 +80,7 @@ def _swaps_heads_and_tokens(node: fx.Node) -> bool:
 
 
 def _only_splits_heads(whole: fx.Node, split: fx.Node) -> bool:
-    before, after = (getattr(entry.meta.get("info"), "shape", ()) for entry in (whole, split))
+    before, after = _shape(whole), _shape(split)
     return (len(before), len(after)) == (3, 4) and before[:2] == after[:2]
 
 

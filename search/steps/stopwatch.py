@@ -33,7 +33,7 @@ def final_length(spec: JobSpec) -> Length:
 
 def length_after(seconds: float) -> Length:
     """For a candidate that took so long to make. The dearer it was, the less a wrong timing can be afforded."""
-    return Length(min(max(SHORT.seconds, _TIMING_SHARE * seconds), LONG.seconds), SHORT.turns)
+    return Length(min(max(SHORT.seconds, _TIMING_SHARE * seconds), FINAL.seconds), SHORT.turns)
 
 
 class Stopwatch:

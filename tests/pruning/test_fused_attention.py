@@ -32,7 +32,9 @@ class Attends(nn.Module):
 
     def forward(self, x, keep):
         parts = (part(x).unflatten(2, (3, -1)).transpose(1, 2) for part in self.parts)
-        return self.out(F.scaled_dot_product_attention(*parts, **self.mask(keep)).transpose(1, 2).flatten(2))
+        attended = F.scaled_dot_product_attention(*parts, **self.mask(keep))
+        # transformers has such a reshape, which changes nothing.
+        return self.out(attended.reshape(x.shape[0], -1, x.shape[1], 4).transpose(1, 2).flatten(2))
 
 
 def inputs(rows, length):
