@@ -15,13 +15,17 @@ Measured = Sequence[tuple[Plan, float]]
 _PRIOR_STRENGTH = 0.04
 """More keeps the fit closer to "time follows MACs", and needs more timings to learn otherwise."""
 _BLOCK = 16
+_NEAREST_TRIAL, _NEAREST_DRAFT = 0.01, 0.08
+"""Added to the distance of a measured plan. A draft's brief timing can be a tenth off, so a trial's overrules it."""
 _TIME_PER_MAC = [5 if kind == "attention" else 1 for kind in MAC_KINDS]
 """Until timings say otherwise. Attention's products are small, stay in float, and bring a softmax with them."""
 
 
 class CostModel:
     def __init__(self, space: Space, latencies: Measured = (), sizes: Measured = ()) -> None:
-        self._space, self._measured = space, {"latency": latencies, "size": sizes}
+        """The `latencies` are those of trials, beside the drafts' that the space holds."""
+        drafts = [(timed.plan, timed.share) for timed in space.timings]
+        self._space, self._measured = space, {"latency": [*drafts, *latencies], "size": sizes}
         self._dense_features = np.maximum(self._features(space.costs.encode(Plan())), 1)
         self._mixes: dict[str, Floats] = {}
 
@@ -53,7 +57,9 @@ class CostModel:
         dense = Plan(scheme=plan.scheme), option.latency_share if name == "latency" else option.size_share
         known = [dense, *self._like(name, plan.scheme)]
         errors = np.log([share / self.predict(name, other) for other, share in known])
-        nearness = 1 / (np.array([self._distance(plan, other) for other, _ in known]) + 0.01) ** 3
+        drafts = {id(timed.plan) for timed in self._space.timings}
+        least = [_NEAREST_TRIAL if id(other) not in drafts else _NEAREST_DRAFT for other, _ in known]
+        nearness = 1 / (np.array([self._distance(plan, other) for other, _ in known]) + least) ** 3
         return float(np.exp(nearness @ errors / nearness.sum()))
 
     def _option(self, scheme: Scheme) -> SchemeOption:

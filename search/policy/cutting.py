@@ -38,9 +38,9 @@ class Cutting:
     @cached_property
     def model(self) -> CostModel:
         state, check, dense_mb = self.state, self.state.goal_check, self.state.goal_check.dense.size_mb
-        cuts, latencies = state.cuts[-REMEMBERED:], [(timed.plan, timed.share) for timed in state.space.timings]
+        cuts = state.cuts[-REMEMBERED:]
         timed = [(cut.plan, state.timings[cut.trial]) for cut in cuts if cut.trial in state.timings]
-        latencies += [(plan, check.latency_share(timing)) for plan, timing in timed if not timing.predicted]
+        latencies = [(plan, check.latency_share(timing)) for plan, timing in timed if not timing.predicted]
         sizes = [(cut.plan, state.sizes[cut.trial] / dense_mb) for cut in cuts if dense_mb and cut.trial in state.sizes]
         return CostModel(state.space, latencies, sizes)
 

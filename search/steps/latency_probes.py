@@ -73,8 +73,7 @@ def time_aimed_plans(job: PreparedJob, space: Space, share: float, deadline: flo
     A trial that misses its goal costs a repair, and these cost only a draft.
     """
     for _ in range(_MOST_AIMED):
-        model = CostModel(space, [(timed.plan, timed.share) for timed in space.timings])
-        plan = Planner(space, model).plan(share, {})
+        plan = Planner(space, CostModel(space)).plan(share, {})
         if not plan.choices or any(timed.plan == plan for timed in space.timings) or time.monotonic() > deadline:
             return
         space.timings.append(_timed(job, plan, PROBE))
