@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -17,7 +18,10 @@ from pruning.plan import Plan
 from pruning.ranking.gradients import covariance_of, gradient_covariances
 from pruning.repair.calibration import Calibration
 from pruning.repair.low_rank import decompose
+from pruning.skips import collecting_skips, noted_skips
 from pruning.tasks.classification import Classification
+from search.planning.allocation import Allocator
+from search.space import Effort, Space
 from tests.pruning.graph.cutting import export
 
 LAYERS = {
@@ -142,3 +146,28 @@ def test_weights_that_an_attention_applies_itself_are_factorised_and_go_back_as_
     assert torch.linalg.matrix_rank(reloaded.self_attn.out_proj.weight) == min(cut.recipe["low_rank"].values())
     # With gradients off, torch takes a fused path that reads each layer's weights without calling it.
     torch.testing.assert_close(reloaded(x), cut.network(x)[0], atol=1e-4, rtol=1e-3)
+
+
+def test_no_pair_is_planned_that_costs_more_than_its_narrowed_layer(tmp_path):
+    layers = nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 128)
+    network = read(prunery.export(nn.Sequential(*layers), (x := torch.randn(2, 128),), tmp_path / "dense.pt2"))
+    cutter, random = open_cutter(network, [x[:1]], CutOptions(factorise=True)), np.random.default_rng(0)
+    effort = Effort(calibration=1, probe=1, validation=1, test=1, scoring_batch=1, training_batch=1, steps=1)
+    space = Space(choices=cutter.choices(), costs=cutter.costs, cost="macs", effort=effort)
+    for choice in space.choices:
+        choice.harm[:] = ((1 - np.array(choice.options) / choice.options[-1]) ** 3).tolist()
+    share, dense = space.costs.share("macs"), space.costs.encode(Plan())
+
+    for budget in np.linspace(0.05, 0.5, 30):
+        values = Allocator(space, share, share, {}).allocate(budget, np.exp(random.normal(0, 2, len(dense))))[1]
+        undone = np.where(np.eye(len(dense)), dense, values)[values != dense]
+        assert (share(undone) > share(values)).all()
+
+
+def test_a_pair_that_cannot_be_fitted_is_reported(tmp_path):
+    _, x, cutter, choice, _ = opened("3 x 3", tmp_path)
+    x[0, 0, 5, 5] = torch.inf
+    with collecting_skips():
+        cutter.cut(Plan(choices={"factorise": {choice.name: 8}}), Calibration(cutter.analysis, [Batch((x[:8],))], 0))
+
+        assert f"not finite: {choice.name}" in " ".join(noted_skips())

@@ -11,7 +11,7 @@ from search.planning.allocation import Allocator
 from search.planning.cost_model import CostModel
 from search.records import TrialScore
 from search.runs import BaseStep, Finish, Run, Wait
-from search.space import SchemeOption
+from search.space import SchemeOption, Timed
 from search.trials import trial_of
 from tests.search.world import World, harm, is_training, make_space
 
@@ -34,6 +34,15 @@ def test_timings_correct_the_cost_model():
 
     assert CostModel(space).predict("latency", plan) < 0.7
     assert CostModel(space, timings).predict("latency", plan) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_trials_timing_overrules_that_of_a_draft_as_near():
+    space = make_space("latency")
+    draft, plan, trial = (Plan(choices={"narrow": {"a": n, "b": 32, "c": 32}}) for n in (28, 32, 36))
+    space.timings.append(Timed(plan=draft, share=0.7))
+    model = CostModel(space, [(trial, 0.5)])
+
+    assert model.predict("latency", plan) * model.correction("latency", plan) == pytest.approx(0.5, abs=0.03)
 
 
 @pytest.mark.parametrize("goal", [{"macs": 0.5}, {"max_drop": 1}, {}])
