@@ -170,4 +170,4 @@ def test_a_pair_that_cannot_be_fitted_is_reported(tmp_path):
     with collecting_skips():
         cutter.cut(Plan(choices={"factorise": {choice.name: 8}}), Calibration(cutter.analysis, [Batch((x[:8],))], 0))
 
-        assert f"not finite: {choice.name}" in " ".join(noted_skips())
+        assert f"not finite: '{choice.name}'" in " ".join(noted_skips())
