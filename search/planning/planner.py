@@ -72,7 +72,9 @@ class Planner:
         tried, too_little, too_much = [], 0.0, math.inf
         for _ in range(_CORRECTIONS):
             given = budget / self.model.correction(space.cost, best.plan)
-            given = given if too_little <= given <= too_much else (too_little + min(too_much, 1)) / 2
+            if not too_little <= given <= too_much:
+                is_bracketed = too_little > 0 and too_much < math.inf
+                given = (too_little + too_much) / 2 if is_bracketed else min(max(given, too_little), too_much)
             best = self._allocate(given, params, best.option, best.pinned, near=best.plan)
             cost = self.model.predict(space.cost, best.plan) * self.model.correction(space.cost, best.plan)
             tried.append(replace(best, overshoot=max(best.overshoot, cost - budget)))

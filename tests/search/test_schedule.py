@@ -9,6 +9,7 @@ from pruning.costs import Term
 from pruning.plan import FLOAT, STATIC_INT8, Plan, plan_of
 from search.planning.allocation import Allocator
 from search.planning.cost_model import CostModel
+from search.planning.planner import Planner
 from search.records import TrialScore
 from search.runs import BaseStep, Finish, Run, Wait
 from search.space import SchemeOption, Timed
@@ -34,6 +35,21 @@ def test_timings_correct_the_cost_model():
 
     assert CostModel(space).predict("latency", plan) < 0.7
     assert CostModel(space, timings).predict("latency", plan) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_plan_that_is_just_over_its_budget_is_mended_by_a_little(monkeypatch):
+    space, given, allocate = make_space("latency"), [], Planner._allocate
+    corrections = iter([1, 1.004, 1.004, 1.004])
+    monkeypatch.setattr(CostModel, "correction", lambda *_: next(corrections, 1.004))
+    monkeypatch.setattr(
+        Planner, "_allocate", lambda self, budget, *a, **k: given.append(budget) or allocate(self, budget, *a, **k)
+    )
+    planner = Planner(space, CostModel(space))
+    exact = planner.model.predict("latency", planner._allocate(0.6, {}, space.schemes[0], {}).plan) + 1e-9
+
+    planner.plan(exact, {})
+
+    assert len(given) > 3 and min(given) > 0.95 * exact
 
 
 def test_a_trials_timing_overrules_that_of_a_draft_as_near():
