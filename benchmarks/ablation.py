@@ -3,10 +3,12 @@
 python -m benchmarks.ablation WORKLOAD... --data DIR --models DIR [--trials 24] [--macs 0.35]
 
 One search gives three plans: the uniform cut, the first allocation, and the best of all its trials on the validation
-data. Each is then scored on rows that the search never saw. So is the allocation, repaired with a fixed ridge.
+data. Each is then scored on rows that the search never saw. So is the allocation, repaired with a fixed ridge, and
+made warier of pairs: by as much as if a matrix's pair were repaired no better than a wide kernel's.
 """
 
 import argparse
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,10 @@ from benchmarks.minutes import MOST_HELD_OUT_ROWS, WORKLOADS
 from benchmarks.records import save
 from benchmarks.workloads import Cifar
 from pruning.libraries import as_archive
+from pruning.modifiers.factorise import _KERNEL_HARM, _MATRIX_HARM
+from pruning.plan import Plan
 from search.local import LocalJob
-from search.runs import Run
+from search.policy.cutting import Cutting
 from search.spec import JobSpec
 from search.steps.context import StepContext
 from search.steps.prepared_job import close_job
@@ -35,13 +39,19 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> dict[str, A
     best, opened = min([allocation, *sampled], key=lambda run: run.outcome.divergence), job.open()
     scorer = opened.scorer_on(opened.splits.test, MOST_HELD_OUT_ROWS)
 
-    def held_out(run: Run) -> dict[str, float]:
-        score = scorer.score(opened.cutter.cut(run.step.plan, opened.calibration_for(run.step.plan)).network)
+    def held_out(plan: Plan) -> dict[str, float]:
+        score = scorer.score(opened.cutter.cut(plan, opened.calibration_for(plan)).network)
         return {"divergence": round(score.divergence, 5), "metric": round(score.comparison.metric, 2)}
 
-    plans = {"uniform": held_out(uniform), "allocation": held_out(allocation), "optuna": held_out(best)}
+    plans = {
+        "uniform": held_out(uniform.step.plan),
+        "allocation": held_out(allocation.step.plan),
+        "optuna": held_out(best.step.plan),
+    }
     with patch("pruning.repair.refit._STIFFNESS", 0):
-        plans["allocation, with a fixed ridge"] = held_out(allocation)
+        plans["allocation, with a fixed ridge"] = held_out(allocation.step.plan)
+    wary = Cutting(job.state).cut(options.macs, "optuna", {"factorise": math.log(_KERNEL_HARM / _MATRIX_HARM)})
+    plans["allocation, warier of pairs"] = held_out(wary.plan) if wary else plans["allocation"]
     close_job()
     return {"trials": len(job.runs), "macs": options.macs, "plans": plans}
 
