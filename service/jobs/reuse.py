@@ -36,7 +36,7 @@ def reuse_preparation(db: Session, job: JobRow, uploads: Sequence[UploadRow]) ->
 
 
 def _key(job: JobRow, uploads: Sequence[UploadRow]) -> str:
-    """How far a speed goal goes changes no measurement, nor does a MACs or parameters goal in float."""
+    """What was measured holds however far a speed goal goes, or in float a MACs or parameters goal."""
     goal = job.spec["goal"]
     free = ["speedup", "latency_ms", *["macs", "params"] * (job.spec["precision"] == "float")]
     spec = job.spec | {"goal": goal | {name: goal[name] is not None for name in free}}
